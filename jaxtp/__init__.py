@@ -1,0 +1,69 @@
+"""Wide Bayesian neural networks: the exact limit, the exact finite posterior, and their distance.
+
+Each name loads on first use, so that importing jaxtp is quick and changes no JAX setting.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxtp._version import __version__
+
+if TYPE_CHECKING:
+    from jaxtp import datasets, plot
+    from jaxtp._runtime.errors import JaxtpError, NumericalError, SamplerWarning, TooLargeError
+    from jaxtp._load import load
+    from jaxtp.distance.compare import compare
+    from jaxtp.distance.limit import distance_to_limit
+    from jaxtp.distance.transport import wasserstein
+    from jaxtp.finite.posterior import sample_posterior
+    from jaxtp.finite.random_kernel import sample_kernel
+    from jaxtp.io.saved import save
+    from jaxtp.kernels.kernel import kernel, kernel_diag
+    from jaxtp.model.activations import Activation, leaky_relu
+    from jaxtp.model.model import Model
+    from jaxtp.model.network import MLP
+    from jaxtp.model.numpyro_model import numpyro_model
+    from jaxtp.model.priors import Fixed, InverseGamma
+    from jaxtp.model.weights import Weights, apply, log_density, sample_weights
+    from jaxtp.process.fit import fit
+    from jaxtp.process.process import condition
+    from jaxtp.process.theorem import theorem_conditions
+    from jaxtp.sweeps.sweep import sweep
+
+_MODULES = {
+    "_runtime.errors": ('JaxtpError', 'NumericalError', 'SamplerWarning', 'TooLargeError'),
+    "_load": ('load',),
+    "distance.compare": ('compare',),
+    "distance.limit": ('distance_to_limit',),
+    "distance.transport": ('wasserstein',),
+    "finite.posterior": ('sample_posterior',),
+    "finite.random_kernel": ('sample_kernel',),
+    "io.saved": ('save',),
+    "kernels.kernel": ('kernel', 'kernel_diag'),
+    "model.activations": ('Activation', 'leaky_relu'),
+    "model.model": ('Model',),
+    "model.network": ('MLP',),
+    "model.numpyro_model": ('numpyro_model',),
+    "model.priors": ('Fixed', 'InverseGamma'),
+    "model.weights": ('Weights', 'apply', 'log_density', 'sample_weights'),
+    "process.fit": ('fit',),
+    "process.process": ('condition',),
+    "process.theorem": ('theorem_conditions',),
+    "sweeps.sweep": ('sweep',),
+}
+
+__all__ = ['Activation', 'Fixed', 'InverseGamma', 'JaxtpError', 'MLP', 'Model', 'NumericalError', 'SamplerWarning', 'TooLargeError', 'Weights', '__version__', 'apply', 'compare', 'condition', 'datasets', 'distance_to_limit', 'fit', 'kernel', 'kernel_diag', 'leaky_relu', 'load', 'log_density', 'numpyro_model', 'plot', 'sample_kernel', 'sample_posterior', 'sample_weights', 'save', 'sweep', 'theorem_conditions', 'wasserstein']
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("datasets", "plot", "sklearn"):
+        return importlib.import_module(f"jaxtp.{name}")
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"jaxtp.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'jaxtp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Precision, devices, memory limits and progress."""

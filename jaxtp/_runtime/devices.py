@@ -1,0 +1,67 @@
+"""Choosing devices, and spreading a batch of draws or chains over them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxtp._runtime.errors import JaxtpError
+
+PLATFORMS = ("cpu", "gpu", "tpu")
+
+
+def local_devices() -> list[Any]:
+    """This process's devices of the default platform."""
+    default = jax.config.jax_default_device
+    return jax.local_devices(backend=getattr(default, "platform", default))
+
+
+@contextlib.contextmanager
+def use_platform(platform: str | None) -> Iterator[None]:
+    """Make `platform` the default in this thread; `None` leaves JAX's choice."""
+    if platform is None:
+        yield
+        return
+    try:
+        device = jax.local_devices(backend=platform)[0]
+    except RuntimeError as error:
+        raise JaxtpError(
+            f"JAX finds no {platform} here. Install the JAX build for it, or use the device 'cpu'."
+        ) from error
+    with jax.default_device(device):
+        yield
+
+
+def describe_devices() -> str:
+    """The devices in words, such as `4 x NVIDIA H100`."""
+    devices = local_devices()
+    return f"{len(devices)} x {devices[0].device_kind}"
+
+
+def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
+    """Compiled `fn(shared, item)` for each item, on as many devices as divide the batch evenly."""
+    size = len(jax.tree.leaves(batch)[0])
+    devices = local_devices()
+    count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
+    return _batched(fn, tuple(devices[:count]))(shared, batch)
+
+
+@functools.cache
+def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
+    mapped = jax.vmap(fn, in_axes=(None, 0))
+    if len(devices) == 1:
+        return jax.jit(mapped)
+    split = PartitionSpec("batch")
+    return jax.jit(
+        jax.shard_map(
+            mapped,
+            mesh=Mesh(np.array(devices), ("batch",)),
+            in_specs=(PartitionSpec(), split),
+            out_specs=split,
+            check_vma=False,
+        )
+    )

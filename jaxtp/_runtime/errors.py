@@ -1,0 +1,28 @@
+"""What jaxtp raises and warns of."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JaxtpError(ValueError):
+    """A failure whose message names its cause and a remedy."""
+
+
+class NumericalError(JaxtpError, ArithmeticError):
+    """The working precision cannot give the answer."""
+
+
+class TooLargeError(JaxtpError, MemoryError):
+    """The job is past a stated limit, or needs more memory than there is."""
+
+
+class SamplerWarning(UserWarning):
+    """A sampler's diagnostics failed, so its draws should not be trusted."""
+
+
+def unknown(what: str, value: object, choices: Iterable[str]) -> JaxtpError:
+    """The error for a name that is not among `choices`, with the nearest one that is."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return JaxtpError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")

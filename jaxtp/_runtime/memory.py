@@ -1,0 +1,56 @@
+"""How much memory there is, and quick refusals of jobs that need more."""
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+from jaxtp._runtime.devices import local_devices
+from jaxtp._runtime.errors import JaxtpError, TooLargeError
+
+_CPU_BATCH_BYTES = 8 * 2**20  # Larger batches leave the cache and get slower per draw.
+
+
+@functools.cache
+def _machine_bytes() -> float:
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(ValueError, OSError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _accelerator_bytes() -> float | None:
+    device = local_devices()[0]
+    return None if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit")
+
+
+def format_bytes(size: float) -> str:
+    """A size in MB or GB."""
+    return f"{size / 1e6:,.0f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
+
+
+def require_memory(needed: float, what: str, remedy: str, *, host: bool = False) -> None:
+    """Refuse `what` if it needs more bytes than the device, or the `host`, has."""
+    available = (None if host else _accelerator_bytes()) or _machine_bytes()
+    if override := os.environ.get("JAXTP_MEMORY_GB"):
+        try:
+            available = float(override) * 1e9
+        except ValueError:
+            raise JaxtpError(f"JAXTP_MEMORY_GB must be a number, got {override!r}.") from None
+    if needed > available:
+        raise TooLargeError(
+            f"{what} would need about {format_bytes(needed)} of memory, and there is "
+            f"{format_bytes(available)}. {remedy}"
+        )
+
+
+def batch_size(item_bytes: float) -> int:
+    """How many items to compute at once over all local devices: a power of two on each."""
+    accelerator = _accelerator_bytes()
+    room, most = (accelerator / 8, 4096) if accelerator else (_CPU_BATCH_BYTES, 256)
+    each = 2 ** int(math.log2(max(room / item_bytes, 1)))
+    return min(each, most) * len(local_devices())

@@ -1,0 +1,1 @@
+"""Distances between posteriors, and their rates in the width."""

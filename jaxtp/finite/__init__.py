@@ -1,0 +1,1 @@
+"""Random kernels and the exact samplers of the finite network's posterior."""

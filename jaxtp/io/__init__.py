@@ -1,0 +1,1 @@
+"""Tables in and out, saved models and atomic writes."""

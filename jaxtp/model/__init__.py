@@ -1,0 +1,1 @@
+"""The network, its priors and activations, the input checks and the forward pass."""

@@ -1,0 +1,139 @@
+"""Checks of users' arguments. Shapes are always checked; values wherever they are not traced."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError, TooLargeError
+from jaxtp._runtime.memory import format_bytes
+from jaxtp._runtime.precision import Array, is_traced
+
+MAX_WIDTH = 2**24
+
+
+def as_floats(value: Any, name: str) -> Array:
+    """A floating-point array from an array, list, Series or DataFrame."""
+    if is_traced(value):
+        array = jnp.asarray(value)
+        return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+    try:
+        host = np.asarray(value)
+        if value is None or host.dtype.kind in "cUSMm":
+            raise TypeError(f"got {value!r}" if host.ndim == 0 else f"its type is {host.dtype}")
+        return host if host.dtype in (np.float32, np.float64) else host.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise JaxtpError(f"{name} must hold real numbers: {error}.") from None
+
+
+def check_finite(array: Array, name: str, mask: Array = None) -> None:
+    """Refuse NaN and infinity, naming the first row that counts and has one."""
+    if is_traced(array, mask):
+        return
+    bad = ~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    rows = np.flatnonzero(bad if mask is None else bad & mask)
+    if rows.size:
+        raise JaxtpError(
+            f"{name} has NaN or infinity in row {rows[0]} (counting from 0; {rows.size} such "
+            "in all). Drop or fill those rows."
+        )
+
+
+def as_rows(value: Any, name: str, columns: str) -> Array:
+    """A matrix from an array of shape (rows,) or (rows, columns)."""
+    array = as_floats(value, name)
+    if array.ndim not in (1, 2) or array.shape[1:] == (0,):
+        raise JaxtpError(
+            f"{name} must have shape (rows,) or (rows, {columns}), got {array.shape}."
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_inputs(x: Any, name: str, like: Array = None) -> Array:
+    """Finite inputs of shape (rows, features), with as many features as `like`."""
+    rows = as_rows(x, name, "features")
+    if like is not None and rows.shape[1] != like.shape[1]:
+        raise JaxtpError(
+            f"{name} has shape {np.shape(x)}, but the other inputs have shape {like.shape}, so "
+            f"it must be (rows, {like.shape[1]}). One point is one row: (1, {like.shape[1]})."
+        )
+    check_finite(rows, name)
+    return rows
+
+
+def as_data(x: Any, y: Any, mask: Any = None) -> tuple[Array, Array, Array, bool]:
+    """Training data as matrices, the mask, and whether `y` came with an outputs axis."""
+    if x is None or y is None:
+        raise JaxtpError(f"{'x' if x is None else 'y'} is None, but training needs both x and y.")
+    y = as_floats(y, "y")
+    inputs, targets = as_rows(x, "x", "features"), as_rows(y, "y", "outputs")
+    if len(inputs) != len(targets):
+        raise JaxtpError(f"x has {len(inputs)} rows but y has {len(targets)}; they must match.")
+    if mask is not None:
+        mask = as_floats(mask, "mask")
+        if mask.shape != (len(inputs),):
+            raise JaxtpError(f"mask must have shape ({len(inputs)},) like x, got {mask.shape}.")
+        if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+            raise JaxtpError("mask must be True for each row that counts and False for the rest.")
+        mask = mask != 0
+    check_finite(inputs, "x", mask)
+    check_finite(targets, "y", mask)
+    return inputs, targets, mask, y.ndim == 2
+
+
+def as_parameter(value: Any, name: str, *, positive: bool = False, vector: bool = False) -> Array:
+    """A non-negative hyperparameter, kept in NumPy float64 so that JAX does not round it."""
+    array = as_floats(value, name)
+    if array.ndim > vector:
+        expected = "one number or a list of numbers" if vector else "one number"
+        raise JaxtpError(f"{name} must be {expected}, got shape {array.shape}.")
+    if is_traced(array):
+        return array
+    if not (np.isfinite(array) & (array > 0 if positive else array >= 0)).all():
+        expected = "positive" if positive else "zero or positive"
+        raise JaxtpError(f"{name} must be finite and {expected}, got {array.tolist()}.")
+    return np.array(array, np.float64)
+
+
+def as_noise_scale(value: Any, rows: int) -> Array:
+    """A factor on the noise variance of each row; `None` means one."""
+    scale = as_parameter(1.0 if value is None else value, "noise_scale", vector=True)
+    if scale.shape not in ((), (rows,)):
+        raise JaxtpError(f"noise_scale must have shape ({rows},) like x, got {scale.shape}.")
+    return scale * np.ones(rows)
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number that is at least `least`."""
+    if getattr(value, "shape", None) == () and not is_traced(value):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise JaxtpError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def as_widths(width: Any, depth: int) -> tuple[int, ...]:
+    """One width per hidden layer."""
+    given = list(width) if np.iterable(width) and not isinstance(width, str) else [width] * depth
+    if len(given) != depth:
+        raise JaxtpError(f"width has {len(given)} entries, but there are {depth} hidden layers.")
+    widths = tuple(as_count(each, "width") for each in given)
+    if max(widths) > MAX_WIDTH:
+        raise TooLargeError(
+            f"width {max(widths):,} is past the limit of {MAX_WIDTH:,}: one layer would take "
+            f"{format_bytes(8 * max(widths))} of memory for each input row. Use condition() for "
+            "the infinite-width limit, or extrapolate from a sweep with width_for()."
+        )
+    return widths
+
+
+def as_key(key: Any) -> jax.Array:
+    """One typed PRNG key, from a typed or a legacy one."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and key.shape == ():
+        return key
+    if dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    raise JaxtpError(f"key must be one JAX random key, such as jax.random.key(0), got {key!r}.")

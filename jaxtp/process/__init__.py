@@ -1,0 +1,1 @@
+"""Conditioning on a kernel, the laws that result, and fitting by evidence."""

@@ -1,0 +1,188 @@
+"""Fitting a model's hyperparameters by maximising the evidence of the limit."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
+from jaxtp._runtime.precision import Array, driver_precision
+from jaxtp._runtime.progress import Report, show_progress
+from jaxtp.model.checks import as_count, as_data, as_key, as_noise_scale
+from jaxtp.model.model import Model, check_model, hyperparameters
+from jaxtp.model.network import check_features
+from jaxtp.process.process import condition, require_room
+
+FIT_ROWS = 2000
+_MAX_HALVINGS, _MEMORY, _MAX_STEP = 20, 30, 2.0
+# Converged: no logarithm of a parameter changes the log evidence by more than this, per value.
+_TOLERANCE = 2e-4
+
+
+class Fit(NamedTuple):
+    """The result of `fit`.
+
+    Attributes:
+        model: The best model found.
+        log_evidence: Its log evidence on all the rows.
+        converged: Whether the gradient vanished there. If not, the evidence may have no
+            maximum, as on noise-free data, or `max_steps` ran out.
+    """
+
+    model: Model
+    log_evidence: float
+    converged: bool
+
+
+class _Objective(NamedTuple):
+    """The free entries of `start` are multiplied by exp(θ), which keeps them positive."""
+
+    start: Model
+    free: Array
+    x: Array
+    y: Array
+    noise_scale: Array
+
+    def model(self, theta: Array) -> Model:
+        leaves, structure = jax.tree.flatten(self.start)
+        exp = jnp.exp if isinstance(theta, jax.Array) else np.exp
+        factors, ends = exp(theta * self.free), np.cumsum([leaf.size for leaf in leaves])
+        return structure.unflatten(
+            leaf * factors[end - leaf.size : end].reshape(leaf.shape)
+            for leaf, end in zip(leaves, ends, strict=True)
+        )
+
+
+@jax.jit
+@jax.value_and_grad
+def _loss(theta: Array, objective: _Objective) -> Array:
+    model = objective.model(theta)
+    process = condition(model, objective.x, objective.y, noise_scale=objective.noise_scale)
+    return jnp.where(process.ok, -process.log_evidence / objective.y.size, jnp.inf)
+
+
+@functools.cache
+def _lbfgs() -> tuple[Any, Any]:
+    import optax
+
+    optimiser = optax.scale_by_lbfgs(memory_size=_MEMORY)
+    return optimiser.init, jax.jit(optimiser.update)
+
+
+def _minimise(
+    objective: _Objective, theta: np.ndarray, max_steps: int, report: Report
+) -> tuple[float, np.ndarray, bool]:
+    """L-BFGS directions with a line search on the host, which backs out of failed Choleskys."""
+
+    def evaluate(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradient = jax.device_get(_loss(theta, objective))
+        return (float(loss) if np.isfinite(gradient).all() else math.inf), gradient
+
+    init, update = _lbfgs()
+    state, (loss, gradient) = init(theta), evaluate(theta)
+    for step in range(max_steps):
+        if not math.isfinite(loss) or np.abs(gradient).max() < _TOLERANCE:
+            break
+        report(step / max_steps, f"log evidence {-loss * objective.y.size:.2f}")
+        direction, state = update(gradient, state, theta)
+        direction = np.asarray(direction)
+        if not direction @ gradient > 0:  # Negative curvature has spoilt the memory.
+            direction, state = update(gradient, init(theta), theta)
+            direction = np.asarray(direction)
+        direction = direction * min(1, _MAX_STEP / np.abs(direction).max())
+        for _ in range(_MAX_HALVINGS):
+            new_loss, new_gradient = evaluate(theta - direction)
+            if new_loss < loss - 1e-4 * direction @ gradient:
+                break
+            direction = direction / 2
+        else:
+            break
+        theta, loss, gradient = theta - direction, new_loss, new_gradient
+    return loss, theta, math.isfinite(loss) and bool(np.abs(gradient).max() < _TOLERANCE)
+
+
+def _free_entries(model: Model, fixed: set[str], features: int) -> tuple[Model, np.ndarray]:
+    """The model with a value for each layer and feature to be fitted, and which entries are."""
+    values = {name: np.asarray(value, float) for name, value in hyperparameters(model).items()}
+    # The default, ("a",), must also suit a prior that has no a.
+    for name in sorted(fixed - {"a", *values}):
+        raise unknown("parameter", name, values)
+    sizes = {"weight_var": model.net.depth, "bias_var": model.net.depth, "input_scale": features}
+    for name in sizes.keys() - fixed:
+        values[name] = np.broadcast_to(values[name], sizes[name])
+    free = np.concatenate([np.full(v.size, name not in fixed) for name, v in values.items()])
+    return jax.tree.structure(model).unflatten(values.values()), free
+
+
+def fit(
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    fixed: Iterable[str] = ("a",),
+    key: Array = None,
+    num_restarts: int = 0,
+    noise_scale: Any = None,
+    max_rows: int = FIT_ROWS,
+    max_steps: int = 300,
+    dtype: Any = None,
+    progress: bool = True,
+) -> Fit:
+    """Maximise the limit's evidence over the model's hyperparameters, by L-BFGS.
+
+    Each layer gets its own variances and each feature its own input scale. Parameters are
+    fitted through their logarithms, so one that starts at zero stays there.
+
+    Args:
+        model: Where to start.
+        x: Inputs, best standardised.
+        y: Targets, best standardised.
+        fixed: Names of the arguments of `MLP` and of the prior to hold fixed. `a` is held by
+            default because one data set says little about it.
+        key: Chooses the restarts and the subset. By default `jax.random.key(0)`.
+        num_restarts: Further runs from random starts; the best result is kept.
+        noise_scale: Multiplies each row's noise variance.
+        max_rows: With more rows than this, fit on a random subset of this size.
+        max_steps: The most L-BFGS steps in each run.
+        dtype: `float64`, or `float32`.
+        progress: Whether to show progress.
+
+    Example:
+        ```python
+        best = jaxtp.fit(model, x, y, fixed=("a", "noise_ratio"))
+        limit = jaxtp.condition(best.model, x, y)
+        ```
+    """
+    check_model(model)
+    x, y, _, _ = as_data(x, y)
+    check_features(model.net, x)
+    if not len(x):
+        raise JaxtpError("x and y have no rows to fit.")
+    runs = as_count(num_restarts, "num_restarts", 0) + 1
+    max_rows, max_steps = as_count(max_rows, "max_rows"), as_count(max_steps, "max_steps", 0)
+    start, free = _free_entries(model, {fixed} if isinstance(fixed, str) else set(fixed), x.shape[1])
+    noise_scale = as_noise_scale(noise_scale, len(x))
+    random = np.random.default_rng(0 if key is None else np.array(jax.random.key_data(as_key(key))))
+    subset = np.sort(random.permutation(len(x))[:max_rows])
+
+    with driver_precision(dtype) as dtype, show_progress("Fitting", progress) as report:
+        require_room(len(x), dtype)
+        x, y = x.astype(dtype), y.astype(dtype)
+        objective = _Objective(start, free, x[subset], y[subset], noise_scale[subset])
+        starts = [random.normal(size=len(free)) * (run > 0) for run in range(runs)]
+        results = [_minimise(objective, theta.astype(dtype), max_steps, report) for theta in starts]
+        loss, theta, converged = min(results, key=lambda result: result[0])
+        if not math.isfinite(loss):
+            raise NumericalError(
+                "The evidence cannot be computed at the start: the kernel plus the noise is "
+                "singular. Start from a larger noise, and standardise x and y."
+            )
+        best = jax.tree.map(np.asarray, objective.model(theta.astype(np.float64)))
+        log_evidence = -loss * y.size
+        if len(subset) < len(x):
+            log_evidence = float(condition(best, x, y, noise_scale=noise_scale).log_evidence)
+    return Fit(best, log_evidence, converged)

@@ -1,0 +1,275 @@
+"""The exact posterior of the infinitely wide network."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError, NumericalError
+from jaxtp._runtime.memory import require_memory
+from jaxtp._runtime.precision import Array, cast, float_dtype, is_traced
+from jaxtp.kernels.blocks import map_rows
+from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
+from jaxtp.model.checks import as_count, as_data, as_inputs, as_noise_scale
+from jaxtp.model.model import Model, check_model
+from jaxtp.model.network import check_features
+from jaxtp.model.priors import Prior
+from jaxtp.process import gram
+from jaxtp.process.laws import Joint, Marginals, marginals_of
+
+_BLOCK_ROWS = 1024
+
+
+class Rows(eqx.Module):
+    """Training rows. Those that are masked out hold no NaN, and their targets are zero."""
+
+    x: Array
+    y: Array
+    mask: Array
+    noise_scale: Array
+
+    def noise(self, prior: Prior) -> Array:
+        """What to add to the kernel's diagonal; a masked row becomes a row of the identity."""
+        return jnp.where(self.mask, prior.noise_ratio * self.noise_scale, 1)
+
+
+class Process(eqx.Module):
+    """A Student-t or Gaussian process, as `condition` returns it.
+
+    Attributes:
+        ok: False if the factorisation failed or lost all its digits. Outside `jit` and `vmap`
+            that raises instead.
+    """
+
+    _prior: Prior
+    _kernel: Kernel
+    _rows: Rows
+    _conditioned: gram.Conditioned
+    ok: Array
+    _outputs_axis: bool = eqx.field(static=True)
+    _masked: bool = eqx.field(static=True)
+
+    @property
+    def log_evidence(self) -> jax.Array:
+        """ln p(y | x)."""
+        return self._conditioned.log_evidence
+
+    @property
+    def sigma2(self) -> Prior:
+        """The posterior of σ², with its `mean`."""
+        return self._conditioned.sigma2
+
+    def predict(self, x: Any, *, noisy: bool = False) -> Marginals:
+        """The marginal laws of f at the rows of `x`, or of new observations if `noisy`."""
+        result = _predict(self, self._inputs(x), noisy)
+        check_kernel(result.scale)
+        return result
+
+    def joint(self, x: Any, *, noisy: bool = False) -> Joint:
+        """The joint law of f at the rows of `x`, or of new observations if `noisy`."""
+        x = self._inputs(x)
+        require_memory(
+            3 * len(x) * (len(x) + len(self._rows.x)) * self._rows.x.dtype.itemsize,
+            f"The joint law of {len(x):,} points",
+            "Use predict(), whose marginals take bounded memory.",
+        )
+        result = _joint(self, x, noisy)
+        check_kernel(result.scale_matrix)
+        return result
+
+    def loo(self) -> Marginals:
+        """The law of each observation, noise included, given all the other rows."""
+        return _loo(self)
+
+    def update(self, x: Any, y: Any, *, noise_scale: Any = None) -> "Process":
+        """The process given these rows as well, at a cost of k² a row instead of k³ in all."""
+        rows, _ = _as_rows(x, y, None, noise_scale)
+        self._inputs(x)
+        if rows.y.shape[1] != self._rows.y.shape[1]:
+            raise JaxtpError(
+                f"y has shape {np.shape(y)}, but the process has {self._rows.y.shape[1]} outputs."
+            )
+        require_room(len(rows.x) + len(self._rows.x), self._rows.x.dtype)
+        return _checked(_update(self, rows))
+
+    def _inputs(self, x: Any) -> Array:
+        x = as_inputs(x, "x", like=self._rows.x if len(self._rows.x) else None)
+        check_features(self._kernel.net, x)
+        return x
+
+    def _cross(self, x: Array) -> Array:
+        if not len(self._rows.x):  # The prior knows no number of features.
+            return jnp.zeros((len(x), 0), x.dtype)
+        return self._kernel.matrix(x, self._rows.x) * self._rows.mask
+
+    def _shaped(self, values: Array) -> Array:
+        return values if self._outputs_axis else values[:, 0]
+
+    def _latent(self, x: Array) -> tuple[Array, Array]:
+        def block(x: Array) -> tuple[Array, Array]:
+            return self._conditioned.marginal(self._cross(x), self._kernel.diagonal(x))
+
+        return map_rows(block, x.astype(self._rows.x.dtype), _BLOCK_ROWS)
+
+
+def _as_rows(x: Any, y: Any, mask: Any, noise_scale: Any) -> tuple[Rows, bool]:
+    x, y, mask, outputs_axis = as_data(x, y, mask)
+    scale = as_noise_scale(noise_scale, len(x))
+    return Rows(x, y, np.ones(len(x), bool) if mask is None else mask, scale), outputs_axis
+
+
+def _cleaned(rows: Rows, dtype: Any) -> Rows:
+    rows, counts = cast(rows, dtype), rows.mask[:, None]
+    x = jnp.where(counts | jnp.isfinite(rows.x), rows.x, 0)
+    return Rows(x, jnp.where(counts, rows.y, 0), rows.mask, rows.noise_scale)
+
+
+def require_room(rows: int, dtype: np.dtype) -> None:
+    """Refuse more training rows than fit in memory."""
+    require_memory(
+        3 * rows**2 * dtype.itemsize,
+        f"Conditioning on {rows:,} training rows",
+        "The exact process needs rows x rows matrices: use a subset of the rows.",
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _condition(prior: Prior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool) -> Process:
+    dtype = float_dtype(rows.x, rows.y)
+    (prior, source), rows = cast((prior, source), dtype), _cleaned(rows, dtype)
+    matrix = source.matrix(rows.x) if len(rows.x) else jnp.zeros((0, 0), dtype)
+    if masked:
+        matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
+    count = rows.mask.sum(dtype=dtype)
+    conditioned = gram.condition_on_gram(prior, matrix, rows.y, rows.noise(prior), count)
+    ok = gram.is_accurate(conditioned)
+    return Process(prior, source, rows, conditioned, ok, outputs_axis, masked)
+
+
+@jax.jit
+def _update(process: Process, new: Rows) -> Process:
+    prior, old = process._prior, process._rows
+    rows = new = _cleaned(new, old.x.dtype)
+    if len(old.x):
+        rows = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), old, new)
+    blocks = process._cross(new.x), process._kernel.matrix(new.x)
+    count = rows.mask.sum(dtype=new.x.dtype)
+    conditioned = gram.extend(prior, process._conditioned, *blocks, new.y, new.noise(prior), count)
+    return dataclasses.replace(
+        process, _rows=rows, _conditioned=conditioned, ok=gram.is_accurate(conditioned)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _predict(process: Process, x: Array, noisy: bool) -> Marginals:
+    loc, spread = process._latent(x)
+    scale2 = process.sigma2.scale * (spread + noisy * process._prior.noise_ratio)
+    return marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _joint(process: Process, x: Array, noisy: bool) -> Joint:
+    x = x.astype(process._rows.x.dtype)
+    loc, spread = process._conditioned.joint(process._cross(x), process._kernel.matrix(x))
+    spread += noisy * process._prior.noise_ratio * jnp.eye(len(x), dtype=x.dtype)
+    return Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
+
+
+@jax.jit
+def _loo(process: Process) -> Marginals:
+    rows, prior, conditioned = process._rows, process._prior, process._conditioned
+    index = jnp.arange(len(rows.x))
+
+    def columns(chosen: Array) -> tuple[Array, Array]:
+        """Rows of A⁻¹ Y, and the diagonal of A⁻¹."""
+        solved, inverse = conditioned.project((chosen[:, None] == index).astype(rows.x.dtype))
+        return solved, jnp.sum(inverse**2, axis=0)
+
+    solved, precision = map_rows(columns, index, _BLOCK_ROWS)
+    loc, spread = rows.y - solved / precision[:, None], 1 / precision
+    others = rows.mask.sum(dtype=loc.dtype) - 1
+    if process._masked:  # A masked row is left out already, so it gets an ordinary prediction.
+        outside, outside_spread = process._latent(rows.x)
+        loc = jnp.where(rows.mask[:, None], loc, outside)
+        spread = jnp.where(rows.mask, spread, outside_spread + prior.noise_ratio * rows.noise_scale)
+        others = process._shaped(jnp.where(rows.mask, others, others + 1)[:, None])
+    quadratic = jnp.sum(conditioned.white**2) - jnp.sum(solved**2, axis=1) / precision
+    sigma2 = prior.updated(others * rows.y.shape[1], process._shaped(quadratic[:, None]))
+    scale2 = sigma2.scale * process._shaped(spread[:, None])
+    return marginals_of(sigma2.standard_law, process._shaped(loc), scale2)
+
+
+def _checked(process: Process) -> Process:
+    """The process, unless it can be seen to have failed."""
+    if is_traced(process.ok) or process.ok:
+        return process
+    rows = process._rows
+    if not is_traced(rows, process._prior):
+        exact = np.flatnonzero(np.asarray(rows.noise(process._prior)) == 0)
+        seen: dict[tuple[float, ...], int] = {}
+        for index, row in zip(exact, np.asarray(rows.x)[exact], strict=True):
+            if (first := seen.setdefault(tuple(row), index)) != index:
+                raise NumericalError(
+                    f"Rows {first} and {index} of x (counting from 0) are repeated and the noise "
+                    "is zero. Give a positive noise_ratio or noise_var, or merge the rows."
+                )
+    wider = ', or use float64: jax.config.update("jax_enable_x64", True)'
+    raise NumericalError(
+        f"The kernel plus the noise is singular or overflows in {rows.x.dtype}. Raise the noise "
+        f"(noise_ratio or noise_var) or standardise x and y{wider * (rows.x.dtype != np.float64)}."
+    )
+
+
+def condition(
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    mask: Any = None,
+    noise_scale: Any = None,
+    kernel_method: str = "auto",
+    key: Array = None,
+    num_samples: int = NUM_SAMPLES,
+    out_size: int | None = None,
+) -> Process:
+    """The exact posterior of the infinitely wide network.
+
+    Args:
+        model: The network and its prior.
+        x: Inputs of shape (rows, features), or (rows,). `x=None, y=None` gives the prior.
+        y: Targets of shape (rows,) or (rows, outputs).
+        mask: True for each row that counts. The others count nowhere, so padded data can grow
+            inside `lax.scan`.
+        noise_scale: Multiplies each row's noise variance.
+        kernel_method: The `method` of `kernel`.
+        key: The random key of a Monte Carlo kernel.
+        num_samples: The samples of a Monte Carlo kernel.
+        out_size: The number of outputs of the prior, if it is to have an outputs axis.
+
+    Example:
+        ```python
+        limit = jaxtp.condition(model, x, y)
+        lower, upper = limit.predict(x_test).interval(0.9)
+        ```
+    """
+    check_model(model)
+    source = Kernel(model.net, None, kernel_method, key, num_samples)
+    rows, outputs_axis = _as_rows(*training_data(x, y, out_size, 1), mask, noise_scale)
+    if len(rows.x):
+        check_features(model.net, rows.x)
+    require_room(len(rows.x), float_dtype(rows.x, rows.y))
+    return _checked(_condition(model.prior, source, rows, outputs_axis, mask is not None))
+
+
+def training_data(x: Any, y: Any, out_size: int | None, features: int) -> tuple[Any, Any]:
+    """`x` and `y` as given, or no rows of each when both are `None`, which means the prior."""
+    if x is None and y is None:
+        outputs = () if out_size is None else (as_count(out_size, "out_size"),)
+        return np.zeros((0, features)), np.zeros((0, *outputs))
+    if out_size is not None:
+        raise JaxtpError("out_size is for the prior (x=None, y=None); with data, y decides it.")
+    return x, y

@@ -1,0 +1,1 @@
+"""Width sweeps: their settings, cells, result folder and executors."""
