@@ -10,8 +10,8 @@ from jaxtp._version import __version__
 
 if TYPE_CHECKING:
     from jaxtp import datasets, plot
-    from jaxtp._runtime.errors import JaxtpError, NumericalError, SamplerWarning, TooLargeError
     from jaxtp._load import load
+    from jaxtp._runtime.errors import JaxtpError, NumericalError, SamplerWarning, TooLargeError
     from jaxtp.distance.compare import compare
     from jaxtp.distance.limit import distance_to_limit
     from jaxtp.distance.transport import wasserstein
@@ -31,28 +31,60 @@ if TYPE_CHECKING:
     from jaxtp.sweeps.sweep import sweep
 
 _MODULES = {
-    "_runtime.errors": ('JaxtpError', 'NumericalError', 'SamplerWarning', 'TooLargeError'),
-    "_load": ('load',),
-    "distance.compare": ('compare',),
-    "distance.limit": ('distance_to_limit',),
-    "distance.transport": ('wasserstein',),
-    "finite.posterior": ('sample_posterior',),
-    "finite.random_kernel": ('sample_kernel',),
-    "io.saved": ('save',),
-    "kernels.kernel": ('kernel', 'kernel_diag'),
-    "model.activations": ('Activation', 'leaky_relu'),
-    "model.model": ('Model',),
-    "model.network": ('MLP',),
-    "model.numpyro_model": ('numpyro_model',),
-    "model.priors": ('Fixed', 'InverseGamma'),
-    "model.weights": ('Weights', 'apply', 'log_density', 'sample_weights'),
-    "process.fit": ('fit',),
-    "process.process": ('condition',),
-    "process.theorem": ('theorem_conditions',),
-    "sweeps.sweep": ('sweep',),
+    "_runtime.errors": ("JaxtpError", "NumericalError", "SamplerWarning", "TooLargeError"),
+    "_load": ("load",),
+    "distance.compare": ("compare",),
+    "distance.limit": ("distance_to_limit",),
+    "distance.transport": ("wasserstein",),
+    "finite.posterior": ("sample_posterior",),
+    "finite.random_kernel": ("sample_kernel",),
+    "io.saved": ("save",),
+    "kernels.kernel": ("kernel", "kernel_diag"),
+    "model.activations": ("Activation", "leaky_relu"),
+    "model.model": ("Model",),
+    "model.network": ("MLP",),
+    "model.numpyro_model": ("numpyro_model",),
+    "model.priors": ("Fixed", "InverseGamma"),
+    "model.weights": ("Weights", "apply", "log_density", "sample_weights"),
+    "process.fit": ("fit",),
+    "process.process": ("condition",),
+    "process.theorem": ("theorem_conditions",),
+    "sweeps.sweep": ("sweep",),
 }
 
-__all__ = ['Activation', 'Fixed', 'InverseGamma', 'JaxtpError', 'MLP', 'Model', 'NumericalError', 'SamplerWarning', 'TooLargeError', 'Weights', '__version__', 'apply', 'compare', 'condition', 'datasets', 'distance_to_limit', 'fit', 'kernel', 'kernel_diag', 'leaky_relu', 'load', 'log_density', 'numpyro_model', 'plot', 'sample_kernel', 'sample_posterior', 'sample_weights', 'save', 'sweep', 'theorem_conditions', 'wasserstein']
+__all__ = [
+    "MLP",
+    "Activation",
+    "Fixed",
+    "InverseGamma",
+    "JaxtpError",
+    "Model",
+    "NumericalError",
+    "SamplerWarning",
+    "TooLargeError",
+    "Weights",
+    "__version__",
+    "apply",
+    "compare",
+    "condition",
+    "datasets",
+    "distance_to_limit",
+    "fit",
+    "kernel",
+    "kernel_diag",
+    "leaky_relu",
+    "load",
+    "log_density",
+    "numpyro_model",
+    "plot",
+    "sample_kernel",
+    "sample_posterior",
+    "sample_weights",
+    "save",
+    "sweep",
+    "theorem_conditions",
+    "wasserstein",
+]
 
 
 def __getattr__(name: str) -> Any:

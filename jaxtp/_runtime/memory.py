@@ -10,6 +10,7 @@ from jaxtp._runtime.devices import local_devices
 from jaxtp._runtime.errors import JaxtpError, TooLargeError
 
 _CPU_BATCH_BYTES = 8 * 2**20  # Larger batches leave the cache and get slower per draw.
+_CPU_BATCH_WORK = 1e10  # Keeps a batch to seconds, so that checkpoints stay frequent.
 
 
 @functools.cache
@@ -48,9 +49,11 @@ def require_memory(needed: float, what: str, remedy: str, *, host: bool = False)
         )
 
 
-def batch_size(item_bytes: float) -> int:
+def batch_size(item_bytes: float, item_work: float) -> int:
     """How many items to compute at once over all local devices: a power of two on each."""
     accelerator = _accelerator_bytes()
-    room, most = (accelerator / 8, 4096) if accelerator else (_CPU_BATCH_BYTES, 256)
-    each = 2 ** int(math.log2(max(room / item_bytes, 1)))
-    return min(each, most) * len(local_devices())
+    if accelerator:
+        each = min(accelerator / 8 / item_bytes, 100 * _CPU_BATCH_WORK / item_work, 16_384)
+    else:
+        each = min(_CPU_BATCH_BYTES / item_bytes, _CPU_BATCH_WORK / item_work, 256)
+    return 2 ** int(math.log2(max(each, 1))) * len(local_devices())

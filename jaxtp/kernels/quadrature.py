@@ -58,7 +58,9 @@ def _expect(
         return jax.tree.map(lambda value: weight * span * (value * masses).sum(-1), values)
 
     places, weights = _unit_rule(rule.angles)
-    rays = np.array([np.tile(places, 2), np.tile(weights, 2), np.repeat([1, 0], rule.angles)], dtype)
+    rays = np.array(
+        [np.tile(places, 2), np.tile(weights, 2), np.repeat([1, 0], rule.angles)], dtype
+    )
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(ray, rays[:, 0]))
     return jax.lax.scan(
         lambda total, node: (jax.tree.map(jnp.add, total, ray(node)), None), zeros, rays.T

@@ -45,9 +45,7 @@ def as_rows(value: Any, name: str, columns: str) -> Array:
     """A matrix from an array of shape (rows,) or (rows, columns)."""
     array = as_floats(value, name)
     if array.ndim not in (1, 2) or array.shape[1:] == (0,):
-        raise JaxtpError(
-            f"{name} must have shape (rows,) or (rows, {columns}), got {array.shape}."
-        )
+        raise JaxtpError(f"{name} must have shape (rows,) or (rows, {columns}), got {array.shape}.")
     return array[:, None] if array.ndim == 1 else array
 
 

@@ -90,7 +90,8 @@ def _t_quantile(df: Array, q: Array) -> Array:
 
 _t_quantile.defjvps(
     lambda tangent, z, df, q: (
-        -tangent * jax.lax.stop_gradient(_t_cdf_df_slope(df, z) / jnp.exp(_t_log_prob(df, z * z, 1)))
+        -tangent
+        * jax.lax.stop_gradient(_t_cdf_df_slope(df, z) / jnp.exp(_t_log_prob(df, z * z, 1)))
     ),
     lambda tangent, z, df, q: tangent / jnp.exp(_t_log_prob(df, z * z, 1)),
 )

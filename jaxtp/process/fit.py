@@ -12,12 +12,14 @@ import numpy as np
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.precision import Array, driver_precision
 from jaxtp._runtime.progress import Report, show_progress
+from jaxtp._runtime.random import random_source
 from jaxtp.model.checks import as_count, as_data, as_key, as_noise_scale
 from jaxtp.model.model import Model, check_model, hyperparameters
 from jaxtp.model.network import check_features
 from jaxtp.process.process import condition, require_room
 
 FIT_ROWS = 2000
+_PADDING = 64
 _MAX_HALVINGS, _MEMORY, _MAX_STEP = 20, 30, 2.0
 # Converged: no logarithm of a parameter changes the log evidence by more than this, per value.
 _TOLERANCE = 2e-4
@@ -46,6 +48,12 @@ class _Objective(NamedTuple):
     x: Array
     y: Array
     noise_scale: Array
+    mask: Array
+
+    @property
+    def num_values(self) -> Array:
+        """The number of values that count."""
+        return self.mask.sum() * self.y.shape[1]
 
     def model(self, theta: Array) -> Model:
         leaves, structure = jax.tree.flatten(self.start)
@@ -61,8 +69,9 @@ class _Objective(NamedTuple):
 @jax.value_and_grad
 def _loss(theta: Array, objective: _Objective) -> Array:
     model = objective.model(theta)
-    process = condition(model, objective.x, objective.y, noise_scale=objective.noise_scale)
-    return jnp.where(process.ok, -process.log_evidence / objective.y.size, jnp.inf)
+    x, y, noise_scale, mask = objective[2:]
+    process = condition(model, x, y, mask=mask, noise_scale=noise_scale)
+    return jnp.where(process.ok, -process.log_evidence / objective.num_values, jnp.inf)
 
 
 @functools.cache
@@ -87,7 +96,7 @@ def _minimise(
     for step in range(max_steps):
         if not math.isfinite(loss) or np.abs(gradient).max() < _TOLERANCE:
             break
-        report(step / max_steps, f"log evidence {-loss * objective.y.size:.2f}")
+        report(step / max_steps, f"log evidence {-loss * objective.num_values:.2f}")
         direction, state = update(gradient, state, theta)
         direction = np.asarray(direction)
         if not direction @ gradient > 0:  # Negative curvature has spoilt the memory.
@@ -116,6 +125,15 @@ def _free_entries(model: Model, fixed: set[str], features: int) -> tuple[Model, 
         values[name] = np.broadcast_to(values[name], sizes[name])
     free = np.concatenate([np.full(v.size, name not in fixed) for name, v in values.items()])
     return jax.tree.structure(model).unflatten(values.values()), free
+
+
+def _random(key: Array, stream: int) -> np.random.Generator:
+    return random_source(jax.random.key(0) if key is None else as_key(key), stream)
+
+
+def random_subset(key: Array, count: int, most: int) -> np.ndarray:
+    """The indices of at most `most` of `count` rows, in order."""
+    return np.sort(_random(key, 0).permutation(count)[:most])
 
 
 def fit(
@@ -164,15 +182,19 @@ def fit(
         raise JaxtpError("x and y have no rows to fit.")
     runs = as_count(num_restarts, "num_restarts", 0) + 1
     max_rows, max_steps = as_count(max_rows, "max_rows"), as_count(max_steps, "max_steps", 0)
-    start, free = _free_entries(model, {fixed} if isinstance(fixed, str) else set(fixed), x.shape[1])
+    start, free = _free_entries(
+        model, {fixed} if isinstance(fixed, str) else set(fixed), x.shape[1]
+    )
     noise_scale = as_noise_scale(noise_scale, len(x))
-    random = np.random.default_rng(0 if key is None else np.array(jax.random.key_data(as_key(key))))
-    subset = np.sort(random.permutation(len(x))[:max_rows])
+    subset, random = random_subset(key, len(x), max_rows), _random(key, 1)
 
     with driver_precision(dtype) as dtype, show_progress("Fitting", progress) as report:
         require_room(len(x), dtype)
         x, y = x.astype(dtype), y.astype(dtype)
-        objective = _Objective(start, free, x[subset], y[subset], noise_scale[subset])
+        # Padding lets tables of about the same length share one compilation.
+        rows = np.resize(subset, len(subset) + -len(subset) % _PADDING)
+        mask = np.arange(len(rows)) < len(subset)
+        objective = _Objective(start, free, x[rows], y[rows], noise_scale[rows], mask)
         starts = [random.normal(size=len(free)) * (run > 0) for run in range(runs)]
         results = [_minimise(objective, theta.astype(dtype), max_steps, report) for theta in starts]
         loss, theta, converged = min(results, key=lambda result: result[0])

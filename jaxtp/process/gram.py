@@ -49,7 +49,9 @@ def _sums(lower: Array, white: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-def _log_det_and_quadratic(gram: Array, noise: Array, y: Array, lower: Array) -> tuple[Array, Array]:
+def _log_det_and_quadratic(
+    gram: Array, noise: Array, y: Array, lower: Array
+) -> tuple[Array, Array]:
     return _sums(lower, whiten(lower, y))
 
 

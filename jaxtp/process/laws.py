@@ -196,5 +196,7 @@ def sample_standard(key: Array, law: StandardLaw, count: int, like: Array) -> Ar
 
 @eqx.filter_jit
 def _sample(key: Array, joint: Joint, count: int) -> Array:
-    noise = dot(symmetric_root(joint.scale_matrix), sample_standard(key, joint.law, count, joint.loc))
+    noise = dot(
+        symmetric_root(joint.scale_matrix), sample_standard(key, joint.law, count, joint.loc)
+    )
     return joint.loc + noise.reshape(count, *joint.loc.shape)

@@ -138,7 +138,9 @@ def require_room(rows: int, dtype: np.dtype) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _condition(prior: Prior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool) -> Process:
+def _condition(
+    prior: Prior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool
+) -> Process:
     dtype = float_dtype(rows.x, rows.y)
     (prior, source), rows = cast((prior, source), dtype), _cleaned(rows, dtype)
     matrix = source.matrix(rows.x) if len(rows.x) else jnp.zeros((0, 0), dtype)

@@ -1,0 +1,69 @@
+"""`jaxtp fit`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.cli.options import (
+    Decimal,
+    DropIncomplete,
+    Features,
+    check_output,
+    option,
+    parse_list,
+    parse_per_layer,
+)
+
+
+def fit(
+    data: Annotated[Path, typer.Argument(help="A table.")],
+    target: Annotated[str, option("The column to predict.")],
+    out: Annotated[Path, option("Where to save the model.")],
+    features: Features = None,
+    decimal: Decimal = None,
+    drop_incomplete: DropIncomplete = False,
+    activation: Annotated[str, option("One, or one per layer. Default: by evidence.")] = "auto",
+    depth: Annotated[int | None, option("Hidden layers. Default: by evidence.")] = None,
+    num_restarts: Annotated[int, typer.Option(help="Further fits from random starts.", min=0)] = 0,
+    seed: Annotated[int, typer.Option(help="For restarts and subsets.", min=0, max=2**31 - 1)] = 0,
+    plot: Annotated[Path | None, option("Plot the report in this PNG, PDF or SVG file.")] = None,
+) -> None:
+    """Fit a Student-t process to a table, and report how well it predicts."""
+    check_output(out, data)
+    check_output(plot, data, out)
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise JaxtpError(f"--plot must end in .png, .pdf or .svg, got {plot}.")
+
+    import jax
+
+    from jaxtp.io.saved import save
+    from jaxtp.io.tables import read_dataset
+    from jaxtp.regression.selection import fit_regressor, start_prior
+    from jaxtp.regression.summary import describe_fit
+
+    table = read_dataset(
+        data, target, parse_list(features, str, "--features"), decimal, drop_incomplete
+    )
+    fitted = fit_regressor(
+        table.x,
+        table.y,
+        start_prior(),
+        activation=parse_per_layer(activation, str, "--activation"),
+        depth="auto" if depth is None else depth,
+        key=jax.random.key(seed),
+        num_restarts=num_restarts,
+        progress=True,
+    )
+    fitted = dataclasses.replace(fitted, features=table.features, target=table.target)
+    loo = fitted.summarise()
+    save(out, fitted)
+    print(describe_fit(fitted, loo))
+    if plot is not None:
+        from jaxtp.plot.canvas import save_figure
+        from jaxtp.plot.regression import fit_panels
+
+        save_figure(fit_panels(table.y, loo, fitted.relevance, table.features, table.target), plot)
+    print(f"\nSaved to {out}")

@@ -1,0 +1,37 @@
+"""`jaxtp predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.cli.options import Decimal, DropIncomplete, check_output, option
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model saved by `jaxtp fit`.")],
+    data: Annotated[Path, typer.Argument(help="A table with its features, in any order.")],
+    out: Annotated[Path | None, option("Where to write. Default: standard output.")] = None,
+    level: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
+    decimal: Decimal = None,
+    drop_incomplete: DropIncomplete = False,
+) -> None:
+    """Add mean, std, lower and upper, noise included, to each row of a table."""
+    check_output(out, model, data)
+
+    from jaxtp.io.files import write_atomically
+    from jaxtp.io.saved import load_model
+    from jaxtp.io.tables import csv_bytes, read_table, to_csv
+    from jaxtp.regression.regressor import Regressor
+
+    fitted = load_model(model)
+    if not isinstance(fitted, Regressor) or fitted.features is None:
+        raise JaxtpError(f"{model} holds no table with named columns. Make one with `jaxtp fit`.")
+    table = read_table(data, fitted.features)
+    inputs = table.numbers(fitted.features, decimal, drop_incomplete)
+    result = table.beside(inputs, fitted.summarise(inputs, level))
+    if out is None:
+        print(to_csv(result), end="")
+    else:
+        write_atomically(out, csv_bytes(result))

@@ -1,0 +1,167 @@
+"""Power laws in the width, fitted only where they hold."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxtp._runtime.errors import JaxtpError
+
+MIN_WIDTHS, MIN_WIDEST = 3, 32
+# A power law holds only up to corrections in 1/width, so each point may miss it by this much.
+_SLACK = 0.02
+_Z = 1.959964
+
+
+class Curve(NamedTuple):
+    """One distance at the resolved widths, in order of width."""
+
+    widths: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray
+
+    def select(self, chosen: np.ndarray | slice) -> "Curve":
+        """Some of the points."""
+        return Curve(*(column[chosen] for column in self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Rate:
+    """distance ≈ constant × width^slope, or the `reason` why no slope is given.
+
+    Its fields can also be read by name, `rate["slope"]`, as in `summary.json`.
+
+    Attributes:
+        slope: The exponent.
+        low: The lower end of its 95% interval.
+        high: The upper end.
+        constant: The fitted line's value at width 1.
+        widths: The widths that it was fitted on.
+        reason: Why there is no slope; otherwise `None`.
+    """
+
+    slope: float | None = None
+    low: float | None = None
+    high: float | None = None
+    constant: float | None = None
+    widths: tuple[int, ...] = ()
+    reason: str | None = None
+
+    def __getitem__(self, name: str) -> object:
+        return vars(self)[name]
+
+    def __str__(self) -> str:
+        if self.reason is not None:
+            return f"no slope: {self.reason}"
+        return (
+            f"slope {self.slope:.2f} (95%: {self.low:.2f} to {self.high:.2f}), constant "
+            f"{self.constant:.2g}, on widths {self.widths[0]} to {self.widths[-1]}"
+        )
+
+
+class WidthEstimate(NamedTuple):
+    """The width at which a distance falls to a tolerance.
+
+    Attributes:
+        width: The estimate.
+        low: The lower end of its 95% interval.
+        high: The upper end; infinite if the distance is not clearly falling.
+        extrapolated: Whether it lies outside the widths that were resolved.
+    """
+
+    width: int
+    low: int
+    high: int | float
+    extrapolated: bool
+
+    def __str__(self) -> str:
+        return f"width {self.width:,} (95%: {self.low:,} to {self.high:,})" + (
+            ", extrapolated beyond the resolved widths" if self.extrapolated else ""
+        )
+
+
+class _Line(NamedTuple):
+    """ln distance = level + slope (ln width − centre), with independent errors in the two."""
+
+    centre: float
+    level: float
+    slope: float
+    level_se: float
+    slope_se: float
+    straight: bool
+
+
+def _fit_line(curve: Curve) -> _Line:
+    x, y = np.log(curve.widths), np.log(curve.values)
+    weights = 1 / ((curve.errors / curve.values) ** 2 + _SLACK**2)
+    centre, level = np.average(x, weights=weights), np.average(y, weights=weights)
+    lever = weights @ (x - centre) ** 2
+    slope = weights @ ((x - centre) * y) / lever
+    misfit, freedom = weights @ (y - level - slope * (x - centre)) ** 2, max(len(x) - 2, 1)
+    scatter = max(misfit / freedom, 1)
+    straight = special.chdtrc(freedom, misfit) > 0.01
+    if len(set(curve.widths)) > MIN_WIDTHS:
+        # A gentle bend spreads over many points, so test for it directly.
+        basis = np.vander(x - centre, 3) * np.sqrt(weights)[:, None]
+        covariance = np.linalg.inv(basis.T @ basis)
+        bend = (covariance @ basis.T @ (y * np.sqrt(weights)))[0]
+        straight &= abs(bend) < _Z * math.sqrt(covariance[0, 0])
+    errors = math.sqrt(scatter / weights.sum()), math.sqrt(scatter / lever)
+    return _Line(float(centre), float(level), float(slope), *errors, bool(straight))
+
+
+def fit_rate(curve: Curve) -> Rate:
+    """The slope over the longest run of the widest widths that lies on a line."""
+    distinct = np.unique(curve.widths)
+    if len(distinct) < MIN_WIDTHS:
+        return Rate(reason=f"it needs {MIN_WIDTHS} resolved widths, and has {len(distinct)}")
+    if distinct[-1] < MIN_WIDEST:
+        return Rate(reason=f"widths below {MIN_WIDEST} are too narrow to show the rate")
+    for narrowest in distinct[: len(distinct) - MIN_WIDTHS + 1]:
+        tail = curve.select(curve.widths >= narrowest)
+        if (line := _fit_line(tail)).straight:
+            return Rate(
+                line.slope,
+                line.slope - _Z * line.slope_se,
+                line.slope + _Z * line.slope_se,
+                math.exp(line.level - line.slope * line.centre),
+                tuple(np.unique(tail.widths).tolist()),
+            )
+    return Rate(reason="the widest widths are not yet on a line; add wider ones")
+
+
+def fit_sinkhorn_rate(curve: Curve, floor: np.ndarray) -> Rate:
+    """The same, unless the widest estimates are within a factor of two of their floor."""
+    near = curve.values < 2 * floor
+    if not near[-MIN_WIDTHS:].any():
+        return fit_rate(curve.select(~near))
+    return Rate(reason=f"the estimate has reached its floor, from width {curve.widths[near][0]} on")
+
+
+def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate:
+    """Where the distance falls to `tolerance`: on the fitted line, or between two widths."""
+    above = curve.widths[curve.values > tolerance]
+    wider = curve.widths[curve.widths > above[-1]] if len(above) else above
+    if len(wider) and (not rate.widths or above[-1] < rate.widths[0]):
+        used = [above[-1], wider[0]]
+    elif rate.widths:
+        used = list(rate.widths)
+    else:
+        raise JaxtpError(
+            f"No two resolved widths bracket a distance of {tolerance:g}, and there is no slope "
+            f"to follow: {rate.reason}."
+        )
+    line = _fit_line(curve.select(np.isin(curve.widths, used)))
+    if line.slope >= 0:
+        raise JaxtpError("The distance does not fall with the width, so no width is enough.")
+    shift = (math.log(tolerance) - line.level) / line.slope
+    reach = _Z * math.hypot(line.level_se, shift * line.slope_se) / -line.slope
+    width, low, high = (
+        math.ceil(math.exp(np.clip(line.centre + shift + change, 0, 60)))
+        for change in (0, -reach, reach)
+    )
+    falling = line.slope + _Z * line.slope_se < 0
+    inside = curve.widths[0] <= width <= curve.widths[-1]
+    return WidthEstimate(width, low, high if falling else math.inf, not inside)

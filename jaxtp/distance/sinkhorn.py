@@ -1,0 +1,97 @@
+"""OTT's Sinkhorn iterations, with ε lowered in stages, and bounds on the exact cost."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtp._runtime.precision import Array, dot
+
+_ROUND = 10  # Iterations between checks.
+_FIRST_EPSILON, _SHRINK = 0.25, 0.6
+_GAP = 0.025  # Stop when the cost is this close to its lower bound; its error is well within.
+_NEGLIGIBLE = 1e-5  # A cost this small, beside the mean cost, counts as zero.
+
+
+class Solution(NamedTuple):
+    """A transport plan, and bounds on the exact optimal cost."""
+
+    plan: Array
+    lower: Array
+    upper: Array
+    converged: Array
+
+
+class _Stage(NamedTuple):
+    f: Array
+    g: Array
+    epsilon: Array
+    next_epsilon: Array
+    iterations: Array
+    converged: Array
+
+
+def _lower_bound(cost: Array, a: Array, b: Array, g: Array) -> Array:
+    """The dual value, after making the potentials feasible."""
+    f = jnp.min(cost - g, axis=1)
+    return jnp.maximum(dot(a, f) + dot(b, jnp.min(cost - f[:, None], axis=0)), 0)
+
+
+def _upper_bound(cost: Array, a: Array, b: Array, plan: Array) -> Array:
+    """The cost of the plan after rounding it to exact marginals (Altschuler et al., 2017)."""
+    tiny = jnp.finfo(cost.dtype).tiny
+    plan *= jnp.minimum(a / (plan.sum(axis=1) + tiny), 1)[:, None]
+    plan *= jnp.minimum(b / (plan.sum(axis=0) + tiny), 1)
+    rows, columns = jnp.maximum(a - plan.sum(axis=1), 0), jnp.maximum(b - plan.sum(axis=0), 0)
+    return jnp.sum(plan * cost) + dot(rows, dot(cost, columns)) / (rows.sum() + tiny)
+
+
+def solve(cost: Array, a: Array, b: Array, p: Array, epsilon: Any, max_iterations: int) -> Solution:
+    """Transport `a` to `b` at a cost whose mean is about one.
+
+    ε falls until it reaches `epsilon`, or if that is `None`, until the p-th root of the plan's
+    cost is provably close to the optimum.
+    """
+    from ott.geometry.geometry import Geometry
+    from ott.problems.linear.linear_problem import LinearProblem
+    from ott.solvers.linear.acceleration import Momentum
+    from ott.solvers.linear.sinkhorn import Sinkhorn
+
+    solver = Sinkhorn(
+        inner_iterations=_ROUND,
+        min_iterations=_ROUND,
+        max_iterations=_ROUND,
+        momentum=Momentum(value=1.6),
+    )
+
+    def plan_of(g: Array, epsilon: Array) -> Array:
+        # Normalising the rows makes one marginal exact, so the other measures the error.
+        return a[:, None] * jax.nn.softmax((g - cost) / epsilon, axis=1)
+
+    def iterate(stage: _Stage) -> _Stage:
+        now = stage.next_epsilon
+        problem = LinearProblem(Geometry(cost_matrix=cost, epsilon=now), a, b)
+        f, g = solver(problem, init=(stage.f, stage.g)).potentials
+        plan = plan_of(g, now)
+        value = jnp.sum(plan * cost)
+        # Misplaced mass costs up to the mean cost, so close clouds need a tighter fit.
+        settled = jnp.abs(plan.sum(axis=0) - b).sum() < jnp.clip(0.02 * value, 2e-3, 1e-2)
+        if epsilon is None:
+            close = value <= (1 + _GAP) ** p * _lower_bound(cost, a, b, g)
+            last, smaller = close | (value <= _NEGLIGIBLE**p), now * _SHRINK
+        else:
+            last, smaller = now <= epsilon, jnp.maximum(now * _SHRINK, epsilon)
+        following = jnp.where(settled, smaller, now)
+        return _Stage(f, g, now, following, stage.iterations + _ROUND, settled & last)
+
+    first = jnp.asarray(_FIRST_EPSILON, cost.dtype)
+    first = first if epsilon is None else jnp.maximum(first, epsilon)
+    f, g = (jnp.where(weights > 0, jnp.zeros_like(weights), -jnp.inf) for weights in (a, b))
+    stage = jax.lax.while_loop(
+        lambda stage: ~stage.converged & (stage.iterations < max_iterations),
+        iterate,
+        _Stage(f, g, first, first, jnp.array(0), jnp.array(False)),
+    )
+    plan = plan_of(stage.g, stage.epsilon)
+    bounds = _lower_bound(cost, a, b, stage.g), _upper_bound(cost, a, b, plan)
+    return Solution(plan, *bounds, stage.converged)

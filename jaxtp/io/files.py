@@ -1,0 +1,85 @@
+"""Atomic writes, and the archive that holds saved models, cells and checkpoints."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError
+
+
+class DamagedFileError(JaxtpError):
+    """A file is not what jaxtp wrote."""
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file so that readers, even after a crash, see all of the old or all of the new."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Write strict, readable JSON atomically."""
+    write_atomically(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def write_archive(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Write a NumPy `.npz` file, with `header` as JSON among its arrays."""
+    buffer = io.BytesIO()
+    text = np.array(json.dumps(header | {"arrays": list(arrays)}))
+    np.savez(buffer, header=text, **arrays)  # type: ignore[arg-type]
+    write_atomically(path, buffer.getvalue())
+
+
+def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and arrays of an archive, checked against the checksums of its zip format."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:
+            arrays = {
+                name.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
+                for name in archive.namelist()
+            }
+        header = json.loads(str(arrays.pop("header")))
+        if header.pop("arrays") != list(arrays):
+            raise KeyError("an array is missing")
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        LookupError,
+        EOFError,
+        RuntimeError,
+    ) as error:
+        raise DamagedFileError(
+            f"{path} is damaged, or was not written by jaxtp: {error}."
+        ) from None
+    return header, arrays
+
+
+def check_version(path: Path, found: Any, known: int) -> None:
+    """Refuse a file from a later release."""
+    if not isinstance(found, int):
+        raise DamagedFileError(f"{path} has no format version, so jaxtp did not write it.")
+    if found > known:
+        raise JaxtpError(
+            f"{path} has format version {found}, newer than the {known} that this jaxtp reads. "
+            "Upgrade jaxtp."
+        )

@@ -1,0 +1,78 @@
+"""Saving and loading models."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._version import __version__
+from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive
+from jaxtp.model.activations import BuiltIn
+from jaxtp.model.model import Model, build_model, describe_model
+from jaxtp.regression.regressor import Regressor
+from jaxtp.regression.scaling import Scaling
+
+FORMAT_VERSION = 1
+
+
+def save(path: str | os.PathLike[str], model: Any) -> None:
+    """Save a `Model`, a fitted `StudentTRegressor` or a loaded regressor, for `load`.
+
+    The file is written atomically and holds no pickle. Only built-in activations can be saved.
+
+    Example:
+        ```python
+        jaxtp.save("model.npz", model)
+        same = jaxtp.load("model.npz")
+        ```
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise JaxtpError(f"The path comes first, save(path, model), got {type(path).__name__}.")
+    fitted = getattr(model, "regressor_", model)
+    model = fitted.model if isinstance(fitted, Regressor) else fitted
+    if not isinstance(model, Model):
+        raise JaxtpError(
+            f"Only a Model (such as fit(...).model) or a fitted regressor can be saved, got "
+            f"{type(model).__name__}."
+        )
+    if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
+        raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
+    header: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "jaxtp": __version__,
+        "model": describe_model(model),
+    }
+    arrays = {}
+    if isinstance(fitted, Regressor):
+        header["table"] = {
+            name: getattr(fitted, name) for name in ("features", "target", "converged")
+        }
+        arrays = {"x": fitted.x, "x_mean": fitted.x_scaling.mean, "x_scale": fitted.x_scaling.scale}
+        arrays |= {
+            "y": fitted.y,
+            "y_mean": fitted.y_scaling.mean,
+            "y_scale": fitted.y_scaling.scale,
+        }
+    write_archive(Path(path), header, arrays)
+
+
+def load_model(path: Path) -> Model | Regressor:
+    """What `save` wrote."""
+    header, arrays = read_archive(path)
+    check_version(path, header.get("format_version"), FORMAT_VERSION)
+    try:
+        model = build_model(header["model"])
+        if (table := header.get("table")) is None:
+            return model
+        return Regressor(
+            model,
+            arrays["x"],
+            arrays["y"],
+            Scaling(arrays["x_mean"], arrays["x_scale"]),
+            Scaling(arrays["y_mean"], arrays["y_scale"]),
+            table["converged"],
+            table["features"] and tuple(table["features"]),
+            table["target"],
+        )
+    except (KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is not a saved model: it lacks {error}.") from None

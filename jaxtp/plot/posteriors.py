@@ -1,0 +1,115 @@
+"""A finite network's draws over the limit."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.finite.posterior import Draws
+from jaxtp.plot.canvas import grid, literal, own_axes
+from jaxtp.process.process import Process
+
+LEVEL = 0.9
+GREEN, GREY, RED = "#1b7f4b", "#555555", "#d62728"
+
+
+class Picture(NamedTuple):
+    """All that one panel shows, for one output: data, draws, and the limit with its interval."""
+
+    x: np.ndarray
+    y: np.ndarray
+    x_test: np.ndarray
+    f: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def make_picture(
+    x: np.ndarray, y: np.ndarray, x_test: np.ndarray, f: np.ndarray, limit: Process, output: int = 0
+) -> Picture:
+    """The picture of draws `f` at `x_test`."""
+    law = limit.predict(x_test)
+    outputs = math.prod(law.loc.shape[1:])
+    if not 0 <= output < outputs:
+        raise JaxtpError(f"output must be from 0 to {outputs - 1}, got {output}.")
+    y, *band = (
+        np.asarray(v).reshape(-1, outputs)[:, output] for v in (y, law.loc, *law.interval(LEVEL))
+    )
+    return Picture(x, y, x_test, f.reshape(len(f), len(x_test), outputs)[..., output], *band)
+
+
+def draw_picture(
+    ax: Any, picture: Picture, label: str = "finite network", colour: str = GREY
+) -> None:
+    """Curves for one feature. For more, each test point's draws about the limit's mean."""
+    x, y, x_test, f, mean, lower, upper = picture
+    band = {"color": GREEN, "label": f"limit, {LEVEL:.0%} interval", "linewidth": 0}
+    if x_test.shape[1] == 1:
+        order = np.argsort(x_test[:, 0])
+        along = x_test[order, 0]
+        ax.fill_between(along, lower[order], upper[order], alpha=0.25, **band)
+        alpha = float(np.clip(2 / math.sqrt(len(f)), 0.05, 0.8))
+        ax.plot(along, f[:, order].T, color=colour, alpha=alpha, linewidth=0.6)
+        ax.plot([], [], color=colour, linewidth=0.8, label=label)
+        ax.plot(along, mean[order], color=GREEN, linewidth=1.8, label="limit, mean")
+        if len(x):
+            ax.plot(x[:, 0], y, "o", color=RED, markersize=4, label="data")
+        ax.set(xlabel="x", ylabel="f(x)", xmargin=0)
+        return
+    along = np.arange(1, len(mean) + 1)
+    ax.bar(along, upper - lower, 0.8, lower - mean, alpha=0.25, **band)
+    ax.axhline(0, color=GREEN, linewidth=1.2, label="limit, mean")
+    low, high = np.quantile(f, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0) - mean
+    ax.vlines(along, low, high, colour, label=f"{label}, {LEVEL:.0%} interval")
+    ax.plot(along, f.mean(axis=0) - mean, "o", color=colour, markersize=4, label=f"{label}, mean")
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="test point", ylabel="f − limit's mean")
+    ax.use_sticky_edges = False
+
+
+def posterior(
+    draws: Draws, limit: Process, *, ax: Any = None, num_draws: int = 100, output: int = 0
+) -> Any:
+    """Plot draws of a finite network over the limit's mean and 90% interval, and return the axes.
+
+    With one feature it shows `num_draws` curves; with more, each test point's interval.
+
+    Example:
+        ```python
+        draws = jaxtp.sample_posterior(key, model, x, y, np.linspace(-1.5, 1.5, 50), width=8)
+        jaxtp.plot.posterior(draws, jaxtp.condition(model, x, y))
+        ```
+    """
+    if draws.f is None:
+        raise JaxtpError("There are no draws of f to plot: sample with marginals_only=False.")
+    f = thin(draws.f, num_draws) if draws.x_test.shape[1] == 1 else draws.f
+    ax = own_axes(ax)
+    draw_picture(ax, make_picture(draws.x, draws.y, draws.x_test, f, limit, output))
+    return ax
+
+
+def thin(values: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows, evenly spread."""
+    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+
+
+def panels(pictures: Mapping[str, Picture], columns: int = 4, **style: Any) -> Any:
+    """A figure with a titled panel for each picture."""
+    columns = min(columns, max(len(pictures), 1))
+    rows = max(math.ceil(len(pictures) / columns), 1)
+    figure, axes = grid(rows, columns, (max(3.0, 8 / columns), 2.7), sharex=True, sharey=True)
+    for ax, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
+        draw_picture(ax, picture, **style)
+        ax.set_title(literal(title), fontsize=10)
+        ax.label_outer()
+    for ax in axes.flat[len(pictures) :]:
+        ax.set_visible(False)
+    if pictures:
+        entries = axes[0, 0].get_legend_handles_labels()
+        figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    else:
+        figure.text(0.5, 0.5, "No draws to show", ha="center")
+    return figure

@@ -1,0 +1,106 @@
+"""A fitted limit that predicts in the units of the user's table."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.precision import Array, driver_precision, to_host
+from jaxtp.model.checks import as_data, as_inputs
+from jaxtp.model.model import Model
+from jaxtp.process.laws import Marginals
+from jaxtp.process.process import Process, condition
+from jaxtp.regression.scaling import Scaling
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Regressor:
+    """What `jaxtp fit` saves and `jaxtp.load` returns. Its predictions include the noise.
+
+    Attributes:
+        model: The fitted model, which works on standardised data.
+        x: The training inputs, in their own units.
+        y: The training targets.
+        x_scaling: The `mean` and `scale` that standardise the inputs.
+        y_scaling: The same for the target.
+        converged: Whether the fit converged.
+        features: The names of the inputs, if they had any.
+        target: The name of the target.
+    """
+
+    model: Model
+    x: np.ndarray
+    y: np.ndarray
+    x_scaling: Scaling
+    y_scaling: Scaling
+    converged: bool
+    features: tuple[str, ...] | None = None
+    target: str | None = None
+
+    @functools.cached_property
+    def _process(self) -> Process:
+        with driver_precision():
+            x, y = self.x_scaling.apply(self.x), self.y_scaling.apply(self.y)
+            return to_host(condition(self.model, x, y))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def log_evidence(self) -> float:
+        """ln p(y | x), in the target's units."""
+        return float(self._process.log_evidence - len(self.y) * np.log(self.y_scaling.scale))
+
+    @property
+    def relevance(self) -> np.ndarray:
+        """Each feature's share of the fitted input scales; zero for a constant feature."""
+        scales = self.model.net.input_scale * (np.ptp(self.x, axis=0) > 0)
+        return scales / (scales.sum() or 1)
+
+    def _inputs(self, x: Any) -> np.ndarray:
+        if self.features is not None and hasattr(x, "columns"):
+            if missing := [name for name in self.features if name not in x.columns]:
+                raise JaxtpError(f"x lacks the columns {missing}; it has {list(x.columns)}.")
+            x = x[list(self.features)]
+        return self.x_scaling.apply(as_inputs(x, "x", like=self.x))
+
+    def _law(self, x: Any) -> Marginals:
+        """The law of observations at `x`, or of each training target given the others."""
+        process = self._process
+        law = process.loo() if x is None else process.predict(self._inputs(x), noisy=True)
+        law = to_host(law)
+        return Marginals(law.law, self.y_scaling.undo(law.loc), self.y_scaling.scale * law.scale)
+
+    def summarise(self, x: Any = None, level: float = 0.9) -> dict[str, np.ndarray]:
+        """`mean`, `std`, `lower` and `upper` at `x`; by default leave-one-out at the data."""
+        with driver_precision():
+            law = self._law(x)
+            lower, upper = to_host(law.interval(level))
+        return {"mean": law.mean, "std": law.std, "lower": lower, "upper": upper}
+
+    def predict(self, x: Any, return_std: bool = False) -> Any:
+        """The predictive mean, and on request the standard deviation."""
+        with driver_precision():
+            law = self._law(x)
+        return (law.mean, law.std) if return_std else law.mean
+
+    def predict_interval(self, x: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the central interval that holds an observation with probability `level`."""
+        summary = self.summarise(x, level)
+        return summary["lower"], summary["upper"]
+
+    def log_predictive_density(self, x: Any, y: Any) -> np.ndarray:
+        """The log density of each observation."""
+        targets = as_data(self._inputs(x), y)[1]
+        if targets.shape[1] != 1:
+            raise JaxtpError(f"y must have one value per row, got shape {targets.shape}.")
+        with driver_precision():
+            return np.asarray(self._law(x).log_prob(targets[:, 0]))
+
+    def sample(self, key: Array, x: Any, num_samples: int) -> np.ndarray:
+        """Joint draws of observations, with shape (num_samples, rows)."""
+        with driver_precision():
+            joint = self._process.joint(self._inputs(x), noisy=True)
+            return self.y_scaling.undo(joint.sample(key, num_samples))

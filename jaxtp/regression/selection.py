@@ -1,0 +1,85 @@
+"""Fitting a regressor, with the activation and depth chosen by the evidence."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError, TooLargeError
+from jaxtp._runtime.memory import format_bytes
+from jaxtp._runtime.precision import Array
+from jaxtp._runtime.progress import show_progress
+from jaxtp.model.checks import as_count, as_data
+from jaxtp.model.model import Model
+from jaxtp.model.network import MLP
+from jaxtp.model.priors import InverseGamma, Prior
+from jaxtp.process.fit import FIT_ROWS, fit, random_subset
+from jaxtp.process.process import require_room
+from jaxtp.regression.regressor import Regressor
+from jaxtp.regression.scaling import scaling_of
+
+MAX_ROWS = 20_000
+ACTIVATIONS, DEPTHS = ("erf", "relu", "gelu"), (1, 3)
+START_NOISE = 0.05
+_SCREENING_STEPS, _SCREENING_ROWS = 30, 1000
+
+
+def start_prior(a: float = 3.0) -> InverseGamma:
+    """Where the fit of standardised data starts."""
+    return InverseGamma(a, a, START_NOISE)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _candidates(activation: Any, depth: Any) -> list[MLP]:
+    listed = isinstance(activation, list | tuple)
+    depths = ((len(activation),) if listed else DEPTHS) if _is_auto(depth) else (depth,)
+    activations = ACTIVATIONS if _is_auto(activation) else (activation,)
+    return [MLP(layers, each, 1.5, 0.5) for each in activations for layers in depths]
+
+
+def fit_regressor(
+    x: Any,
+    y: Any,
+    prior: Prior,
+    *,
+    activation: Any = "auto",
+    depth: Any = "auto",
+    fixed: tuple[str, ...] = ("a",),
+    key: Array = None,
+    num_restarts: int = 0,
+    max_fit_rows: int = FIT_ROWS,
+    progress: bool = False,
+) -> Regressor:
+    """Standardise, fit each architecture briefly from `prior`, and finish the best one."""
+    x, y = (array.astype(np.float64) for array in as_data(x, y)[:2])
+    if len(x) < 2 or y.shape[1] != 1:
+        raise JaxtpError(f"Regression needs at least 2 rows and one target, but y is {y.shape}.")
+    if len(x) > MAX_ROWS:
+        raise TooLargeError(
+            f"{len(x):,} training rows are past the limit of {MAX_ROWS:,}: the exact process "
+            f"would need about {format_bytes(24 * len(x) ** 2)} of memory. Use a subset of the rows."
+        )
+    require_room(len(x), x.dtype)
+    y = y[:, 0]
+    x_scaling, y_scaling = scaling_of(x), scaling_of(y)
+    subset = random_subset(key, len(x), as_count(max_fit_rows, "max_fit_rows"))
+    inputs, targets = x_scaling.apply(x)[subset], y_scaling.apply(y)[subset]
+    run = functools.partial(fit, fixed=fixed, key=key, max_rows=len(subset))
+
+    models = [Model(net, prior) for net in _candidates(activation, depth)]
+    best = models[0]
+    if len(models) > 1:
+        few, fits = random_subset(key, len(subset), _SCREENING_ROWS), []
+        with show_progress("Choosing the architecture", progress) as report:
+            for model in models:
+                report(len(fits) / len(models), "")
+                brief = run(
+                    model, inputs[few], targets[few], max_steps=_SCREENING_STEPS, progress=False
+                )
+                fits.append(brief)
+        best = max(fits, key=lambda result: result.log_evidence).model
+    final = run(best, inputs, targets, num_restarts=num_restarts, progress=progress)
+    return Regressor(final.model, x, y, x_scaling, y_scaling, final.converged)

@@ -1,0 +1,106 @@
+"""The limit as a scikit-learn regressor. It needs the `sklearn` extra."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+except ImportError as error:
+    raise ImportError(
+        "jaxtp.sklearn needs scikit-learn: install jaxtp with its extra, [sklearn]."
+    ) from error
+
+from jaxtp.process.fit import FIT_ROWS
+from jaxtp.regression.selection import fit_regressor, start_prior
+
+__all__ = ["StudentTRegressor"]
+
+
+def _key(random_state: Any) -> jax.Array:
+    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+
+
+class StudentTRegressor(RegressorMixin, BaseEstimator):
+    """Student-t process regression with the kernel of an infinitely wide network.
+
+    It standardises the data and answers in their units. Every prediction includes the noise.
+
+    Args:
+        activation: As in `MLP`, or `auto` to choose by the evidence.
+        depth: The number of hidden layers, or `auto`.
+        a: The shape of the prior on σ².
+        num_restarts: Further fits of the chosen architecture, from random starts.
+        max_fit_rows: With more rows, fit on a subset of this size and condition on all.
+        random_state: Chooses that subset and the restarts.
+
+    Attributes:
+        model_: The fitted `Model`, for standardised data.
+        log_evidence_: ln p(y | X) under it.
+        converged_: Whether the fit converged.
+        relevance_: Each feature's share of the fitted input scales.
+        regressor_: All of that, as `jaxtp.save` stores it.
+    """
+
+    def __init__(
+        self,
+        activation: Any = "auto",
+        depth: Any = "auto",
+        *,
+        a: float = 3.0,
+        num_restarts: int = 0,
+        max_fit_rows: int = FIT_ROWS,
+        random_state: Any = 0,
+    ) -> None:
+        self.activation = activation
+        self.depth = depth
+        self.a = a
+        self.num_restarts = num_restarts
+        self.max_fit_rows = max_fit_rows
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> "StudentTRegressor":
+        """Choose the architecture and its parameters by the evidence."""
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        fitted = fit_regressor(
+            X,
+            y,
+            start_prior(self.a),
+            activation=self.activation,
+            depth=self.depth,
+            key=_key(self.random_state),
+            num_restarts=self.num_restarts,
+            max_fit_rows=self.max_fit_rows,
+        )
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        self.regressor_ = fitted = dataclasses.replace(fitted, features=names)
+        self.model_, self.log_evidence_ = fitted.model, fitted.log_evidence
+        self.converged_, self.relevance_ = fitted.converged, fitted.relevance
+        return self
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean, and on request the standard deviation."""
+        X = self._checked(X)
+        return self.regressor_.predict(X, return_std)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the central interval that holds an observation with probability `level`."""
+        X = self._checked(X)
+        return self.regressor_.predict_interval(X, level)
+
+    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+        """The log density of each observation."""
+        X = self._checked(X)
+        return self.regressor_.log_predictive_density(X, y)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+        """Joint draws of observations, with shape (rows, n_samples) as in scikit-learn."""
+        X = self._checked(X)
+        return self.regressor_.sample(_key(random_state), X, n_samples).T

@@ -1,0 +1,174 @@
+"""A sweep's folder, format version 1. Every write is atomic and made under a file lock."""
+
+import contextlib
+import glob
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.progress import say
+from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive, write_json
+from jaxtp.plot.posteriors import Picture
+from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.study import Study
+
+FORMAT_VERSION = 1
+CHECKPOINT_SECONDS = 30.0
+_SETTINGS = "settings.json"
+
+
+def _cell_of(header: dict[str, Any]) -> Cell:
+    setting, widths, seed = header["cell"]
+    return Cell(setting, tuple(widths), seed)
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """In words, each way in which two sweeps would give different numbers."""
+    for name, values in new["data"].items():
+        before, after = np.array(old["data"][name]), np.array(values)
+        if before.shape != after.shape:
+            yield f"the data differ: {name} had shape {before.shape} and now has {after.shape}"
+        # Standardising on another machine may change the last digits.
+        elif not np.allclose(before, after, rtol=1e-12, atol=1e-14):
+            yield f"the data differ in the values of {name}"
+    pairs = [("", old["sampler"], new["sampler"])]
+    shared = [name for name in new["models"] if name in old["models"]]
+    if not shared:
+        yield f"the settings were {list(old['models'])} and are now {list(new['models'])}"
+    pairs += [(f" in {name!r}", old["models"][name], new["models"][name]) for name in shared]
+    for where, earlier, later in pairs:
+        for name, value in later.items():
+            if earlier.get(name) != value:
+                yield f"{name}{where} was {earlier.get(name)} and is now {value}"
+
+
+class FileCheckpoint:
+    """The `Checkpoint` of one cell."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._saved = path, time.monotonic()
+
+    def load(self) -> dict[str, np.ndarray] | None:
+        try:
+            return read_archive(self._path)[1]
+        except (FileNotFoundError, DamagedFileError):
+            return None
+
+    def due(self) -> bool:
+        return time.monotonic() - self._saved >= CHECKPOINT_SECONDS
+
+    def save(self, arrays: dict[str, np.ndarray]) -> None:
+        write_archive(self._path, {}, arrays)
+        self._saved = time.monotonic()
+
+
+class Folder:
+    """Reads and writes one sweep's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def lock(self, name: str = "folder", wait: bool = True) -> FileLock:
+        """A lock that the system releases if its holder dies."""
+        return FileLock(self.path / "locks" / f"{name}.lock", timeout=-1 if wait else 0)
+
+    def settings(self) -> dict[str, Any]:
+        """What the sweep was made with."""
+        path = self.path / _SETTINGS
+        if not path.exists():
+            raise JaxtpError(f"{self.path} is not a sweep's folder: it has no {_SETTINGS}.")
+        try:
+            settings = json.loads(path.read_text())
+            version = settings["format_version"]
+        except (ValueError, KeyError, TypeError):
+            version = None
+        if version is not None:
+            check_version(path, version, FORMAT_VERSION)
+        if version is None or not {"models", "sampler", "data", "notes"} <= settings.keys():
+            raise DamagedFileError(f"{path} is damaged. Restore it, or start a new folder.")
+        return settings
+
+    def merged(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings that the folder would have with these added, if they may be."""
+        if self.path.exists() and not self.path.is_dir():
+            raise JaxtpError(f"{self.path} is a file. Choose another folder for the results.")
+        own = {"locks", _SETTINGS}
+        present = {p.name for p in self.path.glob("*") if not p.name.startswith(".")}
+        if _SETTINGS not in present:
+            if present - own:
+                raise JaxtpError(f"{self.path} holds other files. Choose a new or empty folder.")
+            return {"format_version": FORMAT_VERSION} | settings
+        old = self.settings()
+        if differences := list(_differences(old, settings)):
+            raise JaxtpError(
+                f"{self.path} holds a different sweep: {'; '.join(differences)}. "
+                "Choose another folder, or repeat its settings to resume."
+            )
+        return old | {name: old[name] | settings[name] for name in ("models", "notes")}
+
+    def claim(self, settings: dict[str, Any]) -> None:
+        """Start a sweep here, or join the one that is here."""
+        self.merged(settings)  # Refuse before making anything in a folder that is not ours.
+        (self.path / "locks").mkdir(parents=True, exist_ok=True)
+        with self.lock():
+            write_json(self.path / _SETTINGS, self.merged(settings))
+            for name in ("cells", "checkpoints", "failures"):
+                (self.path / name).mkdir(exist_ok=True)
+
+    def _file(self, kind: str, cell: Cell) -> Path:
+        return self.path / kind / f"{cell.name}.{'json' if kind == 'failures' else 'npz'}"
+
+    def checkpoint(self, cell: Cell) -> FileCheckpoint:
+        """Where a cell's run is saved while it is unfinished."""
+        return FileCheckpoint(self._file("checkpoints", cell))
+
+    def _read(self, path: Path) -> Result:
+        header, arrays = read_archive(path)
+        if "cell" not in header or path != self._file("cells", _cell_of(header)):
+            raise DamagedFileError(f"{path} holds something other than its cell.")
+        return Result(_cell_of(header), header["figures"], Picture(**arrays) if arrays else None)
+
+    def result(self, cell: Cell) -> Result | None:
+        """A cell's result, unless it is missing or damaged."""
+        try:
+            return self._read(self._file("cells", cell))
+        except (FileNotFoundError, DamagedFileError):
+            return None
+
+    def is_damaged(self, cell: Cell) -> bool:
+        """Whether a cell has a file that cannot be read."""
+        return self._file("cells", cell).exists() and self.result(cell) is None
+
+    def write_result(self, result: Result) -> None:
+        """Store a cell, and remove what earlier attempts at it left."""
+        cell, figures, picture = result
+        arrays = {} if picture is None else picture._asdict()
+        write_archive(self._file("cells", cell), {"cell": cell, "figures": figures}, arrays)
+        leftovers = self.path.glob(f"*/.{glob.escape(cell.name)}.*.tmp")
+        for path in (self._file("checkpoints", cell), self._file("failures", cell), *leftovers):
+            path.unlink(missing_ok=True)
+
+    def write_failure(self, cell: Cell, reason: str) -> None:
+        """Record why a cell failed."""
+        write_json(self._file("failures", cell), {"cell": cell, "reason": reason})
+
+    def study(self) -> Study:
+        """Whatever has finished."""
+        results, failures = [], {}
+        for path in self.path.glob("failures/[!.]*.json"):
+            with contextlib.suppress(ValueError, KeyError, FileNotFoundError):
+                failure = json.loads(path.read_text())
+                failures[_cell_of(failure)] = failure["reason"]
+        for path in self.path.glob("cells/[!.]*.npz"):
+            try:
+                results.append(self._read(path))
+                failures.pop(results[-1].cell, None)
+            except DamagedFileError:
+                say(f"{path} is damaged and is left out. Run the sweep again to recompute it.")
+        return Study(self.settings(), results, failures)

@@ -1,0 +1,56 @@
+"""Figures 2, 3 and 4 of Caporali, Favaro and Trevisan, with the settings of their captions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtp._runtime.precision import driver_precision
+from jaxtp._runtime.progress import say
+from jaxtp.finite.posterior import sample_posterior
+from jaxtp.finite.problem import Options
+from jaxtp.model.checks import as_widths
+from jaxtp.plot.posteriors import GREEN, Picture, make_picture, panels, thin
+from jaxtp.process.process import condition
+from jaxtp.sweeps.experiment import model_from
+
+STUDENT = model_from({})
+GAUSSIAN = model_from({"prior": "fixed", "weight_var": 2.0, "bias_var": 2.0})
+_SHOWN, _GRID = 100, np.linspace(-1.5, 1.5, 120)[:, None]
+_DRAWN = 1000  # The curves are thinned from enough draws for the diagnostics to mean something.
+
+
+def paper_figures(
+    x: np.ndarray, y: np.ndarray, widths: list[Any], method: str, seed: int
+) -> Iterator[tuple[str, Any]]:
+    """Each figure with its name."""
+    Options(method)
+    for width in widths:
+        as_widths(width, STUDENT.net.depth)
+    limits: dict[str, Picture] = {}
+    cases = [("figure2", "Student-t process", STUDENT), ("figure3", "Gaussian process", GAUSSIAN)]
+    for number, (name, process, model) in enumerate(cases):
+        limit_key, *keys = jax.random.split(
+            jax.random.fold_in(jax.random.key(seed), number), len(widths) + 1
+        )
+        pictures = {}
+        with driver_precision():
+            limit = condition(model, x, y)
+            own = np.asarray(limit.joint(_GRID).sample(limit_key, _SHOWN))
+            limits[process] = make_picture(x[:, None], y, _GRID, own, limit)
+        for key, width in zip(keys, widths, strict=True):
+            draws = sample_posterior(
+                key, model, x, y, _GRID, width=width, method=method, num_samples=_DRAWN
+            )
+            say(f"{name}, width {width}: {draws.diagnostics.method}")
+            title = f"width {width}" + ("" if draws.diagnostics.ok else " (diagnostics failed)")
+            pictures[title] = limits[process]._replace(f=thin(draws.f, _SHOWN))
+        yield name, _captioned(panels(pictures), f"Finite posteriors and their limit, a {process}")
+    figure = panels(dict(reversed(limits.items())), label="limit, draws", colour=GREEN)
+    yield "figure4", _captioned(figure, "The two limits")
+
+
+def _captioned(figure: Any, title: str) -> Any:
+    figure.suptitle(f"{title} (on jaxtp's sine data)", fontsize=11)
+    return figure

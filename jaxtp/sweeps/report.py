@@ -1,0 +1,93 @@
+"""A sweep's report: the table, the summary and the pictures, rebuilt from its cells."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxtp.distance.gap import DISTANCES
+from jaxtp.io.files import write_atomically, write_json
+from jaxtp.io.tables import csv_bytes
+from jaxtp.plot.canvas import save_figure
+from jaxtp.plot.distances import convergence_panels
+from jaxtp.plot.posteriors import panels, thin
+from jaxtp.sweeps.cell import Result, versions
+from jaxtp.sweeps.folder import FORMAT_VERSION, Folder
+from jaxtp.sweeps.study import Study
+
+_PICTURED_SETTINGS = 6
+
+
+def _summary(study: Study) -> dict[str, Any]:
+    figures = [result.figures for result in study.results]
+    return {
+        "format_version": FORMAT_VERSION,
+        "rates": {
+            setting: {distance: dataclasses.asdict(rate) for distance, rate in rates.items()}
+            for setting, rates in study.rates.items()
+        },
+        "unresolved": {
+            str(r.cell): r.figures["reasons"] for r in study.results if r.figures["reasons"]
+        },
+        "failures": {str(cell): reason for cell, reason in study.failures.items()},
+        "versions": figures[0]["versions"] if figures else versions(),
+        "device": ", ".join(sorted({each["device"] for each in figures})),
+        "settings": study.settings,
+    }
+
+
+def _posterior_panels(study: Study) -> Any:
+    by_setting: dict[str, dict[tuple[int, ...], Result]] = {}
+    for result in study.results:
+        if result.picture is not None:
+            by_setting.setdefault(result.cell.setting, {}).setdefault(result.cell.widths, result)
+    pictures = {}
+    for results in list(by_setting.values())[:_PICTURED_SETTINGS]:
+        listed = list(results.values())
+        for index in thin(np.arange(len(listed)), 8 if len(by_setting) == 1 else 4):
+            cell, figures, picture = listed[index]
+            title = str(cell).rpartition(", seed")[0].replace(", width", "\nwidth")
+            pictures[title + ("" if figures["resolved"] else " (not resolved)")] = picture
+    return panels(pictures, 3 if len(pictures) in (5, 6) else 4)  # type: ignore[arg-type]
+
+
+def write_report(folder: Folder) -> Study:
+    """Write the report of whatever has finished, and return it."""
+    folder.settings()
+    with folder.lock():
+        study = folder.study()
+        write_atomically(folder.path / "results.csv", csv_bytes(study.table))
+        write_json(folder.path / "summary.json", _summary(study))
+        save_figure(convergence_panels(study), folder.path / "convergence.png")
+        save_figure(_posterior_panels(study), folder.path / "posteriors.png")
+    return study
+
+
+def describe(study: Study) -> str:
+    """The table, the rates and the notes as plain text."""
+    lines = []
+    for setting, rates in study.rates.items():
+        results = [result for result in study.results if result.cell.setting == setting]
+        rows = [["width", "seed", "method", "ess", "marginal", "max_marginal", "coupling"]]
+        rows[0] += ["sinkhorn", "floor", "resolved"]
+        for (_, widths, seed), figures, _ in results:
+            width = "x".join(map(str, widths if len(set(widths)) > 1 else widths[:1]))
+            shown = ["-" if figures[name] is None else f"{figures[name]:.3g}" for name in DISTANCES]
+            shown[0] += f" ± {figures['marginal_se']:.2g}"
+            resolved = "yes" if figures["resolved"] else "NO"
+            rows.append(
+                [width, str(seed), figures["method"], f"{figures['ess']:.0f}", *shown, resolved]
+            )
+        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += [""] if list(study.rates) == ["default"] else ["", setting]
+        lines += ["  ".join(map(str.rjust, row, sizes)) for row in rows]
+        lines += ["", *(f"{distance:>12}: {rate}" for distance, rate in rates.items()), ""]
+        lines += [
+            f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
+            for cell, figures, _ in results
+            if figures["reasons"]
+        ]
+        if note := study.settings["notes"].get(setting):
+            lines.append(f"Note: {note}.")
+    lines += [f"Failed at {cell}: {reason}" for cell, reason in study.failures.items()]
+    return "\n".join(lines)

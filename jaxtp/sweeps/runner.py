@@ -1,0 +1,139 @@
+"""Running a plan's cells, here or on an executor, so that one failure does not stop the rest."""
+
+import collections
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+
+from jaxtp._runtime.devices import use_platform
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.progress import Report, say, show_progress, silent
+from jaxtp.model.priors import InverseGamma
+from jaxtp.process.theorem import theorem_conditions
+from jaxtp.sweeps.cell import Cell, Result, Task, compute
+from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.plan import Plan
+from jaxtp.sweeps.report import write_report
+from jaxtp.sweeps.study import Study
+
+_POLL_SECONDS, _NOTE_ROWS = 0.1, 2000
+Outcome = tuple[Cell, Result | str]  # Text is the reason for a failure.
+
+
+def run_task(
+    task: Task, folder: Folder | None, report: Report = silent, wait: bool = True
+) -> Result:
+    """Compute a cell and store it, unless another process does so first."""
+    if folder is None:
+        return compute(task, report, None, picture=False)
+    with folder.lock(task.cell.name, wait):
+        if (result := folder.result(task.cell)) is None:
+            result = compute(task, report, folder.checkpoint(task.cell), picture=True)
+            folder.write_result(result)
+    return result
+
+
+def _reason(error: BaseException) -> str:
+    text = " ".join(str(error).split())[:1000]
+    return text if isinstance(error, JaxtpError) else f"{type(error).__name__}: {text}"
+
+
+def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Iterator[Outcome]:
+    queue, done = collections.deque((task, False) for task in tasks), 0
+
+    def overall(cell: Cell, fraction: float, note: str) -> None:
+        report((done + fraction) / len(tasks), f"{cell}: {note}")
+
+    while queue:
+        task, wait = queue.popleft()
+        outcome: Result | str
+        try:
+            outcome = run_task(task, folder, functools.partial(overall, task.cell), wait)
+        except filelock.Timeout:  # Another process has it. Come back when the rest are done.
+            queue.append((task, True))
+            continue
+        except OSError:  # A full disk would fail every later cell too.
+            raise
+        except Exception as error:
+            outcome = _reason(error)
+        done += 1
+        yield task.cell, outcome
+
+
+def _run_on(
+    executor: Any, tasks: list[Task], folder: Folder | None, report: Report
+) -> Iterator[Outcome]:
+    # The widest go first, so that no worker is left with a long cell at the end.
+    tasks, pending = sorted(tasks, key=lambda task: -sum(task.cell.widths)), {}
+    try:
+        with getattr(executor, "batch", contextlib.nullcontext)():
+            for task in tasks:
+                try:
+                    pending[task.cell] = executor.submit(run_task, task, folder)
+                except RuntimeError as error:  # A pool that has lost a worker takes no more.
+                    yield task.cell, _reason(error)
+        while pending:
+            report(1 - len(pending) / len(tasks), f"{len(pending)} cells to go")
+            time.sleep(_POLL_SECONDS)
+            for cell in [cell for cell, future in pending.items() if future.done()]:
+                try:
+                    outcome = pending.pop(cell).result()
+                except Exception as error:
+                    outcome = _reason(error)
+                yield cell, outcome
+    finally:
+        for future in pending.values():
+            future.cancel()
+
+
+def _theorem_notes(plan: Plan) -> dict[str, str]:
+    problems = {task.cell.setting: task.problem for task in plan.tasks}
+    notes = {}
+    for name, problem in problems.items():
+        if isinstance(problem.model.prior, InverseGamma) and 0 < len(problem.x) <= _NOTE_ROWS:
+            with contextlib.suppress(JaxtpError):  # The cells will fail too, and say why.
+                notes[name] = str(theorem_conditions(problem.model, problem.x, problem.y))
+    return notes
+
+
+def run_plan(plan: Plan, executor: Any, folder: Folder | None, progress: bool) -> Study:
+    """Compute the cells that are missing, and return all that the folder then holds."""
+    tasks, tell = plan.tasks, say if progress else lambda message: None
+    if executor is None and tasks:
+        with use_platform(tasks[0].platform):  # Refuse a missing device once, not in every cell.
+            pass
+    if folder is not None:
+        if any(None in model["activation"] for model in plan.settings["models"].values()):
+            raise JaxtpError(
+                "A sweep with a folder needs named activations, to know them when it resumes. "
+                "Use Activation(fn, name=...)."
+            )
+        folder.merged(plan.settings)
+    settings = plan.settings | {"notes": _theorem_notes(plan)}
+    if folder is not None:
+        folder.claim(settings)
+        tasks = [task for task in tasks if folder.result(task.cell) is None]
+        if len(tasks) < len(plan.tasks):
+            tell(f"Resuming: {len(plan.tasks) - len(tasks)} of {len(plan.tasks)} cells are done.")
+        for task in tasks:
+            if folder.is_damaged(task.cell):
+                tell(f"The file of {task.cell} is damaged, so it is computed again.")
+
+    results, failures = [], {}
+    with show_progress("Sweep", progress) as report:
+        run = _run_here if executor is None else functools.partial(_run_on, executor)
+        with contextlib.closing(run(tasks, folder, report)) as outcomes:  # type: ignore[type-var]
+            for count, (cell, outcome) in enumerate(outcomes, 1):
+                if isinstance(outcome, Result):
+                    results.append(outcome)
+                    status = f"{outcome.figures['method']}, {outcome.figures['seconds']:.1f} s"
+                else:
+                    failures[cell], status = outcome, f"failed: {outcome}"
+                    if folder is not None:
+                        folder.write_failure(cell, outcome)
+                tell(f"[{count}/{len(tasks)}] {cell}: {status}")
+    return Study(settings, results, failures) if folder is None else write_report(folder)

@@ -1,0 +1,95 @@
+"""Worker processes on this machine, each with its own GPU or its own cores."""
+
+import contextlib
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
+
+from jaxtp._runtime.errors import JaxtpError
+
+
+def visible_gpus() -> list[str]:
+    """The NVIDIA GPUs that this process may use, found without starting one."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in listed.split(",") if name.strip() not in ("", "-1")]
+    try:
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    except (OSError, subprocess.CalledProcessError):
+        return []
+
+
+def worker_environment(index: int, count: int, device: str | None) -> dict[str, str]:
+    """The variables that give a worker its GPU, and its part of that GPU's memory."""
+    if device == "cpu":
+        return {"JAX_PLATFORMS": "cpu"}
+    if not (gpus := visible_gpus()):
+        return {}
+    sharing = len(range(index % len(gpus), count, len(gpus)))
+    return {
+        "CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)],
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{0.75 / sharing:.3f}",
+    }
+
+
+def _start_worker(index: int, count: int, environment: dict[str, str], lifeline: Any) -> None:
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
+        os.sched_setaffinity(0, cores[index::count])
+
+    def leave_with_parent() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            lifeline.recv()
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+class Workers(ThreadPoolExecutor):
+    """An executor that replaces a dead worker, so that only the cell it had is lost.
+
+    Workers end when the executor is shut down or its process dies, even in the middle of a cell.
+    """
+
+    def __init__(self, count: int, device: str | None = None) -> None:
+        if device == "tpu":
+            raise JaxtpError("One process uses all of a TPU's cores, so leave out the workers.")
+        super().__init__(count)
+        self._count, self._device = count, device
+        self._context = multiprocessing.get_context("spawn")
+        self._lifeline, self._held_end = self._context.Pipe(duplex=False)
+        self._idle: queue.SimpleQueue[tuple[int, ProcessPoolExecutor]] = queue.SimpleQueue()
+        for index in range(count):
+            self._idle.put((index, self._new_pool(index)))
+
+    def _new_pool(self, index: int) -> ProcessPoolExecutor:
+        environment = worker_environment(index, self._count, self._device)
+        arguments = index, self._count, environment, self._lifeline
+        return ProcessPoolExecutor(1, self._context, _start_worker, arguments)
+
+    def _call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        index, pool = self._idle.get()
+        try:
+            return pool.submit(fn, *args, **kwargs).result()
+        except BrokenExecutor:
+            pool = self._new_pool(index)
+            raise JaxtpError("The worker died: it was killed, or ran out of memory.") from None
+        finally:
+            self._idle.put((index, pool))
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(self._call, fn, *args, **kwargs)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait=False, cancel_futures=True)
+        self._held_end.close()
+        super().shutdown(wait=True)
+        while not self._idle.empty():
+            self._idle.get()[1].shutdown()
