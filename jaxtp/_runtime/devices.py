@@ -16,7 +16,7 @@ PLATFORMS = ("cpu", "gpu", "tpu")
 
 def local_devices() -> list[Any]:
     """This process's devices of the default platform."""
-    default = jax.config.jax_default_device
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=getattr(default, "platform", default))
 
 
@@ -42,17 +42,26 @@ def describe_devices() -> str:
     return f"{len(devices)} x {devices[0].device_kind}"
 
 
-def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
-    """Compiled `fn(shared, item)` for each item, on as many devices as divide the batch evenly."""
+def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any, ragged: bool = False) -> Any:
+    """Compiled `fn(shared, item)` for each item, on as many devices as divide the batch evenly.
+
+    `ragged` items take different numbers of steps. A CPU runs them one after another, since
+    vectorising would make each wait for the longest, and copy all its state at every step.
+    """
     size = len(jax.tree.leaves(batch)[0])
     devices = local_devices()
     count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
-    return _batched(fn, tuple(devices[:count]))(shared, batch)
+    in_turn = ragged and devices[0].platform == "cpu"
+    return _batched(fn, tuple(devices[:count]), in_turn)(shared, batch)
 
 
 @functools.cache
-def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
-    mapped = jax.vmap(fn, in_axes=(None, 0))
+def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...], in_turn: bool) -> Any:
+    @functools.wraps(fn)
+    def mapped(shared: Any, batch: Any) -> Any:
+        one = functools.partial(fn, shared)
+        return jax.lax.map(one, batch) if in_turn else jax.vmap(one)(batch)
+
     if len(devices) == 1:
         return jax.jit(mapped)
     split = PartitionSpec("batch")

@@ -52,7 +52,7 @@ def parse_widths(text: str | None) -> list[Any] | None:
 
 
 def check_output(path: Path | None, *inputs: Path) -> None:
-    """Refuse, before any long work, a file that cannot be written or that would replace an input."""
+    """Refuse, before any long work, a file that cannot be written or would replace an input."""
     if path is None:
         return
     if path.is_dir() or not path.parent.is_dir():

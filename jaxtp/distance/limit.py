@@ -104,9 +104,10 @@ def measure(
     sampler = choose_sampler(sampler_key, problem, options, weighted=True)
     marginals = to_host(limit.predict(problem.x_test))
     joint = limit.joint(problem.x_test) if problem.joint else None
-    centre = (None, None) if joint is None else (joint.loc, symmetric_root(joint.scale_matrix))
+    root = None if joint is None else symmetric_root(joint.scale_matrix)
     control = getattr(sampler, "weighted", False)
-    problem = dataclasses.replace(problem, observer=Observer(marginals.law, *centre, control))
+    observer = Observer(marginals.law, marginals.loc, root, control)
+    problem = dataclasses.replace(problem, observer=observer)
     sampler = dataclasses.replace(sampler, problem=problem)  # type: ignore[type-var]
     run = Run(sampler, options.num_samples, report, checkpoint)
 

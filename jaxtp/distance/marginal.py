@@ -173,7 +173,7 @@ def _grid(side: Side, reference: Side, column: int) -> tuple[np.ndarray, np.ndar
     centre, scale = (own[0] + other[0]) / 2, (own[1] + other[1]) / 2 + abs(own[0] - other[0])
     scale = max(scale, TINY_SCALE)
     ends = np.arcsinh((np.array([low, high]) - centre) / scale)
-    u, step = np.linspace(*ends, _NODES, retstep=True)
+    u, step = np.linspace(ends[0], ends[1], _NODES, retstep=True)
     return centre + scale * np.sinh(u), scale * np.cosh(u) * step
 
 

@@ -61,7 +61,7 @@ def solve(cost: Array, a: Array, b: Array, p: Array, epsilon: Any, max_iteration
         inner_iterations=_ROUND,
         min_iterations=_ROUND,
         max_iterations=_ROUND,
-        momentum=Momentum(value=1.6),
+        momentum=Momentum(value=1.6),  # type: ignore[call-arg]
     )
 
     def plan_of(g: Array, epsilon: Array) -> Array:

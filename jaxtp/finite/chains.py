@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.precision import Array
+from jaxtp._runtime.random import stream, streams
 from jaxtp.finite.diagnostics import MIN_CHAINS, Diagnostics, diagnose_chains, watched_points
 from jaxtp.finite.problem import WORK, Problem
 from jaxtp.finite.records import Record, record_in_chunks
@@ -26,6 +27,10 @@ class Transition(Protocol):
     @property
     def num_warmup(self) -> int:
         """The iterations that tune the transition, and are not recorded."""
+
+    @property
+    def ragged(self) -> bool:
+        """Whether the chains' trajectories differ much in length."""
 
     def init(self, key: Array, problem: Problem) -> Any:
         """A chain at a draw from the prior."""
@@ -47,8 +52,7 @@ class Transition(Protocol):
 
 def _keys(key: Array, iteration: Array, number: Array) -> tuple[Array, Array]:
     """A key common to the chains, and this chain's keys to start, step and record."""
-    common, own = jax.random.split(jax.random.fold_in(key, iteration))
-    return common, jax.random.split(jax.random.fold_in(own, number), 3)
+    return stream(key, 0, iteration), streams(stream(key, 1, iteration, number), 3)
 
 
 def _init(shared: tuple[Array, Transition, Problem], number: Array) -> Any:
@@ -121,10 +125,10 @@ class Chains:
         warming = state.iteration < self.transition.num_warmup and self._spent(state) < 1
         numbers, iteration = np.arange(self.num_chains), np.int32(state.iteration)
         shared = self.key, self.transition, self.problem.training(), iteration
-        chains, gradients, diverged = map_batch(_step, shared, (numbers, state.chains))
-        # In lockstep, every chain waits for the longest trajectory.
-        longest = int(np.asarray(gradients).max())
-        work = longest * self.num_chains * self.transition.gradient_work(self.problem)
+        chains, gradients, diverged = map_batch(
+            _step, shared, (numbers, state.chains), self.transition.ragged
+        )
+        work = int(np.asarray(gradients).sum()) * self.transition.gradient_work(self.problem)
         state = state._replace(chains=chains, iteration=state.iteration + 1, work=state.work + work)
         if warming:
             return state, None

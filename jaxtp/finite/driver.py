@@ -106,9 +106,12 @@ class Run:
         saved = [value for name, value in arrays.items() if name.startswith("state.")]
         if arrays["method"] != self.sampler.name or len(saved) != len(fresh):
             return  # Another version wrote it, so start again.
-        self.target, self.state = structure.unflatten(
-            value.item() if isinstance(like, int | float) else value
-            for value, like in zip(saved, fresh, strict=True)
+        self.target, self.state = jax.tree.unflatten(
+            structure,
+            [
+                value.item() if isinstance(like, int | float) else value
+                for value, like in zip(saved, fresh, strict=True)
+            ],
         )
         prefix = "record."
         record = {n.removeprefix(prefix): v for n, v in arrays.items() if n.startswith(prefix)}

@@ -4,10 +4,10 @@ import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 
 from jaxtp._runtime.precision import Array
+from jaxtp._runtime.random import streams
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Record, record_weights
 from jaxtp.model.model import Model
@@ -30,7 +30,7 @@ def update_sigma2(
     The first holds the whitened weights fixed, and mixes as fast at every width. The second
     holds σ × readout, and so f, fixed, which helps at low noise.
     """
-    whitened_key, centred_key = jax.random.split(key)
+    whitened_key, centred_key = streams(key, 2)
     prior, g = model.prior, forward(model.net, layers, x)
     first = prior.sample_log_given_readout(whitened_key, y, g)
 
@@ -64,6 +64,7 @@ class Gibbs(eqx.Module):
     widths: tuple[int, ...] = eqx.field(static=True)
     num_warmup: int = eqx.field(static=True, default=500)
     name = "gibbs"
+    ragged = True
 
     def _size(self, problem: Problem) -> int:
         return count_weights(problem.x.shape[1], self.widths, problem.y.shape[1])
@@ -86,7 +87,7 @@ class Gibbs(eqx.Module):
         return init(weights.layers, self.num_warmup, step_size=0.1, rng_key=key), sample
 
     def init(self, key: Array, problem: Problem) -> Chain:
-        weights_key, nuts_key = jax.random.split(key)
+        weights_key, nuts_key = streams(key, 2)
         sizes = {"in_size": problem.x.shape[1], "out_size": problem.y.shape[1]}
         weights = sample_weights(weights_key, problem.model, width=self.widths, **sizes)
         return Chain(_keyed(self._start(nuts_key, problem, weights)[0], None), weights.log_sigma2)
@@ -94,7 +95,7 @@ class Gibbs(eqx.Module):
     def step(
         self, key: Array, common_key: Array, problem: Problem, chain: Chain, iteration: Array
     ) -> tuple[Chain, Array, Array]:
-        sigma2_key, nuts_key = jax.random.split(key)
+        sigma2_key, nuts_key = streams(key, 2)
         weights = update_sigma2(sigma2_key, problem.model, chain.nuts.z, problem.x, problem.y)
         # σ² has changed, so the potential and its gradient are new; the tuning carries on.
         fresh, sample = self._start(nuts_key, problem, weights)

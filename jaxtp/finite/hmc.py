@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtp._runtime.precision import Array, dot
+from jaxtp._runtime.random import streams
 from jaxtp.finite.gram_space import cholesky_root, covariance, gram_of, jitter
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import CHUNK_POINTS, Record, record_kernel, record_weights, weights_given
@@ -88,6 +89,7 @@ class Hmc(eqx.Module):
     widths: tuple[int, ...] = eqx.field(static=True)
     num_warmup: int = 200
     name = "hmc"
+    ragged = False
 
     def _shapes(self, problem: Problem) -> list[tuple[int, int]]:
         train, features = problem.x.shape
@@ -111,7 +113,7 @@ class Hmc(eqx.Module):
         import blackjax
 
         shapes = self._shapes(problem)
-        keys = jax.random.split(key, len(shapes))
+        keys = streams(key, len(shapes))
         position = [jax.random.normal(k, shape) for k, shape in zip(keys, shapes, strict=True)]
         state = blackjax.hmc.init(position, functools.partial(_log_density, problem))
         tuning = _dual_averaging()[0](0.05)
@@ -146,7 +148,7 @@ class Hmc(eqx.Module):
 
     def record(self, key: Array, problem: Problem, chain: Chain) -> Record:
         net, train = problem.model.net, len(problem.x)
-        record_key, *keys = jax.random.split(key, net.depth + 1)
+        record_key, *keys = streams(key, net.depth + 1)
         features, priors, hidden = problem.points * net.input_scale, affines(net), []
         for index, matrix in enumerate(chain.state.position):
             affine = priors[index]

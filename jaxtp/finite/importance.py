@@ -17,7 +17,7 @@ from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.errors import NumericalError
 from jaxtp._runtime.memory import batch_size
 from jaxtp._runtime.precision import Array
-from jaxtp._runtime.random import random_source
+from jaxtp._runtime.random import random_source, stream
 from jaxtp.finite import statistics
 from jaxtp.finite.diagnostics import Diagnostics, weight_problems
 from jaxtp.finite.problem import WORK, Problem
@@ -43,9 +43,8 @@ _NONE = np.zeros(0)
 def _record(shared: tuple[Array, Problem], numbers: tuple[Array, Array]) -> Record:
     """The record of a proposal. All but its training points are drawn anew for each `slot`."""
     (key, problem), (proposal, slot) = shared, numbers
-    proposal_key, slot_key = jax.random.split(key)
-    hidden_key = jax.random.fold_in(proposal_key, proposal)
-    test_key, record_key = jax.random.split(jax.random.fold_in(slot_key, slot))
+    hidden_key = stream(key, 0, proposal)
+    test_key, record_key = stream(key, 1, slot), stream(key, 2, slot)
     model, (train, features) = problem.model, problem.x.shape
     if problem.kept_widths:
         weights = sample_weights(hidden_key, model, width=problem.kept_widths, in_size=features)

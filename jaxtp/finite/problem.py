@@ -141,10 +141,11 @@ def build_problem(
             raise JaxtpError("layer= is for the prior (x=None, y=None), without keep_weights.")
         model = _hidden_layer_model(model.net, layer)
         widths = widths[: model.net.depth]
-    arrays = (array.astype(dtype) for array in (x, y, x_test))
     return Problem(
         model,
-        *arrays,  # type: ignore[arg-type]
+        x.astype(dtype),
+        y.astype(dtype),
+        x_test.astype(dtype),
         widths=np.array(widths, np.int32),
         joint=not marginals_only,
         kept_widths=widths if keep_weights else None,

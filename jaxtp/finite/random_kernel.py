@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import Array, cast, dot, float_dtype
+from jaxtp._runtime.random import stream
 from jaxtp.finite.gram_space import Gram, cholesky_root, covariance, gram_of
 from jaxtp.finite.noise import normal_block
 from jaxtp.kernels.kernel import check_kernel
@@ -46,13 +47,13 @@ def _sum_blocks(
 
 
 def _weight_block(key: Array, inputs: Array, index: Array) -> Array:
-    noise = normal_block(jax.random.fold_in(key, index), inputs.shape[1], BLOCK, inputs.dtype)
+    noise = normal_block(stream(key, index), inputs.shape[1], BLOCK, inputs.dtype)
     return dot(inputs, noise)
 
 
 def _gram_block(keys: tuple[Array, Array], root: Any, train: int, index: Array) -> Array:
     noise = [
-        normal_block(jax.random.fold_in(key, index), rows, BLOCK, root.shared.dtype)
+        normal_block(stream(key, index), rows, BLOCK, root.shared.dtype)
         for key, rows in zip(keys, (train, root.noise_rows - train), strict=True)
     ]
     return root.neurons(jnp.vstack(noise))
@@ -69,7 +70,7 @@ def random_kernel(
     priors, inputs = affines(net), points * net.input_scale
     sigma, layers = covariance(priors[0], gram_of(inputs, anchors)), []
     for index, width in enumerate(widths):
-        own = jax.random.fold_in(keys[0], index), jax.random.fold_in(keys[1], index)
+        own = stream(keys[0], index), stream(keys[1], index)
         if index == 0 and points.shape[1] < max(train, _FEW_FEATURES):
             block = functools.partial(_weight_block, own[0], design(priors[0], inputs))
         else:

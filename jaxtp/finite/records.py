@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.precision import Array, dot
+from jaxtp._runtime.random import streams
 from jaxtp.finite.gram_space import Gram, covariance, gram_of, jitter
 from jaxtp.finite.problem import Problem
 from jaxtp.model.network import affines
@@ -39,7 +40,7 @@ def conditional_law(problem: Problem, kernel: Gram) -> tuple[Record, Any, Array]
 
 def record_kernel(key: Array, problem: Problem, kernel: Gram, layers: Any = None) -> Record:
     """The record of hidden layers that give this kernel. `layers` is for the observer."""
-    sigma2_key, noise_key, observer_key = jax.random.split(key, 3)
+    sigma2_key, noise_key, observer_key = streams(key, 3)
     record, sigma2, spread = conditional_law(problem, kernel)
     loc, record["sigma2"] = record["loc"], jnp.exp(sigma2.sample_log(sigma2_key))
     if problem.joint:
@@ -54,7 +55,7 @@ def record_kernel(key: Array, problem: Problem, kernel: Gram, layers: Any = None
 
 def weights_given(key: Array, inputs: Array, values: Array, noise_var: Array) -> Array:
     """A draw of standard normal W given values = inputs W + noise, by Matheron's rule."""
-    prior_key, noise_key = jax.random.split(key)
+    prior_key, noise_key = streams(key, 2)
     prior = jax.random.normal(prior_key, (inputs.shape[1], values.shape[1]), inputs.dtype)
     noise = jax.random.normal(noise_key, values.shape, inputs.dtype)
     misfit = values - dot(inputs, prior) - jnp.sqrt(noise_var).reshape(-1, 1) * noise
@@ -66,7 +67,7 @@ def record_weights(
     key: Array, problem: Problem, hidden: Sequence[Layer], whole: Weights | None = None
 ) -> Record:
     """The record of these hidden weights. The readout and σ² are `whole`'s, or else drawn."""
-    record_key, readout_key = jax.random.split(key)
+    record_key, readout_key = streams(key, 2)
     net, train = problem.model.net, len(problem.x)
     features, readout_prior = hidden_features(net, hidden, problem.points), affines(net)[-1]
     kernel = covariance(readout_prior, gram_of(features, problem.anchors))

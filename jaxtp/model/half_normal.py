@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtp._runtime.precision import Array
+from jaxtp._runtime.random import stream
 
 
 def sample_modified_half_normal(key: Array, power: Array, b: Array, c: Array) -> Array:
@@ -27,14 +28,13 @@ def sample_modified_half_normal(key: Array, power: Array, b: Array, c: Array) ->
     log_masses = jnp.append(heights - jnp.log(jnp.abs(slopes)), jnp.log(edges[1] - edges[0]))
 
     def propose(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        key, piece_key, draw_key = jax.random.split(carry[0], 3)
-        piece = jax.random.categorical(piece_key, log_masses)
-        place, test = 1 - jax.random.uniform(draw_key, (2,), mode.dtype)
+        place, test, choice = 1 - jax.random.uniform(stream(key, carry[0]), (3,), mode.dtype)
+        piece = jnp.sum(choice > jnp.cumsum(jax.nn.softmax(log_masses))[:2])
         t = jnp.append(edges + jnp.log(place) / slopes, edges[0] + place * (edges[1] - edges[0]))
         envelope = jnp.append(heights + jnp.log(place), 0)
         rejected = (t[piece] <= -1) | (jnp.log(test) > log_density(t[piece]) - envelope[piece])
-        return key, t[piece], rejected
+        return carry[0] + 1, t[piece], rejected
 
     # NaN parameters are never "rejected", so they end the loop and show in the result.
-    start = key, jnp.zeros_like(mode), jnp.array(True)
+    start = jnp.uint32(0), jnp.zeros_like(mode), jnp.array(True)
     return mode * (1 + jax.lax.while_loop(lambda carry: carry[2], propose, start)[1])

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.precision import Array, select
+from jaxtp._runtime.random import log_gamma
 from jaxtp.model.checks import as_parameter
 from jaxtp.model.half_normal import sample_modified_half_normal
 from jaxtp.model.standard_laws import StandardNormal, StandardT, log_gamma_ratio
@@ -66,7 +67,7 @@ class InverseGamma(eqx.Module):
 
     def sample_log(self, key: Array) -> Array:
         """A draw of ln σ²."""
-        return jnp.log(self.b) - jax.random.loggamma(key, self.a, (), jnp.result_type(self.a))
+        return jnp.log(self.b) - log_gamma(key, self.a, ())
 
     def log_prob_log(self, log_sigma2: Array) -> Array:
         """The log density of ln σ²."""

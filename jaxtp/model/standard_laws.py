@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy import special
 
 from jaxtp._runtime.precision import Array, select
+from jaxtp._runtime.random import log_gamma
 
 
 def log_gamma_ratio(a: Array, shift: Array) -> Array:
@@ -127,8 +128,8 @@ class StandardT(eqx.Module):
 
     def sample_radius(self, key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
         """The factor that turns a standard normal vector into a draw of this law."""
-        half = self.df / 2
-        return jnp.exp(0.5 * (jnp.log(half) - jax.random.loggamma(key, half, shape, dtype)))
+        half = jnp.asarray(self.df / 2, dtype)
+        return jnp.exp(0.5 * (jnp.log(half) - log_gamma(key, half, shape)))
 
 
 class StandardNormal(eqx.Module):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import Array, cast, dot, float_dtype
+from jaxtp._runtime.random import streams
 from jaxtp.model.checks import as_count, as_data, as_inputs, as_key, as_widths
 from jaxtp.model.model import Model, check_model, check_net, check_noisy
 from jaxtp.model.network import MLP, Affine, affines, check_features, count_activations
@@ -62,7 +63,7 @@ def sample_weights(
         f"The weights at width {max(widths):,}",
         "sample_kernel and sample_posterior need no weights, and reach any width.",
     )
-    prior_key, *keys = jax.random.split(as_key(key), len(widths) + 2)
+    prior_key, *keys = streams(as_key(key), len(widths) + 2)
     layers = tuple(
         split_bias(jax.random.normal(layer_key, (fan_in + 1, fan_out), dtype))
         for layer_key, (fan_in, fan_out) in zip(keys, layer_shapes(*sizes), strict=True)

@@ -59,9 +59,12 @@ class _Objective(NamedTuple):
         leaves, structure = jax.tree.flatten(self.start)
         exp = jnp.exp if isinstance(theta, jax.Array) else np.exp
         factors, ends = exp(theta * self.free), np.cumsum([leaf.size for leaf in leaves])
-        return structure.unflatten(
-            leaf * factors[end - leaf.size : end].reshape(leaf.shape)
-            for leaf, end in zip(leaves, ends, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [
+                leaf * factors[end - leaf.size : end].reshape(leaf.shape)
+                for leaf, end in zip(leaves, ends, strict=True)
+            ],
         )
 
 
@@ -124,7 +127,7 @@ def _free_entries(model: Model, fixed: set[str], features: int) -> tuple[Model, 
     for name in sizes.keys() - fixed:
         values[name] = np.broadcast_to(values[name], sizes[name])
     free = np.concatenate([np.full(v.size, name not in fixed) for name, v in values.items()])
-    return jax.tree.structure(model).unflatten(values.values()), free
+    return jax.tree.unflatten(jax.tree.structure(model), values.values()), free
 
 
 def _random(key: Array, stream: int) -> np.random.Generator:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.precision import Array, dot, is_traced
+from jaxtp._runtime.random import streams
 from jaxtp.model.checks import as_count, as_floats, as_key
 from jaxtp.model.special import safe_sqrt
 from jaxtp.model.standard_laws import StandardLaw, StandardNormal
@@ -188,7 +189,7 @@ def marginals_of(law: StandardLaw, loc: Array, scale2: Array) -> Marginals:
 
 def sample_standard(key: Array, law: StandardLaw, count: int, like: Array) -> Array:
     """`count` spherical draws with shape (points, outputs), for the location `like`."""
-    normal_key, radius_key = jax.random.split(key)
+    normal_key, radius_key = streams(key, 2)
     shape = count, len(like), math.prod(like.shape[1:])
     radius = law.sample_radius(radius_key, (count, 1, 1), like.dtype)
     return radius * jax.random.normal(normal_key, shape, like.dtype)

@@ -213,7 +213,7 @@ def _checked(process: Process) -> Process:
     if not is_traced(rows, process._prior):
         exact = np.flatnonzero(np.asarray(rows.noise(process._prior)) == 0)
         seen: dict[tuple[float, ...], int] = {}
-        for index, row in zip(exact, np.asarray(rows.x)[exact], strict=True):
+        for index, row in zip(exact.tolist(), np.asarray(rows.x)[exact], strict=True):
             if (first := seen.setdefault(tuple(row), index)) != index:
                 raise NumericalError(
                     f"Rows {first} and {index} of x (counting from 0) are repeated and the noise "

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Scaling(NamedTuple):
@@ -15,7 +16,7 @@ class Scaling(NamedTuple):
         """Values in standard units."""
         return (values - self.mean) / self.scale
 
-    def undo(self, values: np.ndarray) -> np.ndarray:
+    def undo(self, values: ArrayLike) -> np.ndarray:
         """Values in the original units."""
         return self.mean + self.scale * np.asarray(values)
 

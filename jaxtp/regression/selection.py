@@ -13,7 +13,7 @@ from jaxtp.model.checks import as_count, as_data
 from jaxtp.model.model import Model
 from jaxtp.model.network import MLP
 from jaxtp.model.priors import InverseGamma, Prior
-from jaxtp.process.fit import FIT_ROWS, fit, random_subset
+from jaxtp.process.fit import FIT_ROWS, Fit, fit, random_subset
 from jaxtp.process.process import require_room
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
@@ -60,7 +60,7 @@ def fit_regressor(
     if len(x) > MAX_ROWS:
         raise TooLargeError(
             f"{len(x):,} training rows are past the limit of {MAX_ROWS:,}: the exact process "
-            f"would need about {format_bytes(24 * len(x) ** 2)} of memory. Use a subset of the rows."
+            f"would need about {format_bytes(24 * len(x) ** 2)} of memory. Use fewer rows."
         )
     require_room(len(x), x.dtype)
     y = y[:, 0]
@@ -72,7 +72,8 @@ def fit_regressor(
     models = [Model(net, prior) for net in _candidates(activation, depth)]
     best = models[0]
     if len(models) > 1:
-        few, fits = random_subset(key, len(subset), _SCREENING_ROWS), []
+        few = random_subset(key, len(subset), _SCREENING_ROWS)
+        fits: list[Fit] = []
         with show_progress("Choosing the architecture", progress) as report:
             for model in models:
                 report(len(fits) / len(models), "")

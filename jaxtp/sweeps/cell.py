@@ -72,9 +72,8 @@ class Task:
     def key(self) -> jax.Array:
         """The cell's key, from the sweep's key and the cell's model, widths and seed alone."""
         identity = [self.key_data.tolist(), self.description, self.cell.widths, self.cell.seed]
-        return jax.random.wrap_key_data(
-            np.frombuffer(digest(identity)[:8], "<u4"), impl="threefry2x32"
-        )
+        words = jax.numpy.asarray(np.frombuffer(digest(identity)[:8], "<u4"))
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _picture(run: Run, limit: Process) -> Picture | None:

@@ -42,7 +42,7 @@ def model_from(given: dict[str, Any], base: dict[str, Any] = DEFAULT_NET) -> Mod
     implied = [prior for prior in PRIORS if _parameters(prior) & given.keys()]
     prior = given.get("prior") or next(iter(implied), base.get("prior", "inverse_gamma"))
     values = DEFAULT_PRIORS | base | given | {"prior": prior}
-    lists = [given[n] for n in ("activation", "weight_var", "bias_var") if np.ndim(given.get(n))]
+    lists = [given[n] for n in ("activation", "weight_var", "bias_var") if np.ndim(given.get(n, 0))]
     if lists and "depth" not in given:
         values["depth"] = len(lists[0])
     unused = DEFAULT_PRIORS.keys() - _parameters(prior)
@@ -55,7 +55,7 @@ def _models(
     models = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        # Sorted, and with 2.0 written as 2, so that a setting keeps its name when the file is edited.
+        # Sorted, and with 2.0 written as 2, so that a name survives edits to the file.
         words = [
             f"{name}={'/'.join(str(v).removesuffix('.0') for v in np.ravel(value).tolist())}"
             for name, value in sorted(point.items())
@@ -90,7 +90,8 @@ def build_experiment(settings: Settings) -> Experiment:
     given, data = dict(settings["model"]), settings["data"]
     saved = load_model(Path(given.pop("path"))) if "path" in given else None
     fitted = saved if isinstance(saved, Regressor) else None
-    base = DEFAULT_NET if saved is None else describe_model(getattr(saved, "model", saved))
+    start = saved.model if isinstance(saved, Regressor) else saved
+    base = DEFAULT_NET if start is None else describe_model(start)
     models = _models(given, settings["grid"], base)
 
     source: Any = fitted

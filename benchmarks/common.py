@@ -1,0 +1,61 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RESULTS = Path("benchmark-results")
+
+
+def timed(fn, *args, **kwargs):
+    """The result, and the seconds that it took."""
+    start = time.perf_counter()
+    result = fn(*args, **kwargs)
+    return result, time.perf_counter() - start
+
+
+def peak_gb():
+    """This process's peak resident memory."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def in_child(module, *arguments, python=sys.executable):
+    """Run a module in a fresh process, and return the JSON on its last line of output."""
+    command = [python, "-m", module, *map(str, arguments)]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def row(*cells):
+    """Print a row of a Markdown table."""
+    print(
+        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |",
+        flush=True,
+    )
+
+
+def header(*names):
+    """Start a Markdown table."""
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def describe_machine():
+    import jax
+
+    print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
+
+
+def uci_split(folder, name, index):
+    """(x, y, x_test, y_test) of one standard split."""
+    table = np.loadtxt(Path(folder) / f"{name}.csv", delimiter=",", skiprows=1)
+    line = (Path(folder) / f"{name}.splits.txt").read_text().splitlines()[index]
+    test = np.isin(np.arange(len(table)), np.array(line.split(), int))
+    return table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1]

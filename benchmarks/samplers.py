@@ -1,0 +1,173 @@
+"""Effective draws per second: `auto` and `gibbs` against NumPyro's NUTS.
+
+For every sampler the measure is the least bulk effective size, over f at the test points and
+ln σ², of four chains or independent runs. It is rank-normalised and counts the disagreement
+between chains, so frozen chains and repeated draws lower it. jaxtp's own figure, which also
+watches the hidden layers, caps it. Compilation and warm-up are timed apart.
+
+NUTS is warmed up once, and its four chains branch from there, which can only flatter it. Where
+its warm-up does not fit in the time budget, its rate is a bound: the gradients that it took each
+second, over the gradients that an effective draw cost it at the narrower width. That cost grows
+with the dimension. Where `gibbs` does not finish warming up, it has no rate.
+"""
+
+import argparse
+import time
+
+import jax
+import numpy as np
+from numpyro.infer import NUTS
+
+import jaxtp
+from benchmarks.common import describe_machine, header, row, timed
+from jaxtp._runtime.precision import driver_precision
+from jaxtp.finite.choice import choose_sampler
+from jaxtp.finite.driver import Run
+from jaxtp.finite.problem import Options, build_problem
+from jaxtp.finite.statistics import mixing
+from tests.references import problem
+
+CASES = [("sine", 128), ("sine", 1024), ("surface", 64), ("surface", 256)]
+WARMUP, CHAINS = 500, 4
+
+
+def least_ess(f, sigma2):
+    """From arrays with axes (chain, draw, …)."""
+    return mixing(np.concatenate([f, np.log(sigma2)[..., None]], axis=2))[0]
+
+
+def nuts(name, width, seconds, costs):
+    """NUTS on the whitened weights and σ², with NumPyro's default adaptation."""
+    model, x, y, x_test = problem(name)
+    kernel = NUTS(jaxtp.numpyro_model(model, width))
+
+    def transition(state):
+        state = kernel.sample(state, (x, y), {})
+        layers = tuple((state.z[f"w{i}"], state.z[f"b{i}"]) for i in range(1, model.net.depth + 2))
+        f = jaxtp.apply(model.net, jaxtp.Weights(layers, state.z["sigma2"]), x_test)
+        return state, (f, jax.numpy.exp(state.z["sigma2"]), state.num_steps)
+
+    def prepare():
+        state = kernel.init(jax.random.key(0), WARMUP, None, (x, y), {})
+        return state, jax.jit(transition).lower(state).compile()
+
+    def advance(states, count, limit):
+        start, draws = time.perf_counter(), []
+        while len(draws) < count and time.perf_counter() - start < limit:
+            states, records = zip(*map(step, states), strict=True)
+            draws.append(jax.device_get(records))
+        return states, [
+            np.array([[d[i] for d in each] for each in draws]).swapaxes(0, 1) for i in range(3)
+        ]
+
+    (state, step), compiling = timed(prepare)
+    known = name in costs
+    ((state,), (_, _, steps)), warming = timed(
+        advance, [state], WARMUP, seconds / (5 if known else 1)
+    )
+    if steps.size < WARMUP:
+        rate = (steps.sum() / costs[name] if known else steps.size) / warming
+        return (
+            rate,
+            True,
+            compiling,
+            warming,
+            f"{steps.size} iterations, {steps.sum() / warming:.0f} gradients/s",
+        )
+    states = [state._replace(rng_key=key) for key in jax.random.split(state.rng_key, CHAINS)]
+    (_, (f, sigma2, steps)), sampling = timed(advance, states, 1000, seconds / 2)
+    ess = least_ess(f, sigma2)
+    costs[name] = steps.sum() / ess
+    return (
+        ess / sampling,
+        False,
+        compiling,
+        warming,
+        f"{f.shape[1]} draws a chain, {costs[name]:.0f} gradients each effective one",
+    )
+
+
+def importance(name, width, draws):
+    """Four whole calls of `auto`, pilot and diagnostics included."""
+
+    def call(seed):
+        key = jax.random.key(seed)
+        return jaxtp.sample_posterior(key, *problem(name), width=width, num_samples=draws)
+
+    first = timed(call, CHAINS)[1]
+    runs, spent = timed(lambda: [call(seed) for seed in range(CHAINS)])
+    ess = least_ess(np.stack([r.f for r in runs]), np.stack([r.sigma2 for r in runs]))
+    ess = min(ess, sum(r.diagnostics.ess for r in runs))
+    return ess / spent, False, first - spent / CHAINS, 0.0, f"importance, {draws} draws a run"
+
+
+def ours(name, width, method, seconds):
+    with driver_precision() as dtype:
+        checked = build_problem(*problem(name), width, dtype)
+        sampler, choosing = timed(
+            choose_sampler, jax.random.key(0), checked, Options(method, num_warmup=200)
+        )
+        if sampler.name == "importance":
+            return importance(name, width, 4000)
+        run, warmup = Run(sampler, 4000), sampler.transition.num_warmup
+
+        def advance(iterations, limit):
+            start = time.perf_counter()
+            while run.state.iteration < iterations and time.perf_counter() - start < limit:
+                run.state, record = sampler.advance(run.state, run.target)
+                if record is not None:
+                    run.store.append(record)
+
+        compiling = timed(sampler.advance, run.state._replace(iteration=warmup), run.target)[1]
+        warming = timed(advance, warmup, 0.7 * seconds)[1]
+        done = run.state.iteration
+        if done < warmup:
+            return (
+                None,
+                False,
+                compiling,
+                warming,
+                f"{done} iterations of 4 chains, still warming up",
+            )
+        sampling = timed(advance, warmup + 1000, 0.3 * seconds)[1]
+        f, sigma2 = (
+            run.column(n).reshape(CHAINS, run.store.count // CHAINS, -1) for n in ("f", "sigma2")
+        )
+        ess = min(least_ess(f, sigma2[..., 0]), run.diagnostics().ess)
+    return (
+        ess / sampling,
+        False,
+        compiling,
+        choosing + warming,
+        f"{sampler.name}, {f.shape[1]} draws a chain",
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--seconds", type=float, default=150, help="the budget of NUTS in each case"
+    )
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
+    arguments = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
+    describe_machine()
+    costs = {}
+    header("Problem", "Width", "Sampler", "ESS/s", "Against NUTS", "Compile s", "Warm-up s", "Run")
+    for name, width in (CASES[index] for index in arguments.cases):
+        results = {
+            "NUTS": nuts(name, width, arguments.seconds, costs),
+            "auto": ours(name, width, "auto", 150),
+            "gibbs": ours(name, width, "gibbs", arguments.seconds / 2),
+        }
+        base, base_is_bound = results["NUTS"][:2]
+        for label, (rate, is_bound, *rest) in results.items():
+            shown = (
+                "none" if rate is None else f"{'≤ ' * is_bound}{rate:,.{0 if rate > 99 else 3}f}"
+            )
+            ratio = f"{'≥ ' * base_is_bound}{rate / base:,.1f}" if rate and label != "NUTS" else ""
+            row(name, width, label, shown, ratio, *rest)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxtp
+from tests.commands import run
+from tests.references import DATA
+
+
+def test_sweep_resume_and_report(tmp_path):
+    arguments = "sweep", "--widths", "32,64,128", "--num-samples", 1000, "--seed", 7
+    assert "3 cells" in run(*arguments, "--dry-run", cwd=tmp_path).stdout
+    assert not list(tmp_path.iterdir())
+    first = run(*arguments, cwd=tmp_path)
+    for words in (
+        "marginal: slope -",
+        "reached its floor",
+        "sufficient, not necessary",
+        "within 0.01",
+    ):
+        assert words in first.stdout
+    assert "\x1b" not in first.stderr + first.stdout and "Warning" not in first.stderr
+    assert "3 of 3 cells are done" in run(*arguments, cwd=tmp_path).stderr
+    (folder,) = tmp_path.iterdir()
+    (folder / "results.csv").unlink()
+    assert run("report", folder).stdout == first.stdout
+    assert pd.read_csv(folder / "results.csv").seed.tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sweep --widths 4,x", "--widths must be numbers"),
+        ("sweep --widths 0", "width must be a whole number of at least 1"),
+        ("sweep --activation rleu", "Did you mean 'relu'"),
+        ("sweep --data missing.csv --target y", "missing.csv: No such file"),
+        ("sweep --device tpu", "no tpu"),
+        ("sweep --shard 2/2", "count from 0"),
+        ("report .", "not a sweep's folder"),
+        ("fit a.csv --target y --out a.csv", "would replace"),
+    ],
+)
+def test_bad_input_gets_one_message(tmp_path, arguments, message):
+    error = run(*arguments.split(), cwd=tmp_path, status=1).stderr
+    assert message in error.splitlines()[-1] and error.count("Error") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_failed_cells_give_a_non_zero_exit(tmp_path):
+    result = run("sweep", "--widths", "4,8", "--out", tmp_path, status=1, JAXTP_MEMORY_GB="0.0001")
+    assert "2 cells failed" in result.stderr and "Failed at width 8" in result.stdout
+
+
+def test_fit_and_predict_without_scikit_learn(tmp_path):
+    (tmp_path / "sklearn.py").write_text("raise ImportError")  # Found first, in the working folder.
+    fit = "fit", DATA / "surface.csv", "--target", "Y", "--out", "model", "--plot", "fit.png"
+    report = run(*fit, "--activation", "erf", "--depth", 1, cwd=tmp_path).stdout
+    assert "90% coverage" in report and "x3" in report and (tmp_path / "fit.png").exists()
+
+    (tmp_path / "new.csv").write_text("X3;note;x2;x1\n0,5;=1+1;-0,25;0\n0;b;0;0,75\n")
+    result = pd.read_csv(io.StringIO(run("predict", "model", "new.csv", cwd=tmp_path).stdout))
+    expected = jaxtp.load(tmp_path / "model").summarise([[0, -0.25, 0.5], [0.75, 0, 0]])
+    for name in ("mean", "std", "lower", "upper"):
+        np.testing.assert_allclose(result[name], expected[name])
+    assert result.note.tolist() == ["'=1+1", "b"]
+    assert "40 training rows" in run("sweep", "--model", "model", "--dry-run", cwd=tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_figures(tmp_path):
+    assert "sine" in run("figures", "--widths", "2,64", "--out", tmp_path).stdout
+    expected = {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}
+    assert {path.name for path in tmp_path.iterdir() if path.stat().st_size > 10_000} == expected

@@ -1,0 +1,41 @@
+"""Running jaxtp in another process, as a user would."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "jaxtp"]
+
+
+def environment(**extra):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | extra
+
+
+def run(*arguments, command=COMMAND, cwd=None, status=0, **variables):
+    result = subprocess.run(
+        [*command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment(**variables),
+        timeout=900,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def python(code, **options):
+    return run(code, command=[sys.executable, "-c"], **options).stdout
+
+
+def start(*arguments, command=COMMAND):
+    return subprocess.Popen(
+        [*command, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment(),
+    )

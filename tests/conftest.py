@@ -1,0 +1,37 @@
+import os
+import tempfile
+
+import pytest
+
+# Workers and the commands that they start share compiled programs, for this run only.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxtp-tests-", ignore_cleanup_errors=True)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Two workers on two cores must not spin on each other.
+
+import jax
+
+jax.config.update("jax_enable_x64", True)
+_lowerings = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: _lowerings.append(1) if "jaxpr_to_mlir" in event else None
+)
+
+
+@pytest.fixture
+def compilations():
+    """A function that gives the number of programs lowered so far."""
+    return _lowerings.__len__
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_programs():
+    yield
+    jax.clear_caches()  # Thousands of loaded programs would exhaust the memory mappings.

@@ -1,0 +1,47 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxtp
+
+START = jaxtp.Model(jaxtp.MLP(1, "erf"), jaxtp.InverseGamma(3.0, 2.0, 0.1))
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(60, 2))
+Y = np.sin(2 * X[:, 0]) + 0.1 * RANDOM.normal(size=60)
+
+
+def test_finds_a_maximum_the_relevant_feature_and_the_noise():
+    result = jaxtp.fit(START, X, Y)
+    evidence = jax.jit(jax.value_and_grad(lambda m: jaxtp.condition(m, X, Y).log_evidence))
+    value, gradient = evidence(result.model)
+    assert result.converged and result.log_evidence == pytest.approx(value)
+    assert value > evidence(START)[0] + 20
+    assert abs(gradient.prior.noise_ratio * result.model.prior.noise_ratio) < 0.05
+    assert result.model.net.input_scale[0] > 20 * result.model.net.input_scale[1]
+    noise = result.model.prior.noise_ratio * jaxtp.condition(result.model, X, Y).sigma2.mean
+    assert noise**0.5 == pytest.approx(0.1, rel=0.3)
+    assert result.model.prior.a == 3
+
+
+def test_fixed_restarts_subsets_and_honesty(key):
+    held = jaxtp.fit(START, X, Y, fixed=("noise_ratio",))
+    assert held.model.prior.noise_ratio == 0.1 and held.model.prior.a != 3
+    short = jaxtp.fit(START, X, Y, max_steps=2)
+    assert not short.converged
+    assert (
+        jaxtp.fit(START, X, Y, max_steps=2, num_restarts=3, key=key).log_evidence
+        >= short.log_evidence
+    )
+    part = jaxtp.fit(START, X, Y, max_rows=30)
+    assert part.log_evidence == pytest.approx(jaxtp.condition(part.model, X, Y).log_evidence)
+    with pytest.raises(jaxtp.JaxtpError, match="Did you mean 'noise_ratio'"):
+        jaxtp.fit(START, X, Y, fixed=("noise",))
+
+
+def test_noise_free_data_run_into_failed_choleskys_and_keep_the_best():
+    x = np.linspace(-1, 1, 15)
+    result = jaxtp.fit(START, x, 2 * x)
+    assert not result.converged and result.log_evidence > 50
+    np.testing.assert_allclose(
+        jaxtp.condition(result.model, x, 2 * x).predict([0.33]).mean, 0.66, 1e-4
+    )

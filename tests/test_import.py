@@ -1,0 +1,31 @@
+from tests.commands import python
+
+HEAVY = "{'numpyro', 'blackjax', 'ott', 'optax', 'pandas', 'matplotlib', 'sklearn'}"
+
+
+def test_importing_changes_nothing_and_loads_little():
+    output = python(f"""
+import sys, jax
+before, config = jax.random.normal(jax.random.key(0)), dict(jax.config.values)
+from jaxtp import *
+after = jax.random.normal(jax.random.key(0))
+print(before == after, after.dtype, all(jax.config.values[k] == v for k, v in config.items()))
+print({HEAVY} & set(sys.modules))
+""")
+    assert output.split() == ["True", "float32", "True", "set()"]
+
+
+def test_help_needs_no_jax():
+    assert python("import sys, jaxtp.cli; print('jax' in sys.modules)").strip() == "False"
+
+
+def test_the_limit_works_when_the_samplers_libraries_do_not():
+    output = python(f"""
+import sys
+sys.modules.update(dict.fromkeys({HEAVY}))
+import jaxtp
+x, y, x_test = jaxtp.datasets.sine()
+model = jaxtp.Model(jaxtp.MLP(2, "erf", 5.0, 5.0), jaxtp.InverseGamma(3.0, 2.0, 0.1))
+print("%.3f" % jaxtp.condition(model, x, y).predict(x_test).cdf(0.0)[0])
+""")
+    assert output.strip() == "0.805"
