@@ -42,25 +42,26 @@ def describe_devices() -> str:
     return f"{len(devices)} x {devices[0].device_kind}"
 
 
-def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any, ragged: bool = False) -> Any:
+def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
     """Compiled `fn(shared, item)` for each item, on as many devices as divide the batch evenly.
 
-    `ragged` items take different numbers of steps. A CPU runs them one after another, since
-    vectorising would make each wait for the longest, and copy all its state at every step.
+    Accelerators vectorise over the items, and a CPU loops over them. There vectorising gains
+    little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
+    pool of JAX 0.10 when as many run at once as there are cores.
     """
     size = len(jax.tree.leaves(batch)[0])
     devices = local_devices()
     count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
-    in_turn = ragged and devices[0].platform == "cpu"
-    return _batched(fn, tuple(devices[:count]), in_turn)(shared, batch)
+    return _batched(fn, tuple(devices[:count]))(shared, batch)
 
 
 @functools.cache
-def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...], in_turn: bool) -> Any:
+def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
     @functools.wraps(fn)
     def mapped(shared: Any, batch: Any) -> Any:
         one = functools.partial(fn, shared)
-        return jax.lax.map(one, batch) if in_turn else jax.vmap(one)(batch)
+        on_cpu = devices[0].platform == "cpu"
+        return jax.lax.map(one, batch) if on_cpu else jax.vmap(one)(batch)
 
     if len(devices) == 1:
         return jax.jit(mapped)

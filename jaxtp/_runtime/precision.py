@@ -32,6 +32,15 @@ def float_dtype(*arrays: Array) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(jnp.result_type(np.float32, *dtypes))
 
 
+def fresh(tree: Tree) -> Tree:
+    """The tree with copies of its NumPy leaves.
+
+    JAX remembers the precision in which it traced a NumPy array, and fails when the same object
+    comes back in the other one. So a user's arrays are never handed to it themselves.
+    """
+    return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def cast(tree: Tree, dtype: Any) -> Tree:
     """The tree with its floating-point leaves in `dtype`."""
 
@@ -39,7 +48,7 @@ def cast(tree: Tree, dtype: Any) -> Tree:
         floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
         return jnp.asarray(leaf, dtype) if floating else leaf
 
-    return jax.tree.map(convert, tree)
+    return jax.tree.map(convert, fresh(tree))
 
 
 def to_host(tree: Tree) -> Tree:

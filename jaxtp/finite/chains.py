@@ -28,10 +28,6 @@ class Transition(Protocol):
     def num_warmup(self) -> int:
         """The iterations that tune the transition, and are not recorded."""
 
-    @property
-    def ragged(self) -> bool:
-        """Whether the chains' trajectories differ much in length."""
-
     def init(self, key: Array, problem: Problem) -> Any:
         """A chain at a draw from the prior."""
 
@@ -125,9 +121,7 @@ class Chains:
         warming = state.iteration < self.transition.num_warmup and self._spent(state) < 1
         numbers, iteration = np.arange(self.num_chains), np.int32(state.iteration)
         shared = self.key, self.transition, self.problem.training(), iteration
-        chains, gradients, diverged = map_batch(
-            _step, shared, (numbers, state.chains), self.transition.ragged
-        )
+        chains, gradients, diverged = map_batch(_step, shared, (numbers, state.chains))
         work = int(np.asarray(gradients).sum()) * self.transition.gradient_work(self.problem)
         state = state._replace(chains=chains, iteration=state.iteration + 1, work=state.work + work)
         if warming:

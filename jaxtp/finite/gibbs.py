@@ -64,7 +64,6 @@ class Gibbs(eqx.Module):
     widths: tuple[int, ...] = eqx.field(static=True)
     num_warmup: int = eqx.field(static=True, default=500)
     name = "gibbs"
-    ragged = True
 
     def _size(self, problem: Problem) -> int:
         return count_weights(problem.x.shape[1], self.widths, problem.y.shape[1])

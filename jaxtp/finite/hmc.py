@@ -89,7 +89,6 @@ class Hmc(eqx.Module):
     widths: tuple[int, ...] = eqx.field(static=True)
     num_warmup: int = 200
     name = "hmc"
-    ragged = False
 
     def _shapes(self, problem: Problem) -> list[tuple[int, int]]:
         train, features = problem.x.shape

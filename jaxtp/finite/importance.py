@@ -19,7 +19,7 @@ from jaxtp._runtime.memory import batch_size
 from jaxtp._runtime.precision import Array
 from jaxtp._runtime.random import random_source, stream
 from jaxtp.finite import statistics
-from jaxtp.finite.diagnostics import Diagnostics, weight_problems
+from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems
 from jaxtp.finite.problem import WORK, Problem
 from jaxtp.finite.random_kernel import BLOCK, random_kernel
 from jaxtp.finite.records import (
@@ -166,11 +166,13 @@ class Importance:
         if stop < goal:
             return state
         weights = statistics.normalised(searched)
-        ess = statistics.weight_ess(weights)
-        needed = goal * wanted / ess
+        ess, shape = statistics.weight_ess(weights), statistics.pareto_k(weights)
+        # The evidence is bounded, so a tail that looks heavy often ends among more proposals.
+        enough = wanted * (8 if shape > MAX_PARETO_K else 1)
+        needed = goal * enough / ess
         most = min(wanted / MIN_EFFICIENCY, goal + (self.budget * WORK - state.work) // each)
-        hopeless = goal >= _GIVE_UP_AFTER and needed > most
-        if ess < 0.99 * wanted and goal < most and not hopeless:
+        hopeless = goal >= _GIVE_UP_AFTER and goal * wanted / ess > most
+        if ess < 0.99 * enough and goal < most and not hopeless:
             return state._replace(goal=int(min(1.02 * needed, 4 * goal, most)))
 
         offset = random_source(self.key, state.start).random()
@@ -183,7 +185,7 @@ class Importance:
             # This weight makes the rounds together one consistent importance sample.
             round_log_weight=total - math.log(count),
             effective=state.effective + ess,
-            pareto_k=statistics.pareto_k(weights),
+            pareto_k=shape,
             log_evidence=Estimate(total - math.log(goal), math.sqrt(max(1 / ess - 1 / goal, 0))),
             fell_short=state.fell_short or ess < 0.99 * wanted,
         )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.precision import Array
+from jaxtp._runtime.precision import Array, fresh
 from jaxtp.model.checks import as_count, as_data, as_inputs, as_parameter, as_widths
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.model.network import MLP, check_features, count_activations
@@ -142,7 +142,7 @@ def build_problem(
         model = _hidden_layer_model(model.net, layer)
         widths = widths[: model.net.depth]
     return Problem(
-        model,
+        fresh(model),
         x.astype(dtype),
         y.astype(dtype),
         x_test.astype(dtype),

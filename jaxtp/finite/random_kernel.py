@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, dot, float_dtype
+from jaxtp._runtime.precision import Array, cast, dot, float_dtype, fresh
 from jaxtp._runtime.random import stream
 from jaxtp.finite.gram_space import Gram, cholesky_root, covariance, gram_of
 from jaxtp.finite.noise import normal_block
@@ -105,4 +105,4 @@ def sample_kernel(key: Array, net: MLP, x: Any, *, width: Any, layer: int | None
     require_memory(
         4 * len(x) ** 2 * float_dtype(x).itemsize, f"A kernel on {len(x):,} rows", "Use fewer rows."
     )
-    return check_kernel(_sample_kernel(as_key(key), net, x, widths))
+    return check_kernel(_sample_kernel(as_key(key), fresh(net), x, widths))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, float_dtype, is_traced
+from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced
 from jaxtp.kernels.monte_carlo import MonteCarlo
 from jaxtp.kernels.quadrature import COARSE, FINE
 from jaxtp.kernels.recursion import Recursion
@@ -43,7 +43,7 @@ class Kernel(eqx.Module):
             raise unknown("kernel method", method, METHODS)
         if method == "monte_carlo" and key is None:
             raise JaxtpError("The Monte Carlo kernel needs a key: pass key=jax.random.key(0).")
-        self.net = net
+        self.net = fresh(net)
         self.depth = count_activations(net, layer)
         self.method = method
         self.key = as_key(key) if method == "monte_carlo" else None

@@ -39,8 +39,10 @@ class MonteCarlo:
         def step(activation: Activation, features: Array, layer: Any) -> tuple[Array, None]:
             key, affine = layer
             row, bias, coin = jax.random.normal(key, (3, width), x.dtype)
-            spectrum = jnp.fft.rfft(features * jnp.sign(coin)) * jnp.fft.rfft(row)
-            mixed = jnp.fft.irfft(spectrum, width) * safe_sqrt(affine.weight_var / width)
+            spectra = jnp.fft.rfft(jnp.vstack([row, features * jnp.sign(coin)]))
+            mixed = jnp.fft.irfft(spectra[0] * spectra[1:], width) * safe_sqrt(
+                affine.weight_var / width
+            )
             return activation(mixed + safe_sqrt(affine.bias_var) * bias), None
 
         keys = jax.random.split(key, net.depth + 1)

@@ -23,7 +23,8 @@ def as_floats(value: Any, name: str) -> Array:
         host = np.asarray(value)
         if value is None or host.dtype.kind in "cUSMm":
             raise TypeError(f"got {value!r}" if host.ndim == 0 else f"its type is {host.dtype}")
-        return host if host.dtype in (np.float32, np.float64) else host.astype(np.float64)
+        # Always a copy, for the reason that `fresh` gives.
+        return host.astype(np.float32 if host.dtype == np.float32 else np.float64)
     except (TypeError, ValueError) as error:
         raise JaxtpError(f"{name} must hold real numbers: {error}.") from None
 

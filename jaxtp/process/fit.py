@@ -119,7 +119,7 @@ def _minimise(
 
 def _free_entries(model: Model, fixed: set[str], features: int) -> tuple[Model, np.ndarray]:
     """The model with a value for each layer and feature to be fitted, and which entries are."""
-    values = {name: np.asarray(value, float) for name, value in hyperparameters(model).items()}
+    values = {name: np.array(value, float) for name, value in hyperparameters(model).items()}
     # The default, ("a",), must also suit a prior that has no a.
     for name in sorted(fixed - {"a", *values}):
         raise unknown("parameter", name, values)

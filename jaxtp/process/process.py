@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, float_dtype, is_traced
+from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
 from jaxtp.model.checks import as_count, as_data, as_inputs, as_noise_scale
@@ -264,7 +264,7 @@ def condition(
     if len(rows.x):
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
-    return _checked(_condition(model.prior, source, rows, outputs_axis, mask is not None))
+    return _checked(_condition(fresh(model.prior), source, rows, outputs_axis, mask is not None))
 
 
 def training_data(x: Any, y: Any, out_size: int | None, features: int) -> tuple[Any, Any]:

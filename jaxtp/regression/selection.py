@@ -21,7 +21,7 @@ from jaxtp.regression.scaling import scaling_of
 MAX_ROWS = 20_000
 ACTIVATIONS, DEPTHS = ("erf", "relu", "gelu"), (1, 3)
 START_NOISE = 0.05
-_SCREENING_STEPS, _SCREENING_ROWS = 30, 1000
+_SCREENING_STEPS, _SCREENING_ROWS = 30, 500
 
 
 def start_prior(a: float = 3.0) -> InverseGamma:

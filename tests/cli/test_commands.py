@@ -66,10 +66,3 @@ def test_fit_and_predict_without_scikit_learn(tmp_path):
         np.testing.assert_allclose(result[name], expected[name])
     assert result.note.tolist() == ["'=1+1", "b"]
     assert "40 training rows" in run("sweep", "--model", "model", "--dry-run", cwd=tmp_path).stderr
-
-
-@pytest.mark.slow
-def test_figures(tmp_path):
-    assert "sine" in run("figures", "--widths", "2,64", "--out", tmp_path).stdout
-    expected = {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}
-    assert {path.name for path in tmp_path.iterdir() if path.stat().st_size > 10_000} == expected

@@ -92,6 +92,14 @@ def test_drivers_use_float64_whatever_jaxs_setting_and_any_batch_size(monkeypatc
     np.testing.assert_allclose(draws.f, expected.f, atol=1e-6)
 
 
+def test_a_model_that_a_float32_jit_has_closed_over_still_works_in_a_driver():
+    model, x, y, x_test = problem("sine")
+    with jax.enable_x64(False):
+        loss = jax.jit(lambda s: s * jaxtp.condition(model, x, y).log_evidence + model.prior.a)
+        loss(1.0)
+        assert sample(model, x, y, x_test, width=8, num_samples=300).f.dtype == np.float64
+
+
 def test_marginals_only_is_right_and_independent_of_chunks_and_spilling(monkeypatch):
     options = {"width": 8, "num_samples": 2000, "marginals_only": True}
     few, entry = sample(*SINE, **options), POSTERIORS["sine"]["finite"][2]

@@ -39,7 +39,7 @@ def test_gradients_at_repeated_opposite_and_zero_rows(key, name, method):
                 for step in (1e-6, -1e-6)
             )
             slope = sum(np.sum(g * d) for g, d in zip(gradients, direction, strict=True))
-            assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5, abs=1e-6)
+            assert slope == pytest.approx(float(ahead - behind) / 2e-6, rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["auto", "monte_carlo"])

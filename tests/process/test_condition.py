@@ -12,7 +12,7 @@ MODEL, X, Y, X_TEST = problem("sine")
 
 
 def assert_same(first, second, points=X_TEST):
-    assert first.log_evidence == pytest.approx(second.log_evidence, abs=1e-10)
+    assert first.log_evidence == pytest.approx(float(second.log_evidence), abs=1e-10)
     for name in ("df", "loc", "scale"):
         a, b = (getattr(process.predict(points), name) for process in (first, second))
         np.testing.assert_allclose(a, b, 0, 1e-10)
@@ -77,7 +77,9 @@ def test_evidence_and_its_gradient_against_a_dense_formula():
     )(MODEL)
     assert value == pytest.approx(dense(MODEL), rel=1e-11)
     ahead, behind = (dense(jax.tree.map(lambda v, s=s: v + s, MODEL)) for s in (1e-6, -1e-6))
-    assert sum(jax.tree.leaves(gradient)) == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
+    assert sum(map(np.sum, jax.tree.leaves(gradient))) == pytest.approx(
+        (ahead - behind) / 2e-6, rel=1e-5
+    )
 
 
 def test_a_monte_carlo_kernel_is_one_kernel_for_all_points(key):

@@ -1,0 +1,31 @@
+site_name: jaxtp
+site_description: Exact posteriors of wide Bayesian neural networks, and their distance to the limit
+theme:
+  name: readthedocs
+nav:
+  - Getting started: index.md
+  - The model: model.md
+  - Kernels: kernels.md
+  - Samplers: samplers.md
+  - Distances: distances.md
+  - Convergence rates: rates.md
+  - Sweeps and clusters: sweeps.md
+  - Regression: regression.md
+  - Tables: tables.md
+  - Precision and troubleshooting: troubleshooting.md
+  - Benchmarks: benchmarks.md
+  - API: api.md
+  - Contributing: contributing.md
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
