@@ -1,6 +1,5 @@
 """The public names, signatures and flags. `python -m tests.test_public_api` prints them."""
 
-import dataclasses
 import importlib
 import inspect
 import re
@@ -22,7 +21,8 @@ def documented():
 def signature(name, fn):
     """A line for each parameter, so that a new one adds a line and changes none."""
     yield name
-    for index, parameter in enumerate(inspect.signature(fn).parameters.values()):
+    parameters = inspect.signature(fn).parameters.values()
+    for index, parameter in enumerate(p for p in parameters if p.name not in ("self", "_cls")):
         place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else index
         default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
         yield f"{name}({place}: {parameter.name}{default})"
@@ -38,11 +38,7 @@ def public_api():
                 yield from signature(
                     name, value.__new__ if issubclass(value, tuple) else value.__init__
                 )
-            fields = (
-                [f.name for f in dataclasses.fields(value)]
-                if dataclasses.is_dataclass(value)
-                else []
-            )
+            fields = inspect.get_annotations(value)
             members = ["mean"] if name in ("InverseGamma", "Fixed") else vars(value)
             for member in sorted({*fields, *members}):
                 method = inspect.getattr_static(value, member, None)

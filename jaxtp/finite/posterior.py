@@ -33,8 +33,6 @@ class Draws:
             `importance` estimates it; otherwise it is `None`.
         diagnostics: Whether to trust the draws.
         num_chains: The number of chains; one for `importance`.
-        x: The training inputs, as a matrix.
-        y: The training targets.
         x_test: The test inputs, as a matrix.
     """
 
@@ -45,8 +43,6 @@ class Draws:
     log_evidence: Estimate | None
     diagnostics: Diagnostics
     num_chains: int
-    x: np.ndarray
-    y: np.ndarray
     x_test: np.ndarray
 
     def __repr__(self) -> str:
@@ -86,8 +82,7 @@ def collect(run: Run) -> Draws:
     if problem.kept_widths:
         matrices = [run.column(f"layer{index}") for index in range(len(problem.widths) + 1)]
         weights = Weights(tuple((m[:, :-1], m[:, -1]) for m in matrices), np.log(sigma2))
-    y = problem.shaped(problem.y)
-    shape = len(problem.x_test), *y.shape[1:]
+    shape = len(problem.x_test), *problem.shaped(problem.y).shape[1:]
     return Draws(
         f=problem.shaped(run.column("f")) if problem.joint else None,
         sigma2=sigma2,
@@ -96,8 +91,6 @@ def collect(run: Run) -> Draws:
         log_evidence=getattr(run.state, "log_evidence", None),
         diagnostics=diagnostics,
         num_chains=getattr(run.sampler, "num_chains", 1),
-        x=problem.x,
-        y=y,
         x_test=problem.x_test,
     )
 

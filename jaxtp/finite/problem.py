@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.precision import Array, fresh
+from jaxtp._runtime.precision import Array, fresh, is_traced
 from jaxtp.model.checks import as_count, as_data, as_inputs, as_parameter, as_widths
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.model.network import MLP, check_features, count_activations
@@ -127,6 +127,8 @@ def build_problem(
 ) -> Problem:
     """Check a driver's arguments."""
     check_model(model)
+    if is_traced(model, x, y, x_test):
+        raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
     features = as_inputs(x_test, "x_test").shape[1]
     x, y, _, outputs_axis = as_data(*training_data(x, y, out_size, features))
     x_test = as_inputs(x_test, "x_test", like=x)

@@ -1,6 +1,6 @@
 """Plots of results, on your own Matplotlib axes or on new ones."""
 
 from jaxtp.plot.distances import convergence
-from jaxtp.plot.posteriors import posterior
+from jaxtp.plot.posteriors import posterior, process
 
-__all__ = ["convergence", "posterior"]
+__all__ = ["convergence", "posterior", "process"]

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.precision import Array
 from jaxtp.finite.posterior import Draws
+from jaxtp.model.checks import as_inputs
 from jaxtp.plot.canvas import grid, literal, own_axes
-from jaxtp.process.process import Process
+from jaxtp.process.process import Process, observed
 
 LEVEL = 0.9
 GREEN, GREY, RED = "#1b7f4b", "#555555", "#d62728"
@@ -27,10 +29,9 @@ class Picture(NamedTuple):
     upper: np.ndarray
 
 
-def make_picture(
-    x: np.ndarray, y: np.ndarray, x_test: np.ndarray, f: np.ndarray, limit: Process, output: int = 0
-) -> Picture:
+def make_picture(x_test: np.ndarray, f: np.ndarray, limit: Process, output: int = 0) -> Picture:
     """The picture of draws `f` at `x_test`."""
+    x, y = observed(limit)
     law = limit.predict(x_test)
     outputs = math.prod(law.loc.shape[1:])
     if not 0 <= output < outputs:
@@ -87,7 +88,34 @@ def posterior(
         raise JaxtpError("There are no draws of f to plot: sample with marginals_only=False.")
     f = thin(draws.f, num_draws) if draws.x_test.shape[1] == 1 else draws.f
     ax = own_axes(ax)
-    draw_picture(ax, make_picture(draws.x, draws.y, draws.x_test, f, limit, output))
+    draw_picture(ax, make_picture(draws.x_test, f, limit, output))
+    return ax
+
+
+def limit_picture(key: Array, limit: Process, x_test: Any, count: int, output: int = 0) -> Picture:
+    """The picture of the limit's own draws."""
+    x_test = as_inputs(x_test, "x_test")
+    return make_picture(x_test, np.asarray(limit.joint(x_test).sample(key, count)), limit, output)
+
+
+def process(
+    key: Array,
+    limit: Process,
+    x_test: Any,
+    *,
+    ax: Any = None,
+    num_draws: int = 100,
+    output: int = 0,
+) -> Any:
+    """Plot the limit with draws of its own, as in the paper's Figure 4, and return the axes.
+
+    Example:
+        ```python
+        jaxtp.plot.process(key, jaxtp.condition(model, x, y), np.linspace(-1.5, 1.5, 50))
+        ```
+    """
+    ax = own_axes(ax)
+    draw_picture(ax, limit_picture(key, limit, x_test, num_draws, output), "limit, draws", GREEN)
     return ax
 
 

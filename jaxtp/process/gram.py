@@ -29,7 +29,7 @@ def _add_diagonal(matrix: Array, diagonal: Array) -> Array:
 
 def _invert(lower: Array) -> tuple[Array, Array]:
     """L⁻¹ and L⁻ᵀ L⁻¹. Halving skips the zero blocks, which are most of the arithmetic."""
-    if len(lower) <= 160:
+    if len(lower) <= 300:
         inverse = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype))
         return inverse, dot(inverse.T, inverse)
     half = len(lower) // 2

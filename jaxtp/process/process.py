@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced, to_host
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
 from jaxtp.model.checks import as_count, as_data, as_inputs, as_noise_scale
@@ -265,6 +265,12 @@ def condition(
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
     return _checked(_condition(fresh(model.prior), source, rows, outputs_axis, mask is not None))
+
+
+def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that a process was conditioned on, as matrices on the host."""
+    rows = to_host(process._rows)
+    return rows.x[rows.mask], rows.y[rows.mask]
 
 
 def training_data(x: Any, y: Any, out_size: int | None, features: int) -> tuple[Any, Any]:

@@ -88,7 +88,7 @@ def _picture(run: Run, limit: Process) -> Picture | None:
         count = _CURVES if problem.x.shape[1] == 1 else _DOTS
         chosen = resample(normalised(run.column("log_weight")), count, 0.5)
         x_test, f = problem.x_test, run.column("f")[chosen]
-    return make_picture(problem.x, problem.y, x_test, f.astype(np.float32), limit)
+    return make_picture(x_test, f.astype(np.float32), limit)
 
 
 def compute(task: Task, report: Report, checkpoint: Checkpoint | None, picture: bool) -> Result:

@@ -11,7 +11,7 @@ from jaxtp._runtime.progress import say
 from jaxtp.finite.posterior import sample_posterior
 from jaxtp.finite.problem import Options
 from jaxtp.model.checks import as_widths
-from jaxtp.plot.posteriors import GREEN, Picture, make_picture, panels, thin
+from jaxtp.plot.posteriors import GREEN, Picture, limit_picture, panels, thin
 from jaxtp.process.process import condition
 from jaxtp.sweeps.experiment import model_from
 
@@ -36,9 +36,7 @@ def paper_figures(
         )
         pictures = {}
         with driver_precision():
-            limit = condition(model, x, y)
-            own = np.asarray(limit.joint(_GRID).sample(limit_key, _SHOWN))
-            limits[process] = make_picture(x[:, None], y, _GRID, own, limit)
+            limits[process] = limit_picture(limit_key, condition(model, x, y), _GRID, _SHOWN)
         for key, width in zip(keys, widths, strict=True):
             draws = sample_posterior(
                 key, model, x, y, _GRID, width=width, method=method, num_samples=_DRAWN

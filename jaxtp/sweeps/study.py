@@ -44,6 +44,10 @@ class Study:
         settings: The models, the sampler's options and the data, as JSON values.
     """
 
+    table: pd.DataFrame
+    failures: dict[Cell, str]
+    settings: dict[str, Any]
+
     def __init__(
         self, settings: dict[str, Any], results: Iterable[Result], failures: dict[Cell, str]
     ) -> None:

@@ -64,13 +64,13 @@ def test_leave_one_out_with_known_noise_against_refitting(name):
 
 
 def test_evidence_and_its_gradient_against_a_dense_formula():
-    x, y = np.random.default_rng(0).normal(size=(2, 200))
-    scale = np.linspace(1, 2, 200)
+    x, y = np.random.default_rng(0).normal(size=(2, 310))
+    scale = np.linspace(1, 2, 310)
 
     def dense(model):
         covariance = jaxtp.kernel(model.net, x) + np.diag(model.prior.noise_ratio * scale)
         a, b = model.prior.a, model.prior.b
-        return stats.multivariate_t(np.zeros(200), b / a * covariance, df=2 * a).logpdf(y)
+        return stats.multivariate_t(np.zeros(310), b / a * covariance, df=2 * a).logpdf(y)
 
     value, gradient = jax.jit(
         jax.value_and_grad(lambda m: jaxtp.condition(m, x, y, noise_scale=scale).log_evidence)

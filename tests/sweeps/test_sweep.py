@@ -145,8 +145,9 @@ def test_a_full_disk_at_any_checkpoint_resumes_to_the_same_numbers(tmp_path, mon
 
     monkeypatch.setattr(os, "fsync", fill_up)
     for _ in range(30):  # Only progress that is kept can finish within this many attempts.
+        writes = 0
         try:
-            writes, study = 0, sweep(*SINE, **options, out=tmp_path)
+            study = sweep(*SINE, **options, out=tmp_path)
             break
         except OSError:
             breaks += 1
