@@ -72,7 +72,7 @@ def cases(table, target):
         found[f"40 rows of {Path(table).stem}"] = (
             STUDENT,
             data,
-            {"widths": [64, 256, 512, 1024, 2048, 4096]},
+            {"widths": [64, 256, 1024, 2048, 4096]},
         )
     return found
 

@@ -27,7 +27,7 @@ SOURCES = {page.name: blocks([page], "python") for page in PAGES}
 SOURCES["docstrings"] = blocks(sorted(ROOT.glob("jaxtp/**/*.py")), "python")
 
 
-@pytest.mark.filterwarnings("error::jaxtp.SamplerWarning")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", [name for name, examples in SOURCES.items() if examples])
 def test_python_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

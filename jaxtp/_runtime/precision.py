@@ -29,7 +29,9 @@ def is_traced(*trees: Any) -> bool:
 def float_dtype(*arrays: Array) -> np.dtype:
     """The dtype to compute in: that of the arrays, as far as JAX's setting allows."""
     dtypes = [array.dtype for array in arrays if array is not None] or [np.float64]
-    return jax.dtypes.canonicalize_dtype(jnp.result_type(np.float32, *dtypes))
+    return jax.dtypes.canonicalize_dtype(
+        np.result_type(*[t if t == np.float64 else np.float32 for t in dtypes])
+    )
 
 
 def fresh(tree: Tree) -> Tree:
@@ -45,7 +47,7 @@ def cast(tree: Tree, dtype: Any) -> Tree:
     """The tree with its floating-point leaves in `dtype`."""
 
     def convert(leaf: Any) -> Any:
-        floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        floating = jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.floating)
         return jnp.asarray(leaf, dtype) if floating else leaf
 
     return jax.tree.map(convert, fresh(tree))

@@ -11,11 +11,11 @@ from jaxtp._runtime.precision import Array, cast, driver_precision, to_host
 from jaxtp._runtime.random import random_source
 from jaxtp.distance.clouds import NUM_TRANSPORT_SAMPLES, REPLICATES, cloud_distances
 from jaxtp.distance.gap import Gap, make_gap
-from jaxtp.distance.limit import MIN_SAMPLES
 from jaxtp.distance.marginal import Points, components, count_groups, marginal_distance
 from jaxtp.finite import statistics
 from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
 from jaxtp.finite.posterior import Draws, by_chain
+from jaxtp.finite.problem import MIN_SAMPLES
 from jaxtp.model.checks import as_count, as_floats, as_key, check_finite
 from jaxtp.process.laws import Joint
 

@@ -26,7 +26,15 @@ from jaxtp.distance.observer import Observer
 from jaxtp.finite.choice import choose_sampler
 from jaxtp.finite.driver import Checkpoint, Run, rounding_error
 from jaxtp.finite.posterior import standard_law
-from jaxtp.finite.problem import NUM_CHAINS, NUM_SAMPLES, WORK, Options, Problem, build_problem
+from jaxtp.finite.problem import (
+    MIN_SAMPLES,
+    NUM_CHAINS,
+    NUM_SAMPLES,
+    WORK,
+    Options,
+    Problem,
+    build_problem,
+)
 from jaxtp.finite.statistics import normalised
 from jaxtp.model.checks import as_count, as_key, as_parameter
 from jaxtp.model.model import Model
@@ -34,7 +42,7 @@ from jaxtp.process.laws import Marginals
 from jaxtp.process.process import Process, condition
 from jaxtp.process.roots import symmetric_root
 
-MIN_SAMPLES, MAX_GROWTH = 16, 256
+MAX_GROWTH = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +117,9 @@ def measure(
     observer = Observer(marginals.law, marginals.loc, root, control)
     problem = dataclasses.replace(problem, observer=observer)
     sampler = dataclasses.replace(sampler, problem=problem)  # type: ignore[type-var]
-    run = Run(sampler, options.num_samples, report, checkpoint)
+    # A run that may be extended must stop at a whole iteration of its chains.
+    unit = 1 if options.rtol is None else getattr(sampler, "num_chains", 1)
+    run = Run(sampler, unit * math.ceil(options.num_samples / unit), report, checkpoint)
 
     while True:
         run.draw()
@@ -128,7 +138,7 @@ def measure(
                 f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol."
             )
             break
-        run.target = int(min(wanted, most))
+        run.target = unit * math.ceil(min(wanted, most) / unit)
 
     coupling = clouds = None
     if joint is not None:

@@ -148,6 +148,8 @@ def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate
         used = [above[-1], wider[0]]
     elif rate.widths:
         used = list(rate.widths)
+    elif len(curve.widths) and not len(above):  # The narrowest is enough, and no more is known.
+        return WidthEstimate(int(curve.widths[0]), 1, int(curve.widths[0]), False)
     else:
         raise JaxtpError(
             f"No two resolved widths bracket a distance of {tolerance:g}, and there is no slope "

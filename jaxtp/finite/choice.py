@@ -18,7 +18,7 @@ from jaxtp.finite.statistics import normalised, weight_ess
 from jaxtp.model.weights import count_weights
 
 _NARROW = 8  # Narrower networks may have modes that a chain would miss.
-_CHAIN_COST = 100  # An effective draw of `hmc` costs about this many proposals.
+_CHAIN_COST = 30  # An effective draw of `hmc` costs about this many proposals.
 _WEIGHTED_EFFICIENCY = 0.4  # With less even weights, a control variate gains nothing.
 _PILOT_EFFECTIVE, _PILOT_SHARE = 30, 0.03
 
@@ -85,7 +85,8 @@ def choose_sampler(
     """The sampler for `options.method`. `weighted` allows draws that keep their weights."""
     require_room(problem, options)
     pilot_key, key = jax.random.split(key)
-    method, proposals = options.method, importance.Importance(key, problem, options.budget)
+    method = options.method
+    proposals = importance.Importance(key, problem, options.budget, strict=method == "auto")
     if not len(problem.x):  # Proposals from the prior are exact draws of it.
         return dataclasses.replace(proposals, weighted=weighted)
     if method == "importance" and not weighted:

@@ -20,7 +20,7 @@ from jaxtp._runtime.precision import Array
 from jaxtp._runtime.random import random_source, stream
 from jaxtp.finite import statistics
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems
-from jaxtp.finite.problem import WORK, Problem
+from jaxtp.finite.problem import MIN_SAMPLES, WORK, Problem
 from jaxtp.finite.random_kernel import BLOCK, random_kernel
 from jaxtp.finite.records import (
     CHUNK_POINTS,
@@ -29,6 +29,7 @@ from jaxtp.finite.records import (
     record_kernel,
     record_weights,
 )
+from jaxtp.finite.sampler import BUDGET_SPENT
 from jaxtp.finite.statistics import Estimate
 from jaxtp.finite.store import Store
 from jaxtp.model.weights import count_weights, sample_weights
@@ -121,20 +122,28 @@ class State(NamedTuple):
     pareto_k: float = -math.inf
     log_evidence: Estimate = Estimate(0.0, 0.0)
     fell_short: bool = False
+    spent: bool = False
+    allowed: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Importance:
-    """The `Sampler`. Its records also have `log_weight` and `proposal`."""
+    """The `Sampler`. Its records also have `log_weight` and `proposal`.
+
+    The budget limits the search. If `strict`, it limits the number of draws as well.
+    """
 
     key: Array
     problem: Problem
     budget: float
     weighted: bool = False
+    strict: bool = False
     name = "importance"
 
     def at(self, x_test: np.ndarray) -> "Importance":
-        return dataclasses.replace(self, problem=self.problem.at(x_test), weighted=False)
+        return dataclasses.replace(
+            self, problem=self.problem.at(x_test), weighted=False, strict=False
+        )
 
     def init(self) -> State:
         return State()
@@ -143,12 +152,18 @@ class Importance:
         return np.arange(count)
 
     def progress(self, state: State, target: int) -> float:
-        return state.drawn / target
+        stopped = self.strict and state.spent and not len(state.queue) and not state.goal
+        return 1.0 if stopped else state.drawn / target
 
     def advance(self, state: State, target: int) -> tuple[State, Record | None]:
         if len(state.queue):
             return self._rebuild(state)
         count = target - state.drawn
+        if self.strict and not state.goal:
+            each = proposal_work(self.problem) + proposal_work(self.problem.training())
+            affordable = max(int((self.budget * WORK - state.work) / each), MIN_SAMPLES)
+            state = state._replace(spent=affordable < count, allowed=affordable)
+        count = min(count, state.allowed) if self.strict else count
         if self.weighted or not len(self.problem.x):
             queue = np.arange(state.start, state.start + count)
             return state._replace(queue=queue, start=state.start + count), None
@@ -187,7 +202,7 @@ class Importance:
             effective=state.effective + ess,
             pareto_k=shape,
             log_evidence=Estimate(total - math.log(goal), math.sqrt(max(1 / ess - 1 / goal, 0))),
-            fell_short=state.fell_short or ess < 0.99 * wanted,
+            fell_short=state.fell_short or ess < wanted / 2,
         )
 
     def _rebuild(self, state: State) -> tuple[State, Record]:
@@ -214,6 +229,8 @@ class Importance:
         ess = min(statistics.weight_ess(np.bincount(source, weights)), state.effective or math.inf)
         shape = statistics.pareto_k(weights) if self.weighted else state.pareto_k
         problems = weight_problems(ess, store.count, shape)
+        if store.count < target:
+            problems += (BUDGET_SPENT,)
         if state.fell_short:
             problems += (
                 f"The budget of work cannot buy enough effective proposals: {state.effective:.0f} "

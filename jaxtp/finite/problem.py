@@ -17,6 +17,7 @@ from jaxtp.process.process import training_data
 
 METHODS = ("auto", "importance", "hmc", "gibbs")
 NUM_SAMPLES, NUM_CHAINS = 4000, 4
+MIN_SAMPLES = 16  # The fewest draws that an error can be estimated from.
 # One unit of `budget`. A unit of work is roughly a nanosecond of one CPU core, but it is
 # counted from array sizes, so that no result depends on the clock.
 WORK = 8e11

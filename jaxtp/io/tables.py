@@ -1,6 +1,7 @@
 """The one reader and writer of users' tables. Rows are named by their line in the file."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,13 @@ class Table:
         self, names: Sequence[str], decimal: str | None, drop_incomplete: bool, way_out: str = ""
     ) -> pd.DataFrame:
         """These columns as numbers. `way_out` says how else to avoid a column that has none."""
-        cells = self.cells[[self.find(name) for name in names]].set_axis(list(names), axis=1)
-        values = parse_numbers(cells, decimal, point_is_usual=self.separator != ";")
+        columns = [self.find(name) for name in names]
+        if len(set(columns)) < len(columns):
+            raise JaxtpError(f"{self.path} lacks a column of its own for each of {list(names)}.")
+        values = parse_numbers(
+            self.cells, dict(zip(names, columns, strict=True)), decimal, self.separator
+        )
+        cells = self.cells[columns].set_axis(list(names), axis=1)
         bad = values.isna().any(axis=1)
         if bad.any() and (not drop_incomplete or bad.all()):
             wordy = values.isna().all()
@@ -76,17 +82,20 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
     separator, above, (line, names), body = find_layout(path, wanted)
     if not body:
         raise JaxtpError(f"{path} has no rows below its header, which is in row {line}.")
-    cells = pd.DataFrame([row for _, row in body], [line for line, _ in body], dtype=object)
-    cells = cells.reindex(columns=range(max(len(names), cells.shape[1]))).fillna("").astype(object)
+    padded = [(row + [""] * len(names))[: len(names)] for _, row in body]
+    cells = pd.DataFrame(padded, [number for number, _ in body], dtype=object)
     table = Table(path, names, cells, separator)
     for name in wanted:
         table.find(name)
     for number, row in body:
-        if len(row) > len(names):
+        # Between spaces an empty cell leaves no trace, so a short row would shift silently.
+        if len(row) > len(names) or (separator == " " and len(row) < len(names)):
             raise JaxtpError(
                 f"{path}, row {number} has {len(row)} cells, but the header has {len(names)}. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
+        if any("\n" in cell and cell.count(separator) >= len(names) - 1 > 0 for cell in row):
+            say(f"Row {number} of {path} has a quoted cell that may have swallowed other rows.")
     if above:
         say(f"The header of {path} is in row {line}; the rows above it are not read.")
     return table
@@ -134,7 +143,7 @@ def _as_text(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
         return cell
-    is_number = cell[0] in "+-" and cell[1:].replace(".", "", 1).replace(",", "", 1).isdigit()
+    is_number = re.fullmatch(r"[+-](\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", cell)
     return cell if is_number else "'" + cell
 
 

@@ -124,4 +124,10 @@ def as_activation(value: Any) -> Activation:
     for name, known in _NAMED.items():
         if any(value is fn for fn in (known.fn, *_SAME_FUNCTIONS.get(name, ()))):
             return known
+    try:
+        jax.eval_shape(value, jax.ShapeDtypeStruct((2, 2), jnp.float32))
+    except TypeError as error:
+        raise JaxtpError(
+            f"The activation {value!r} must take one JAX array: write it with jax.numpy, not NumPy."
+        ) from error
     return Activation(value)

@@ -1,8 +1,9 @@
 """Fitting a model's hyperparameters by maximising the evidence of the limit."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,13 +17,14 @@ from jaxtp._runtime.random import random_source
 from jaxtp.model.checks import as_count, as_data, as_key, as_noise_scale
 from jaxtp.model.model import Model, check_model, hyperparameters
 from jaxtp.model.network import check_features
-from jaxtp.process.process import condition, require_room
+from jaxtp.process.process import condition, is_safely_ok, require_room
 
 FIT_ROWS = 2000
-_PADDING = 64
+_PADDING, _HUGE = 64, 1e5
 _MAX_HALVINGS, _MEMORY, _MAX_STEP = 20, 30, 2.0
 # Converged: no logarithm of a parameter changes the log evidence by more than this, per value.
 _TOLERANCE = 2e-4
+_SINGULAR = "The kernel plus the noise is singular. Give a larger noise, and standardise x and y."
 
 
 class Fit(NamedTuple):
@@ -62,7 +64,7 @@ class _Objective(NamedTuple):
         return jax.tree.unflatten(
             structure,
             [
-                leaf * factors[end - leaf.size : end].reshape(leaf.shape)
+                (leaf * factors[end - leaf.size : end].reshape(leaf.shape))[...]
                 for leaf, end in zip(leaves, ends, strict=True)
             ],
         )
@@ -74,7 +76,7 @@ def _loss(theta: Array, objective: _Objective) -> Array:
     model = objective.model(theta)
     x, y, noise_scale, mask = objective[2:]
     process = condition(model, x, y, mask=mask, noise_scale=noise_scale)
-    return jnp.where(process.ok, -process.log_evidence / objective.num_values, jnp.inf)
+    return jnp.where(is_safely_ok(process), -process.log_evidence / objective.num_values, jnp.inf)
 
 
 @functools.cache
@@ -85,8 +87,24 @@ def _lbfgs() -> tuple[Any, Any]:
     return optimiser.init, jax.jit(optimiser.update)
 
 
+def _noisier(objective: _Objective, theta: np.ndarray) -> Iterator[np.ndarray]:
+    """θ, and then θ with ever more noise, if the noise (its last entry) is free."""
+    for power in range(_MAX_HALVINGS if objective.free[-1] else 1):
+        yield np.append(theta[:-1], theta[-1] + power * math.log(10)).astype(theta.dtype)
+
+
+def _on_all_rows(objective: _Objective, theta: np.ndarray, converged: bool, *rows: Array) -> Fit:
+    """The fit, checked on all the rows. They may need more noise than the search did."""
+    for attempt, each in enumerate(_noisier(objective, theta)):
+        model = objective.model(each)
+        with contextlib.suppress(NumericalError):
+            process = condition(model, rows[0], rows[1], noise_scale=rows[2])
+            return Fit(model, float(process.log_evidence), converged and not attempt)
+    raise NumericalError(_SINGULAR)
+
+
 def _minimise(
-    objective: _Objective, theta: np.ndarray, max_steps: int, report: Report
+    objective: _Objective, start: np.ndarray, max_steps: int, report: Report
 ) -> tuple[float, np.ndarray, bool]:
     """L-BFGS directions with a line search on the host, which backs out of failed Choleskys."""
 
@@ -95,7 +113,11 @@ def _minimise(
         return (float(loss) if np.isfinite(gradient).all() else math.inf), gradient
 
     init, update = _lbfgs()
-    state, (loss, gradient) = init(theta), evaluate(theta)
+    for theta in _noisier(objective, start):
+        loss, gradient = evaluate(theta)
+        if math.isfinite(loss):
+            break
+    state = init(theta)
     for step in range(max_steps):
         if not math.isfinite(loss) or np.abs(gradient).max() < _TOLERANCE:
             break
@@ -202,12 +224,10 @@ def fit(
         results = [_minimise(objective, theta.astype(dtype), max_steps, report) for theta in starts]
         loss, theta, converged = min(results, key=lambda result: result[0])
         if not math.isfinite(loss):
-            raise NumericalError(
-                "The evidence cannot be computed at the start: the kernel plus the noise is "
-                "singular. Start from a larger noise, and standardise x and y."
-            )
-        best = jax.tree.map(np.asarray, objective.model(theta.astype(np.float64)))
-        log_evidence = -loss * y.size
-        if len(subset) < len(x):
-            log_evidence = float(condition(best, x, y, noise_scale=noise_scale).log_evidence)
-    return Fit(best, log_evidence, converged)
+            raise NumericalError(_SINGULAR)
+        theta = theta.astype(np.float64)
+        best = objective.model(theta)
+        # At huge variances the kernel itself loses digits, so its success may not repeat.
+        if len(subset) < len(x) or max(map(np.max, jax.tree.leaves(best.net))) > _HUGE:
+            return _on_all_rows(objective, theta, converged, x, y, noise_scale)
+    return Fit(best, -loss * y.size, converged)

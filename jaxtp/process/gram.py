@@ -124,9 +124,9 @@ def extend(
     return _conditioned(prior, lower, white, rows, _sums(lower, white))
 
 
-def is_accurate(conditioned: Conditioned) -> Array:
+def is_accurate(conditioned: Conditioned, margin: float = 1.0) -> Array:
     """Whether the evidence is finite and every pivot stands clear of its rounding error."""
     lower = jax.lax.stop_gradient(conditioned.lower)
     rounding = jnp.finfo(lower.dtype).eps * jnp.sum(lower**2, axis=1)
-    clear = jnp.diag(lower) ** 2 > 16 * len(lower) ** 0.5 * rounding
+    clear = jnp.diag(lower) ** 2 > 16 * margin * len(lower) ** 0.5 * rounding
     return clear.all() & jnp.isfinite(conditioned.log_evidence)

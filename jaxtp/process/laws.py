@@ -29,6 +29,8 @@ def as_probability(value: Any, name: str) -> Array:
 def as_values(value: Any, shape: tuple[int, ...]) -> Array:
     """Values at which to evaluate marginals of this shape."""
     array = as_floats(value, "value")
+    if array.shape == (*shape, 1) and array.size > 1:  # It would broadcast, to every pair of rows.
+        raise JaxtpError(f"value is a column, {array.shape}: for one value a point, give {shape}.")
     try:
         np.broadcast_shapes(array.shape, shape)
     except ValueError:

@@ -267,6 +267,11 @@ def condition(
     return _checked(_condition(fresh(model.prior), source, rows, outputs_axis, mask is not None))
 
 
+def is_safely_ok(process: Process) -> Array:
+    """Whether it is `ok` by so much that a different rounding would be too."""
+    return gram.is_accurate(process._conditioned, margin=4)
+
+
 def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
     """The rows that a process was conditioned on, as matrices on the host."""
     rows = to_host(process._rows)

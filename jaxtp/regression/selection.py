@@ -47,7 +47,6 @@ def fit_regressor(
     *,
     activation: Any = "auto",
     depth: Any = "auto",
-    fixed: tuple[str, ...] = ("a",),
     key: Array = None,
     num_restarts: int = 0,
     max_fit_rows: int = FIT_ROWS,
@@ -65,14 +64,14 @@ def fit_regressor(
     require_room(len(x), x.dtype)
     y = y[:, 0]
     x_scaling, y_scaling = scaling_of(x), scaling_of(y)
-    subset = random_subset(key, len(x), as_count(max_fit_rows, "max_fit_rows"))
-    inputs, targets = x_scaling.apply(x)[subset], y_scaling.apply(y)[subset]
-    run = functools.partial(fit, fixed=fixed, key=key, max_rows=len(subset))
+    inputs, targets = x_scaling.apply(x), y_scaling.apply(y)
+    most = as_count(max_fit_rows, "max_fit_rows")
+    run = functools.partial(fit, key=key, max_rows=most)
 
     models = [Model(net, prior) for net in _candidates(activation, depth)]
     best = models[0]
     if len(models) > 1:
-        few = random_subset(key, len(subset), _SCREENING_ROWS)
+        few = random_subset(key, len(x), min(most, _SCREENING_ROWS))
         fits: list[Fit] = []
         with show_progress("Choosing the architecture", progress) as report:
             for model in models:

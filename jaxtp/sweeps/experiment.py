@@ -10,7 +10,7 @@ import numpy as np
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp.io.saved import load_model
 from jaxtp.io.tables import read_dataset
-from jaxtp.model.checks import as_count
+from jaxtp.model.checks import as_count, as_inputs
 from jaxtp.model.model import Model, build_model, describe_model
 from jaxtp.model.priors import PRIORS
 from jaxtp.regression.regressor import Regressor
@@ -99,9 +99,16 @@ def build_experiment(settings: Settings) -> Experiment:
         target = data.get("target") or getattr(fitted, "target", None)
         if target is None:
             raise JaxtpError("Name the column to predict with --target.")
-        features = data.get("features") or getattr(fitted, "features", None)
+        features = getattr(fitted, "features", None)
+        if features and "features" in data:
+            raise JaxtpError(
+                f"The model has its own features, {list(features)}: leave out --features."
+            )
+        features = features or data.get("features")
         reading = data.get("decimal"), data.get("drop_incomplete", False)
         source = read_dataset(Path(data["path"]), target, features, *reading)
+        if fitted is not None:
+            as_inputs(source.x, "The table", like=fitted.x)
     elif idle := sorted(data.keys() - ({"rows", "test_rows", "seed"} if fitted else set())):
         raise JaxtpError(f"The data's {' and '.join(idle)} would have no effect without --data.")
     if source is None:

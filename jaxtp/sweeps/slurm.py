@@ -86,7 +86,7 @@ class SlurmArray:
             ) from None
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise JaxtpError("Slurm's commands are not on the PATH. Run this on the cluster.")
-        self._executor = submitit.SlurmExecutor(logs)
+        self._executor = submitit.SlurmExecutor(logs, max_num_timeout=100)
         given = {
             "partition": partition,
             "account": account,

@@ -86,19 +86,24 @@ class Study:
         ways |= {f"{name}_se": lambda se: np.linalg.norm(se) / len(se) for name in DISTANCES}
         return rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
 
-    def _curve(self, setting: str, distance: str) -> Curve:
+    def _points(self, setting: str, distance: str) -> pd.DataFrame:
+        """The resolved widths. Of networks with one narrowest layer, the commonest shape counts."""
         rows = self.pooled(setting)
         rows = rows[rows.resolved & (rows[distance] > 0)]
+        layers = (np.array(text.split("x"), int) for text in rows.layer_widths)
+        shapes = [tuple(widths / widths.min()) for widths in layers]
+        rows = rows.assign(rarity=[-shapes.count(shape) for shape in shapes])
+        return rows.sort_values(["width", "rarity"]).drop_duplicates("width")
+
+    def _curve(self, setting: str, distance: str) -> Curve:
+        rows = self._points(setting, distance)
         return Curve(*(rows[name].to_numpy() for name in ("width", distance, f"{distance}_se")))
 
     def _rate(self, setting: str, distance: str) -> Rate:
         curve = self._curve(setting, distance)
         if distance != "sinkhorn":
             return fit_rate(curve)
-        rows = self.pooled(setting)
-        return fit_sinkhorn_rate(
-            curve, rows[rows.resolved & (rows.sinkhorn > 0)].sinkhorn_floor.to_numpy()
-        )
+        return fit_sinkhorn_rate(curve, self._points(setting, distance).sinkhorn_floor.to_numpy())
 
     @functools.cached_property
     def rates(self) -> dict[str, dict[str, Rate]]:

@@ -42,5 +42,6 @@ def test_no_slope_without_grounds():
     assert "not yet on a line" in fit_rate(curve(np.exp(-WIDTHS[:7] / 16))).reason
     assert "floor" in fit_sinkhorn_rate(curve(0.4 + 1 / WIDTHS), np.full(13, 0.4)).reason
     short = curve(1 / WIDTHS[:2])
+    assert solve_for_width(short, fit_rate(short), 5.0).width == 1
     with pytest.raises(jaxtp.JaxtpError, match="no slope"):
         solve_for_width(short, fit_rate(short), 1e-3)

@@ -60,6 +60,12 @@ def test_collapsed_weights_and_spent_budgets_are_reported():
     assert draws.diagnostics.method == "hmc" and not draws.diagnostics.ok and len(draws.f) < 4000
 
 
+def test_auto_keeps_to_its_budget_with_importance_too():
+    with pytest.warns(jaxtp.SamplerWarning, match="budget of work was spent"):
+        draws = sample(*SINE, width=256, budget=2e-4)
+    assert draws.diagnostics.method == "importance" and len(draws.f) < 4000
+
+
 def test_noise_below_the_precision_is_reported():
     model = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(3.0, 2.0, 1e-9))
     with pytest.warns(jaxtp.SamplerWarning, match="rounding biases"):

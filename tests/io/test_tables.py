@@ -57,6 +57,8 @@ def test_files_as_people_save_them(tmp_path, name):
         ("a;price\n1,234;2\n5;3\n", "could be 1234 or 1.234.*--decimal"),
         ("a;price\n1.234;2\n5;3\n", "could be 1.234 or 1234"),
         ("a;price\n1,5;2\n2.5;3\n", "mixes decimal marks"),
+        ('a,price\n1.234,"1,5"\n2.345,3\n', "could be 1.234 or 1234"),
+        ("a b price\n1 2 3\n1 3\n", "row 3 has 2 cells"),
         ("a,price\n1,2\n1,5,3\n", "row 3 has 3 cells"),
         ("a,a,price\n1,2,3\n", "2 columns named 'a'"),
         (",a,price\n0,1,2\n", "column 1 has values but no name"),
@@ -80,8 +82,15 @@ def test_the_ways_out(tmp_path, capsys):
     assert "Dropped 1 incomplete rows" in capsys.readouterr().err
 
 
+def test_columns_that_are_not_chosen_still_decide_the_decimal_mark(tmp_path):
+    data = read(tmp_path, "a\tb\tprice\n950\t0,5\t1\n1.200\t1,5\t2\n", features=["a"])
+    assert data.x.tolist() == [[950], [1200]]
+
+
 def test_text_stays_text():
-    frame = pd.DataFrame({"=name": ["=1+1", "@x", "-2+3", "-2.5", "007", 'a,"b"\nc'], "n": -1.5})
+    frame = pd.DataFrame(
+        {"=name": ["=1+1", "@x", "-2+3", "-2.5e-03", "007", 'a,"b"\nc'], "n": -1.5}
+    )
     back = pd.read_csv(io.StringIO(to_csv(frame)), dtype=str)
-    assert back["'=name"].tolist() == ["'=1+1", "'@x", "'-2+3", "-2.5", "007", 'a,"b"\nc']
+    assert back["'=name"].tolist() == ["'=1+1", "'@x", "'-2+3", "-2.5e-03", "007", 'a,"b"\nc']
     assert set(back["n"]) == {"-1.5"}

@@ -52,6 +52,7 @@ def test_prior_draws_of_sigma2(key):
         (lambda: jaxtp.MLP(2, "rleu"), "activation 'rleu'. Did you mean 'relu'"),
         (lambda: jaxtp.MLP(2, weight_var=-1), "weight_var must be finite and zero or positive"),
         (lambda: jaxtp.MLP(2, bias_var=[1, 2, 3]), "bias_var has 3 entries"),
+        (lambda: jaxtp.MLP(1, np.tanh), "write it with jax.numpy"),
         (lambda: jaxtp.MLP(0), "depth must be"),
         (lambda: jaxtp.InverseGamma(0, 1), "a must be finite and positive"),
         (lambda: jaxtp.Fixed(1, float("nan")), "noise_var must be finite"),

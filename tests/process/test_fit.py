@@ -38,6 +38,14 @@ def test_fixed_restarts_subsets_and_honesty(key):
         jaxtp.fit(START, X, Y, fixed=("noise",))
 
 
+def test_noise_free_data_fitted_on_a_subset_can_be_conditioned_on_whole():
+    x = np.linspace(-1, 1, 1500)
+    result = jaxtp.fit(START, x, 2 * x, max_rows=15)
+    assert not result.converged and jaxtp.condition(result.model, x, 2 * x).ok
+    singular = jaxtp.Model(START.net, jaxtp.InverseGamma(3.0, 2.0, 1e-18))
+    assert np.isfinite(jaxtp.fit(singular, x[:60], 2 * x[:60]).log_evidence)
+
+
 def test_noise_free_data_run_into_failed_choleskys_and_keep_the_best():
     x = np.linspace(-1, 1, 15)
     result = jaxtp.fit(START, x, 2 * x)
