@@ -39,12 +39,14 @@ def measure(library):
     results = {}
     for name, size in SIZES.items():
         for mode in MODES:
+            # The peer computes in float64 whenever JAX allows it, whatever the inputs.
+            jax.config.update("jax_enable_x64", mode != "float32")
             kernel = kernel_function(library, name)
             # The peer's gradient holds every intermediate, so it is taken at half the size.
             x = np.random.default_rng(0).normal(
                 size=(size // 2 if mode == "gradient" else size, 16)
             )
-            x = jnp.asarray(x, "float32" if mode == "float32" else "float64")
+            x = jnp.asarray(x)
             fn = jax.jit(jax.grad(lambda x, k=kernel: k(x).sum()) if mode == "gradient" else kernel)
             corner, times = np.asarray(fn(x)[:40, :40]).tolist(), []
             while len(times) < 2 or sum(times) < 1.5:

@@ -5,14 +5,17 @@ ln σ², of four chains or independent runs. It is rank-normalised and counts th
 between chains, so frozen chains and repeated draws lower it. jaxtp's own figure, which also
 watches the hidden layers, caps it. Compilation and warm-up are timed apart.
 
-NUTS is warmed up once, and its four chains branch from there, which can only flatter it. Where
-its warm-up does not fit in the time budget, its rate is a bound: the gradients that it took each
-second, over the gradients that an effective draw cost it at the narrower width. That cost grows
-with the dimension. Where `gibbs` does not finish warming up, it has no rate.
+NUTS is warmed up once, and its four chains branch from there, which can only flatter it. They
+run first in turn and then side by side on the cores, and the faster way counts. Where its warm-up
+does not fit in the time budget, its rate is a bound: the gradients that one chain took each second,
+times the cores, over the gradients that an effective draw cost it at the narrower width. That cost
+grows with the dimension. Where `gibbs` does not finish warming up, it has no rate.
 """
 
 import argparse
+import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -20,6 +23,7 @@ from numpyro.infer import NUTS
 
 import jaxtp
 from benchmarks.common import describe_machine, header, row, timed
+from jaxtp._runtime.cores import count_cores
 from jaxtp._runtime.precision import driver_precision
 from jaxtp.finite.choice import choose_sampler
 from jaxtp.finite.driver import Run
@@ -51,40 +55,36 @@ def nuts(name, width, seconds, costs):
         state = kernel.init(jax.random.key(0), WARMUP, None, (x, y), {})
         return state, jax.jit(transition).lower(state).compile()
 
-    def advance(states, count, limit):
+    def advance(state, count, limit):
         start, draws = time.perf_counter(), []
         while len(draws) < count and time.perf_counter() - start < limit:
-            states, records = zip(*map(step, states), strict=True)
-            draws.append(jax.device_get(records))
-        return states, [
-            np.array([[d[i] for d in each] for each in draws]).swapaxes(0, 1) for i in range(3)
-        ]
+            state, record = step(state)
+            draws.append(jax.device_get(record))
+        return state, draws
 
     (state, step), compiling = timed(prepare)
-    known = name in costs
-    ((state,), (_, _, steps)), warming = timed(
-        advance, [state], WARMUP, seconds / (5 if known else 1)
-    )
-    if steps.size < WARMUP:
-        rate = (steps.sum() / costs[name] if known else steps.size) / warming
-        return (
-            rate,
-            True,
-            compiling,
-            warming,
-            f"{steps.size} iterations, {steps.sum() / warming:.0f} gradients/s",
-        )
+    known, cores = name in costs, min(count_cores(), CHAINS)
+    (state, draws), warming = timed(advance, state, WARMUP, seconds / (5 if known else 1))
+    if len(draws) < WARMUP:
+        speed = cores * sum(draw[2] for draw in draws) / warming
+        rate = speed / costs[name] if known else cores * len(draws) / warming
+        return rate, True, compiling, warming, f"{len(draws)} iterations, {speed:.0f} gradients/s"
+
     states = [state._replace(rng_key=key) for key in jax.random.split(state.rng_key, CHAINS)]
-    (_, (f, sigma2, steps)), sampling = timed(advance, states, 1000, seconds / 2)
-    ess = least_ess(f, sigma2)
-    costs[name] = steps.sum() / ess
-    return (
-        ess / sampling,
-        False,
-        compiling,
-        warming,
-        f"{f.shape[1]} draws a chain, {costs[name]:.0f} gradients each effective one",
-    )
+    chains, speed = [[] for _ in states], 0.0
+    for threads in (1, cores):
+        run = functools.partial(advance, count=500, limit=seconds / 4 * threads / CHAINS)
+        start = time.perf_counter()
+        with ThreadPoolExecutor(threads) as pool:
+            states, parts = zip(*pool.map(run, states), strict=True)
+        spent = time.perf_counter() - start
+        speed = max(speed, sum(draw[2] for part in parts for draw in part) / spent)
+        chains = [chain + part for chain, part in zip(chains, parts, strict=True)]
+    length = min(map(len, chains))
+    f, sigma2, steps = (np.array([[d[i] for d in c[:length]] for c in chains]) for i in range(3))
+    cost = costs[name] = steps.sum() / least_ess(f, sigma2)
+    note = f"{length} draws a chain, {cost:.0f} gradients each effective one"
+    return speed / cost, False, compiling, warming, note
 
 
 def importance(name, width, draws):
@@ -98,7 +98,13 @@ def importance(name, width, draws):
     runs, spent = timed(lambda: [call(seed) for seed in range(CHAINS)])
     ess = least_ess(np.stack([r.f for r in runs]), np.stack([r.sigma2 for r in runs]))
     ess = min(ess, sum(r.diagnostics.ess for r in runs))
-    return ess / spent, False, first - spent / CHAINS, 0.0, f"importance, {draws} draws a run"
+    return (
+        ess / spent,
+        False,
+        max(first - spent / CHAINS, 0.0),
+        0.0,
+        f"importance, {draws} draws a run",
+    )
 
 
 def ours(name, width, method, seconds):

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxtp._runtime.cores import count_cores, map_on_cores
 from jaxtp._runtime.errors import JaxtpError
 
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -42,17 +43,27 @@ def describe_devices() -> str:
     return f"{len(devices)} x {devices[0].device_kind}"
 
 
-def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
-    """Compiled `fn(shared, item)` for each item, on as many devices as divide the batch evenly.
+def count_lanes() -> int:
+    """How many parts of a batch can run at once: one a device, or on a lone CPU one a core."""
+    devices = local_devices()
+    return count_cores() if len(devices) == 1 and devices[0].platform == "cpu" else len(devices)
 
-    Accelerators vectorise over the items, and a CPU loops over them. There vectorising gains
+
+def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
+    """Compiled `fn(shared, item)` for each item, in as many lanes as divide the batch evenly.
+
+    Accelerators vectorise over the items, and a core loops over them. There vectorising gains
     little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
     pool of JAX 0.10 when as many run at once as there are cores.
     """
-    size = len(jax.tree.leaves(batch)[0])
-    devices = local_devices()
-    count = max(n for n in range(1, len(devices) + 1) if size % n == 0)
-    return _batched(fn, tuple(devices[:count]))(shared, batch)
+    size, devices = len(jax.tree.leaves(batch)[0]), local_devices()
+    count = max(n for n in range(1, count_lanes() + 1) if size % n == 0)
+    compiled = functools.partial(_batched(fn, tuple(devices[:count])), shared)
+    if len(devices) > 1 or devices[0].platform != "cpu":
+        return compiled(batch)
+    each = size // count
+    pieces = [jax.tree.map(lambda x, i=i: x[i : i + each], batch) for i in range(0, size, each)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *map_on_cores(compiled, pieces))
 
 
 @functools.cache

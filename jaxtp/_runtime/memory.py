@@ -6,10 +6,11 @@ import math
 import os
 from pathlib import Path
 
-from jaxtp._runtime.devices import local_devices
+from jaxtp._runtime.devices import count_lanes, local_devices
 from jaxtp._runtime.errors import JaxtpError, TooLargeError
 
 _CPU_BATCH_BYTES = 8 * 2**20  # Larger batches leave the cache and get slower per draw.
+_CPU_LANES_BYTES = 2**30  # Items that are very large leave some cores idle instead.
 _CPU_BATCH_WORK = 1e10  # Keeps a batch to seconds, so that checkpoints stay frequent.
 
 
@@ -50,10 +51,11 @@ def require_memory(needed: float, what: str, remedy: str, *, host: bool = False)
 
 
 def batch_size(item_bytes: float, item_work: float) -> int:
-    """How many items to compute at once over all local devices: a power of two on each."""
-    accelerator = _accelerator_bytes()
+    """How many items to compute at once over all lanes: a power of two in each."""
+    accelerator, lanes = _accelerator_bytes(), count_lanes()
     if accelerator:
         each = min(accelerator / 8 / item_bytes, 100 * _CPU_BATCH_WORK / item_work, 16_384)
     else:
         each = min(_CPU_BATCH_BYTES / item_bytes, _CPU_BATCH_WORK / item_work, 256)
-    return 2 ** int(math.log2(max(each, 1))) * len(local_devices())
+        lanes = min(lanes, max(int(_CPU_LANES_BYTES / item_bytes), 1))
+    return 2 ** int(math.log2(max(each, 1))) * lanes

@@ -5,6 +5,7 @@ own. A sampler that used them freely spent more time compiling than sampling.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,24 @@ def stream(key: Array, *numbers: Array) -> Array:
 def streams(key: Array, count: int) -> list[Array]:
     """The first streams of a key, like `split`."""
     return [stream(key, number) for number in range(count)]
+
+
+def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
+    """64 bits for each entry from a `stream`: Threefry-2x32, as in `jax.random.bits`.
+
+    Its 20 rounds are written out so that they fuse into one pass. On a CPU JAX loops over them,
+    which for a small block costs far more than the arithmetic.
+    """
+    data = jax.random.key_data(key)
+    keys = data[0], data[1], data[0] ^ data[1] ^ np.uint32(0x1BD11BDA)
+    left, right = keys[0], jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape) + keys[1]
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            left += right
+            right = ((right << turn) | (right >> (32 - turn))) ^ left
+        left += keys[group % 3]
+        right += keys[(group + 1) % 3] + np.uint32(group)
+    return (left.astype(np.uint64) << 32) | right
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

@@ -1,8 +1,8 @@
 """Elementary functions as polynomials.
 
-In float64 on a CPU, XLA calls the C library once per element for `erf` and `arcsin`, and
-those calls dominate the samplers and the kernels. Polynomials vectorise, and agree with the
-library to about 1e-14 and 1e-15.
+In float64 on a CPU, XLA calls the C library once per element for `erf`, `arcsin` and `log`,
+and those calls dominate the samplers and the kernels. Polynomials vectorise, and agree with the
+library to 1e-14 or better.
 """
 
 import functools
@@ -35,6 +35,17 @@ def safe_rsqrt(x: Array) -> Array:
     """`1 / sqrt(x)`, and zero where a variance vanishes."""
     vanishes = x <= 0
     return jnp.where(vanishes, 0, 1 / jnp.sqrt(jnp.where(vanishes, 1, x)))
+
+
+def log_of_uniform(u: Array) -> Array:
+    """The logarithm of a float64 that is positive, finite and not subnormal."""
+    bits = jax.lax.bitcast_convert_type(u, np.int64)
+    # u = 2^exponent × rest with rest between 1/√2 and √2, and ln(rest) = 2 artanh(ratio).
+    exponent = (jax.lax.bitcast_convert_type(u * math.sqrt(2), np.int64) >> 52) - 1023
+    rest = jax.lax.bitcast_convert_type(bits - (exponent << 52), np.float64)
+    ratio = (rest - 1) / (rest + 1)
+    series = horner([2 / (2 * n + 1) for n in range(10)], ratio * ratio)
+    return exponent.astype(np.int32).astype(np.float64) * math.log(2) + ratio * series
 
 
 def _fit(fn: Callable[[float], float], degree: int) -> list[float]:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxtp._runtime.random import log_gamma, stream
+from jaxtp._runtime.random import log_gamma, random_bits, stream
 from jaxtp.finite.noise import normal_block
 
 
@@ -27,6 +27,11 @@ def test_gamma_draws_follow_their_law(key, a):
 def test_gamma_draws_have_the_implicit_gradient(key):
     slope = jax.jit(jax.grad(lambda a: log_gamma(key, a, (20_000,)).mean()))(3.0)
     assert slope == pytest.approx(special.polygamma(1, 3.0), rel=0.01)
+
+
+def test_written_out_threefry_is_jaxs(key):
+    own = stream(key, 3)
+    np.testing.assert_array_equal(random_bits(own, (7, 9)), jax.random.bits(own, (7, 9), "uint64"))
 
 
 def test_box_muller_blocks_are_independent_normals(key):
