@@ -114,7 +114,7 @@ def ours(name, width, method, seconds):
             choose_sampler, jax.random.key(0), checked, Options(method, num_warmup=200)
         )
         if sampler.name == "importance":
-            return importance(name, width, 4000)
+            return importance(name, width, 10_000)
         run, warmup = Run(sampler, 4000), sampler.transition.num_warmup
 
         def advance(iterations, limit):

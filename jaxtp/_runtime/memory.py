@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxtp._runtime.devices import count_lanes, local_devices
 from jaxtp._runtime.errors import JaxtpError, TooLargeError
 
-_CPU_BATCH_BYTES = 8 * 2**20  # Larger batches leave the cache and get slower per draw.
+_CPU_BATCH_BYTES = 16 * 2**20  # Larger batches are no faster per draw.
 _CPU_LANES_BYTES = 2**30  # Items that are very large leave some cores idle instead.
 _CPU_BATCH_WORK = 1e10  # Keeps a batch to seconds, so that checkpoints stay frequent.
 

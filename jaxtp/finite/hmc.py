@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo on the hidden layers, with the readout and σ² integrated out.
 
 Each layer is a standard normal matrix: its whitened weights, or its Gram-space noise where
-that is smaller. The integrator moves this prior exactly, as a rotation, between half kicks of
+that is cheaper. The integrator moves this prior exactly, as a rotation, between half kicks of
 the evidence's gradient. So the wider the network, the fewer steps it needs.
 """
 
@@ -27,14 +27,15 @@ from jaxtp.process.roots import symmetric_root
 _MAX_STEP, _MAX_STEPS, _ACCEPTANCE = math.pi / 4, 512, 0.8
 
 
-def _in_gram_space(features: Array, train: int) -> bool:
-    return train <= features.shape[1]
+def _in_gram_space(fan_in: int, train: int) -> bool:
+    # Until the weights are twice as many, they cost less than Gram space's eigendecomposition.
+    return 2 * train <= fan_in
 
 
 def _neurons(affine: Affine, features: Array, matrix: Array) -> Array:
     """One layer's pre-activations at the training points."""
     train = len(features)
-    if not _in_gram_space(features, train):
+    if not _in_gram_space(features.shape[1], train):
         return pre_activations(affine, split_bias(matrix), features)
     sigma = covariance(affine, gram_of(features, train))
     return dot(symmetric_root(sigma.matrix + jnp.diag(jitter(sigma.diagonal, train))), matrix)
@@ -93,17 +94,19 @@ class Hmc(eqx.Module):
     def _shapes(self, problem: Problem) -> list[tuple[int, int]]:
         train, features = problem.x.shape
         fan_ins = features, *self.widths[:-1]
-        return [(min(train, n + 1), width) for n, width in zip(fan_ins, self.widths, strict=True)]
+        rows = [train if _in_gram_space(n, train) else n + 1 for n in fan_ins]
+        return list(zip(rows, self.widths, strict=True))
 
     def gradient_work(self, problem: Problem) -> float:
         train, shapes = len(problem.x), self._shapes(problem)
         layers = sum(train * width * (18 + 0.2 * rows) for rows, width in shapes)
-        roots = sum(train**2 * (90 + 0.6 * train) for rows, _ in shapes if rows == train)
+        count = sum(_in_gram_space(n, train) for n in (problem.x.shape[1], *self.widths[:-1]))
+        roots = count * train**2 * (90 + 0.6 * train)
         return layers + roots + train**2 * (0.2 * self.widths[-1] + 0.08 * train + 15) + 8e3
 
     def chain_bytes(self, problem: Problem) -> float:
         tests = len(problem.x_test) if problem.joint else min(len(problem.x_test), CHUNK_POINTS)
-        numbers = (12 * len(problem.x) + 3 * tests) * sum(self.widths)
+        numbers = (18 * len(problem.x) + 3 * tests) * sum(self.widths)
         numbers += 8 * (len(problem.x) + tests) * problem.anchors
         kept = count_weights(problem.x.shape[1], problem.kept_widths or (), 1)
         return (numbers + 3 * kept) * problem.x.itemsize
@@ -151,7 +154,7 @@ class Hmc(eqx.Module):
         features, priors, hidden = problem.points * net.input_scale, affines(net), []
         for index, matrix in enumerate(chain.state.position):
             affine = priors[index]
-            if _in_gram_space(features, train):
+            if _in_gram_space(features.shape[1], train):
                 known = _neurons(affine, features[:train], matrix)
                 sigma = covariance(affine, gram_of(features, problem.anchors))
                 if not problem.kept_widths:
