@@ -119,7 +119,7 @@ def splits(arguments):
 
 def speed(arguments):
     header("Split", "jaxtp s (two erf layers)", "scikit-learn s", "Ratio")
-    for index in range(3):  # The first includes compilation.
+    for index in range(5):  # The first includes compilation.
         x, y = uci_split(arguments.uci, "concrete", index)[:2]
         ours, peer = timed(StudentTRegressor("erf", 2).fit, x, y)[1], timed(Peer, x, y)[1]
         row(index, ours, peer, peer / ours)

@@ -50,7 +50,7 @@ def yacht_sweep(uci):
 
 def workers(uci):
     for count in (1, 2):
-        sweep(f"{count} workers", "--widths", "512,1024,2048", "--seeds", "0,1", "--workers", count)
+        sweep(f"{count} workers", "--seeds", "0,1,2,3", "--workers", count)
 
 
 def startup(uci):

@@ -47,8 +47,8 @@ def _blas() -> Any:
 
 
 @contextlib.contextmanager
-def _serial_blas() -> Iterator[None]:
-    """Stop BLAS from starting threads, which on small matrices only spin on the busy cores."""
+def serial_blas() -> Iterator[None]:
+    """Stop BLAS from starting threads, which on small matrices only spin on the cores in use."""
     with _lock:
         _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
     try:
@@ -74,6 +74,6 @@ def map_on_cores(fn: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
         ):
             return jax.device_get(fn(piece))
 
-    with _serial_blas():
+    with serial_blas():
         others = _pool().map(run, pieces[1:])
         return [run(pieces[0]), *others]

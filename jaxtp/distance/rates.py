@@ -137,7 +137,8 @@ def fit_sinkhorn_rate(curve: Curve, floor: np.ndarray) -> Rate:
     near = curve.values < 2 * floor
     if not near[-MIN_WIDTHS:].any():
         return fit_rate(curve.select(~near))
-    return Rate(reason=f"the estimate has reached its floor, from width {curve.widths[near][0]} on")
+    first = curve.widths[near][0]
+    return Rate(reason=f"the estimate has reached its floor (within twice it from width {first})")
 
 
 def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate:

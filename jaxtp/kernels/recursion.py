@@ -17,6 +17,7 @@ from jaxtp.model.activations import Activation, PairKernel
 from jaxtp.model.network import MLP, Affine, affine_stack
 
 _CLOSED_FORM_SIDE, _QUADRATURE_SIDE = 256, 64  # Blocks of these sides stay in the cache.
+_UNROLLED_LAYERS = 2
 
 
 def pair_kernel(
@@ -43,7 +44,10 @@ def scan_layers(
     for activation, run in itertools.groupby(activations):
         span = slice(start, start + len(list(run)))
         items = jax.tree.map(lambda leaf, span=span: leaf[span], per_layer)
-        carry, output = jax.lax.scan(functools.partial(step, activation), carry, items)
+        # A short run compiles and differentiates faster without a loop around it.
+        short = span.stop - start <= _UNROLLED_LAYERS
+        layer = functools.partial(step, activation)
+        carry, output = jax.lax.scan(layer, carry, items, unroll=short)
         outputs.append(output)
         start = span.stop
     return carry, outputs

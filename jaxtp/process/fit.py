@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtp._runtime.cores import serial_blas
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.precision import Array, driver_precision
 from jaxtp._runtime.progress import Report, show_progress
@@ -221,7 +222,8 @@ def fit(
         mask = np.arange(len(rows)) < len(subset)
         objective = _Objective(start, free, x[rows], y[rows], noise_scale[rows], mask)
         starts = [random.normal(size=len(free)) * (run > 0) for run in range(runs)]
-        results = [_minimise(objective, theta.astype(dtype), max_steps, report) for theta in starts]
+        with serial_blas() if len(subset) <= FIT_ROWS else contextlib.nullcontext():
+            results = [_minimise(objective, t.astype(dtype), max_steps, report) for t in starts]
         loss, theta, converged = min(results, key=lambda result: result[0])
         if not math.isfinite(loss):
             raise NumericalError(_SINGULAR)

@@ -28,19 +28,22 @@ def _add_diagonal(matrix: Array, diagonal: Array) -> Array:
 
 
 def _invert(lower: Array) -> tuple[Array, Array]:
-    """L⁻¹ and L⁻ᵀ L⁻¹. Halving skips the zero blocks, which are most of the arithmetic."""
+    """U = L⁻ᵀ and U Uᵀ. Halving skips the zero blocks, which are most of the arithmetic.
+
+    It works with U since on a CPU a product is half as fast if its left factor is transposed.
+    """
     if len(lower) <= 300:
-        inverse = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype))
-        return inverse, dot(inverse.T, inverse)
+        upper = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
+        return upper, dot(upper, upper.T)
     half = len(lower) // 2
     (top, top_square), (bottom, bottom_square) = map(
         _invert, (lower[:half, :half], lower[half:, half:])
     )
-    corner = -dot(bottom, dot(lower[half:, :half], top))
-    cross = dot(bottom.T, corner)
+    corner = -dot(dot(top, lower[half:, :half].T), bottom)
+    cross = dot(corner, bottom.T)
     return (
-        jnp.block([[top, jnp.zeros_like(corner.T)], [corner, bottom]]),
-        jnp.block([[top_square + dot(corner.T, corner), cross.T], [cross, bottom_square]]),
+        jnp.block([[top, corner], [jnp.zeros_like(corner.T), bottom]]),
+        jnp.block([[top_square + dot(corner, corner.T), cross], [cross.T, bottom_square]]),
     )
 
 
@@ -60,9 +63,9 @@ def _log_det_and_quadratic_jvp(primals: tuple[Array, ...], tangents: tuple[Array
     # One inverse is several times cheaper than differentiating through the factorisation.
     _, _, y, lower = primals
     change = _add_diagonal(tangents[0], tangents[1])
-    inverse, precision = _invert(lower)
+    upper, precision = _invert(lower)
     white = whiten(lower, y)
-    solved = dot(inverse.T, white)
+    solved = dot(upper, white)
     d_quadratic = 2 * jnp.sum(solved * tangents[2]) - jnp.sum(dot(solved, solved.T) * change)
     return _sums(lower, white), (jnp.sum(precision * change), d_quadratic)
 
