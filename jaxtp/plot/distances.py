@@ -10,8 +10,8 @@ from jaxtp.plot.canvas import grid, literal, own_axes
 
 _STYLES = {
     "sinkhorn": ("#999999", "D", "Sinkhorn"),
-    "coupling": ("#d55e00", "s", "coupling (upper bound)"),
-    "max_marginal": ("#56b4e9", "^", "largest marginal (lower bound)"),
+    "coupling": ("#d55e00", "s", "coupling"),
+    "max_marginal": ("#56b4e9", "^", "largest marginal"),
     "marginal": ("#0b4f8a", "o", "mean marginal"),
 }
 
@@ -39,7 +39,7 @@ def convergence(study: Any, *, ax: Any = None, setting: str | None = None) -> An
         if rate.slope is not None:
             ends = np.array([rate.widths[0], rate.widths[-1]])
             ax.plot(ends, rate.constant * ends**rate.slope, color=colour, linewidth=1.2)
-            label += f": slope {rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
+            label += f": {rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
         style = {"color": colour, "marker": marker, "markersize": 5, "linestyle": ""}
         for resolved, part in rows.groupby("resolved"):
             face = colour if resolved else "white"
@@ -53,9 +53,13 @@ def convergence(study: Any, *, ax: Any = None, setting: str | None = None) -> An
     if len(table):
         ax.set_xscale("log", base=2)
         ax.set_yscale("log")
+        ax.xaxis.get_major_locator().set_params(numticks=8)
         ax.xaxis.set_major_formatter("{x:,.10g}")
         ax.grid(alpha=0.2)
-        ax.legend(loc="lower left", fontsize=8, framealpha=0.7, edgecolor="none")
+        low, high = ax.get_ylim()
+        ax.set_ylim(low * (low / high) ** 0.12, high)  # Room for the legend.
+        title = {"title": "Distance: slope", "title_fontsize": 8, "alignment": "left"}
+        ax.legend(loc="lower left", fontsize=8, frameon=False, labelspacing=0.3, **title)
     return ax
 
 
