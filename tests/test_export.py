@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp._runtime.precision import fresh
 from jaxtp.distance.observer import Observer
 from jaxtp.finite import chains, importance
 from jaxtp.finite.gibbs import Gibbs
@@ -27,7 +28,7 @@ def limit(key, x):
 
 def build(x, observer=None):
     arrays = (v.astype(x.dtype)[:, None] for v in (x, Y, X_TEST))
-    return Problem(MODEL, *arrays, np.array([16, 16]), observer)
+    return Problem(fresh(MODEL), *arrays, np.array([16, 16]), observer)
 
 
 def importance_step(key, x):
