@@ -1,0 +1,71 @@
+"""Running the examples of a manual: today's, or the frozen ones of a release."""
+
+import re
+import shlex
+import shutil
+import textwrap
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtp.distance.gap import Gap
+from jaxtp.finite.posterior import Draws
+from jaxtp.process.process import Process
+from jaxtp.sweeps.study import Study
+from tests.commands import run
+from tests.references import DATA, POSTERIORS
+
+
+def blocks(paths, language):
+    text = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    return [textwrap.dedent(code) for code in found]
+
+
+def is_sound(result):
+    """Whether a result passed its own checks. Anything that has none passes."""
+    if isinstance(result, Process):
+        return bool(result.ok)
+    if isinstance(result, Draws):
+        return result.diagnostics.ok
+    if isinstance(result, Gap):
+        return result.resolved
+    if isinstance(result, Study):
+        return result.table.resolved.all() and not result.failures
+    return True
+
+
+def run_examples(examples, names):
+    """Run examples in turn under JAX's defaults, and check every result that they name."""
+    with jax.enable_x64(False):
+        for code in examples:
+            exec(code, names)
+            unsound = [name for name, value in names.items() if not is_sound(value)]
+            assert not unsound, f"{unsound} failed their checks in:\n{code}"
+
+
+def run_page(sources, page):
+    """Run a page. All but the README continue from the first example of the index."""
+    names = {} if page == "README.md" else {"np": np, "jnp": jnp}
+    start = [] if page in ("README.md", "index.md") else sources["index.md"][:1]
+    run_examples(start + sources[page], names)
+    expected = POSTERIORS["sine"]["limit"]["log_evidence"]
+    np.testing.assert_allclose(names["limit"].log_evidence, expected, rtol=1e-4)
+
+
+def run_commands(pages, folder):
+    """Run each `jaxtp` command of these pages, on a small table."""
+    for name in ("table.csv", "new.csv"):
+        shutil.copy(DATA / "surface.csv", folder / name)
+    (folder / "experiment.toml").write_text(blocks(pages, "toml")[0])
+    lines = [line for code in blocks(pages, "sh") for line in code.splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxtp ")]
+    assert len(commands) > 5
+    # Whole sweeps take minutes, so they are checked and planned; other tests run sweeps.
+    shorter = {"sweep": ["--dry-run"], "figures": ["--widths", "64"]}
+    for command in commands:
+        run(*command, *shorter.get(command[0], []), cwd=folder)
+    assert (folder / "predictions.csv").exists()
+    made = {path.name for path in (folder / "figures").iterdir() if path.stat().st_size > 10_000}
+    assert made == {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}

@@ -1,0 +1,41 @@
+"""Programs written against release 444a63f keep working. Its examples are frozen in tests/data."""
+
+import importlib
+
+import pytest
+
+import jaxtp
+from tests.examples import blocks, run_commands, run_page
+from tests.references import DATA
+from tests.test_docs import SOURCES as TODAY
+
+FROZEN = DATA / "examples-444a63f"
+PAGES = sorted(FROZEN.glob("*.md"))
+SOURCES = {page.name: blocks([page], "python") for page in PAGES}
+
+
+def case(page):
+    """A page that today's manual repeats is run there, so here it waits for the slow tests."""
+    repeated = all(code in TODAY.get(page, []) for code in SOURCES[page])
+    return pytest.param(page, marks=[pytest.mark.slow] if repeated else [])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("page", [case(page) for page, examples in SOURCES.items() if examples])
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(SOURCES, page)
+
+
+@pytest.mark.slow
+def test_command_examples(tmp_path):
+    run_commands(PAGES, tmp_path)
+
+
+@pytest.mark.parametrize("path", (FROZEN / "api-paths.txt").read_text().split())
+def test_the_api_pages_paths_can_be_imported(path):
+    module, _, name = path.rpartition(".")
+    value = getattr(importlib.import_module(module), name)
+    assert value.__name__ == name
+    if name in jaxtp.__all__:
+        assert value is getattr(jaxtp, name)
