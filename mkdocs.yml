@@ -2,6 +2,7 @@ site_name: jaxtp
 site_description: Exact posteriors of wide Bayesian neural networks, and their distance to the limit
 theme:
   name: readthedocs
+exclude_docs: "*.py"
 nav:
   - Getting started: index.md
   - The model: model.md
@@ -29,3 +30,8 @@ plugins:
             show_source: false
             heading_level: 3
             members_order: source
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+            extensions:
+              - docs/spell_out_options.py

@@ -14,8 +14,8 @@ import numpy as np
 
 import jaxtp
 from benchmarks.common import header, row
-from jaxtp.finite.statistics import mixing
-from tests.calibration import ranks, uniformity
+from jaxtp._numerics.statistics import mixing
+from tests.calibration import misfit_score, simulate, uniformity
 from tests.references import problem, worst_disagreement
 
 SINE = problem("sine")
@@ -58,9 +58,10 @@ def errors():
 
 
 def rank_test():
-    header("Method", "Data sets", "p-value of uniform ranks")
+    header("Method", "Data sets", "p-value of uniform ranks", "Misfit, in standard errors")
     for method, count in [("importance", 1000), ("hmc", 400), ("gibbs", 200)]:
-        row(method, count, uniformity(ranks(method, count, 100)))
+        found = simulate(method, count, 100)
+        row(method, count, uniformity(found.ranks), misfit_score(found))
 
 
 def surface():
@@ -81,7 +82,7 @@ def sigma2():
     for width in (8, 256):
         options = {"method": "gibbs", "num_samples": 1000, "num_warmup": 60, "num_chains": 2}
         draws = jaxtp.sample_posterior(jax.random.key(0), *SINE, width=width, **options)
-        row(width, mixing(draws.sigma2.reshape(2, -1, 1))[0] / 1000)
+        row(width, mixing(draws.sigma2.reshape(2, -1, 1)).ess / 1000)
 
 
 PARTS = {"errors": errors, "ranks": rank_test, "surface": surface, "sigma2": sigma2}

@@ -23,12 +23,12 @@ from numpyro.infer import NUTS
 
 import jaxtp
 from benchmarks.common import describe_machine, header, row, timed
+from jaxtp._numerics.statistics import mixing
+from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.cores import count_cores
 from jaxtp._runtime.precision import driver_precision
-from jaxtp.finite.choice import choose_sampler
-from jaxtp.finite.driver import Run
-from jaxtp.finite.problem import Options, build_problem
-from jaxtp.finite.statistics import mixing
+from jaxtp.finite.driver import start_run
+from jaxtp.finite.problem import build_problem
 from tests.references import problem
 
 CASES = [("sine", 128), ("sine", 1024), ("surface", 64), ("surface", 256)]
@@ -37,7 +37,7 @@ WARMUP, CHAINS = 500, 4
 
 def least_ess(f, sigma2):
     """From arrays with axes (chain, draw, …)."""
-    return mixing(np.concatenate([f, np.log(sigma2)[..., None]], axis=2))[0]
+    return mixing(np.concatenate([f, np.log(sigma2)[..., None]], axis=2)).ess
 
 
 def nuts(name, width, seconds, costs):
@@ -109,22 +109,20 @@ def importance(name, width, draws):
 
 def ours(name, width, method, seconds):
     with driver_precision() as dtype:
-        checked = build_problem(*problem(name), width, dtype)
-        sampler, choosing = timed(
-            choose_sampler, jax.random.key(0), checked, Options(method, num_warmup=200)
-        )
+        options = SamplerOptions(method, num_warmup=200)
+        checked = build_problem(*problem(name), width, dtype, options)
+        run, choosing = timed(start_run, jax.random.key(0), checked, options)
+        sampler = run.sampler
         if sampler.name == "importance":
             return importance(name, width, 10_000)
-        run, warmup = Run(sampler, 4000), sampler.transition.num_warmup
+        warmup = sampler.num_warmup
 
         def advance(iterations, limit):
             start = time.perf_counter()
             while run.state.iteration < iterations and time.perf_counter() - start < limit:
-                run.state, record = sampler.advance(run.state, run.target)
-                if record is not None:
-                    run.store.append(record)
+                run.advance()
 
-        compiling = timed(sampler.advance, run.state._replace(iteration=warmup), run.target)[1]
+        compiling = timed(sampler.advance, run.state._replace(iteration=warmup), run.tally)[1]
         warming = timed(advance, warmup, 0.7 * seconds)[1]
         done = run.state.iteration
         if done < warmup:
@@ -137,9 +135,10 @@ def ours(name, width, method, seconds):
             )
         sampling = timed(advance, warmup + 1000, 0.3 * seconds)[1]
         f, sigma2 = (
-            run.column(n).reshape(CHAINS, run.store.count // CHAINS, -1) for n in ("f", "sigma2")
+            values.reshape(CHAINS, run.store.count // CHAINS, -1)
+            for values in run.column(lambda record: (record.f, record.sigma2))
         )
-        ess = min(least_ess(f, sigma2[..., 0]), run.diagnostics().ess)
+        ess = min(least_ess(f, sigma2[..., 0]), run.summary().diagnostics.ess)
     return (
         ess / sampling,
         False,

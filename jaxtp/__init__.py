@@ -4,7 +4,7 @@ Each name loads on first use, so that importing jaxtp is quick and changes no JA
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxtp._version import __version__
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jaxtp.finite.random_kernel import sample_kernel
     from jaxtp.io.saved import save
     from jaxtp.kernels.kernel import kernel, kernel_diag
-    from jaxtp.model.activations import Activation, leaky_relu
+    from jaxtp.layers.activations import Activation, leaky_relu
     from jaxtp.model.model import Model
     from jaxtp.model.network import MLP
     from jaxtp.model.numpyro_model import numpyro_model
@@ -40,7 +40,7 @@ _MODULES = {
     "finite.random_kernel": ("sample_kernel",),
     "io.saved": ("save",),
     "kernels.kernel": ("kernel", "kernel_diag"),
-    "model.activations": ("Activation", "leaky_relu"),
+    "layers.activations": ("Activation", "leaky_relu"),
     "model.model": ("Model",),
     "model.network": ("MLP",),
     "model.numpyro_model": ("numpyro_model",),
@@ -87,8 +87,8 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("datasets", "plot", "sklearn"):
+def __getattr__(name: str) -> object:
+    if name in ("datasets", "extend", "plot", "sklearn"):
         return importlib.import_module(f"jaxtp.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -1,10 +1,12 @@
 """The limit as a scikit-learn regressor. It needs the `sklearn` extra."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -14,13 +16,16 @@ except ImportError as error:
         "jaxtp.sklearn needs scikit-learn: install jaxtp with its extra, [sklearn]."
     ) from error
 
+from jaxtp.layers.activations import ActivationLike
 from jaxtp.process.fit import FIT_ROWS
 from jaxtp.regression.selection import fit_regressor, start_prior
 
 __all__ = ["StudentTRegressor"]
 
+Seed: TypeAlias = int | np.random.RandomState | None
 
-def _key(random_state: Any) -> jax.Array:
+
+def _key(random_state: Seed) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
 
@@ -47,13 +52,13 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        activation: Any = "auto",
-        depth: Any = "auto",
+        activation: ActivationLike | Sequence[ActivationLike] = "auto",
+        depth: int | str = "auto",
         *,
         a: float = 3.0,
         num_restarts: int = 0,
         max_fit_rows: int = FIT_ROWS,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.activation = activation
         self.depth = depth
@@ -62,7 +67,7 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         self.max_fit_rows = max_fit_rows
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> "StudentTRegressor":
+    def fit(self, X: ArrayLike, y: ArrayLike) -> "StudentTRegressor":
         """Choose the architecture and its parameters by the evidence."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         fitted = fit_regressor(
@@ -81,26 +86,26 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         self.converged_, self.relevance_ = fitted.converged, fitted.relevance
         return self
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The predictive mean, and on request the standard deviation."""
         X = self._checked(X)
         return self.regressor_.predict(X, return_std)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds an observation with probability `level`."""
         X = self._checked(X)
         return self.regressor_.predict_interval(X, level)
 
-    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+    def log_predictive_density(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
         """The log density of each observation."""
         X = self._checked(X)
         return self.regressor_.log_predictive_density(X, y)
 
-    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Seed = 0) -> np.ndarray:
         """Joint draws of observations, with shape (rows, n_samples) as in scikit-learn."""
         X = self._checked(X)
         return self.regressor_.sample(_key(random_state), X, n_samples).T

@@ -31,6 +31,31 @@ def key():
     return jax.random.key(0)
 
 
+@pytest.fixture
+def computed(monkeypatch):
+    """The cells that sweeps compute in this process, in order."""
+    from jaxtp.sweeps import runner
+
+    cells, compute = [], runner.compute
+
+    def counting(task, *arguments, **keywords):
+        cells.append(task.cell)
+        return compute(task, *arguments, **keywords)
+
+    monkeypatch.setattr(runner, "compute", counting)
+    return cells
+
+
+@pytest.fixture
+def registries(monkeypatch):
+    """Forget the priors and samplers that a test defines."""
+    from jaxtp._options.models import PRIORS
+    from jaxtp.finite.samplers.base import SAMPLERS
+
+    for registry in (PRIORS, SAMPLERS):
+        monkeypatch.setattr(registry, "_classes", dict(registry._classes))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _release_programs():
     yield

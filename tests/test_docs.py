@@ -12,7 +12,7 @@ SOURCES["docstrings.md"] = blocks(sorted(ROOT.glob("jaxtp/**/*.py")), "python")
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("page", [page for page, examples in SOURCES.items() if examples])
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
     run_page(SOURCES, page)
 

@@ -6,12 +6,13 @@ import pytest
 
 import jaxtp
 from jaxtp._runtime.precision import fresh
-from jaxtp.distance.observer import Observer
-from jaxtp.finite import chains, importance
-from jaxtp.finite.gibbs import Gibbs
-from jaxtp.finite.hmc import Hmc
-from jaxtp.finite.posterior import standard_law
+from jaxtp.distance.observables import Coupling, Tangents
+from jaxtp.finite import proposals
 from jaxtp.finite.problem import Problem
+from jaxtp.finite.samplers import chains
+from jaxtp.finite.samplers.gibbs import Gibbs
+from jaxtp.finite.samplers.hmc import Hmc
+from jaxtp.finite.target import Target
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -26,24 +27,28 @@ def limit(key, x):
     return jaxtp.condition(MODEL, x, Y).predict(X_TEST).cdf(0.0)
 
 
-def build(x, observer=None):
+def build(x, observables=()):
     arrays = (v.astype(x.dtype)[:, None] for v in (x, Y, X_TEST))
-    return Problem(fresh(MODEL), *arrays, np.array([16, 16]), observer)
+    return Problem(fresh(MODEL), *arrays, np.array([16, 16]), observables)
 
 
 def importance_step(key, x):
-    observer = Observer(
-        standard_law(build(x)), np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype), True
-    )
-    return jax.vmap(importance._record, (None, 0))((key, build(x, observer)), (np.arange(4),) * 2)
+    coupling = Coupling(np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype))
+    shared = proposals._Shared(key, key, build(x, (Tangents(), coupling)))
+    tickets = proposals._Ticket(np.arange(4), np.arange(4))
+    return jax.tree.leaves(jax.vmap(proposals._record, (None, 0))(shared, tickets))
 
 
-def chain_step(transition):
+def chain_step(method):
     def step(key, x):
-        numbers, shared = np.arange(4), (key, transition, build(x))
-        state = jax.vmap(chains._init, (None, 0))(shared, numbers)
-        state = jax.vmap(chains._step, (None, 0))((*shared, 0), (numbers, state))[0]
-        return jax.vmap(chains._record, (None, 0))((*shared, 0), (numbers, state))
+        numbers = np.arange(4)
+        keys = chains._Keys(*jax.random.split(key, 4))
+        shared = chains._Shared(method, 200, keys, Target(build(x), (16, 16)))
+        started = jax.vmap(chains._start, (None, 0))(shared, numbers)
+        turns = chains._Turn(numbers, 0 * numbers, started)
+        moved = jax.vmap(chains._move, (None, 0))(shared, turns).chain
+        records = jax.vmap(chains._record, (None, 0))(shared, turns._replace(chain=moved))
+        return jax.tree.leaves(records)
 
     return step
 
@@ -59,8 +64,8 @@ def sinkhorn(key, x):
         kernels,
         limit,
         importance_step,
-        chain_step(Hmc((16, 16))),
-        chain_step(Gibbs((16, 16))),
+        chain_step(Hmc),
+        chain_step(Gibbs),
         sinkhorn,
     ],
     ids=["kernels", "limit", "importance", "hmc", "gibbs", "sinkhorn"],

@@ -16,7 +16,13 @@ print({HEAVY} & set(sys.modules))
 
 
 def test_help_needs_no_jax():
-    assert python("import sys, jaxtp.cli; print('jax' in sys.modules)").strip() == "False"
+    output = python("""
+import atexit, sys, jaxtp.cli
+atexit.register(lambda: print("jax" in sys.modules))
+sys.argv = ["jaxtp", "sweep", "--help"]
+jaxtp.cli.main()
+""")
+    assert "--noise-ratio" in output and output.split()[-1] == "False"
 
 
 def test_the_limit_works_when_the_samplers_libraries_do_not():

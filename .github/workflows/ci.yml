@@ -17,7 +17,7 @@ jobs:
       matrix:
         include:
           - { stage: lint, python: "3.11" }
-          - { stage: tests, python: "3.11" }
+          - { stage: lowest, python: "3.11" }
           - { stage: slow, python: "3.11" }
           - { stage: tests, python: "3.13" }
     steps:

@@ -1,1 +1,1 @@
-"""Precision, devices, memory limits and progress."""
+"""Precision, devices, memory limits, progress, errors and input checks."""

@@ -3,34 +3,27 @@
 import contextlib
 import functools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
 _MOST_CORES = 16
-_lock = threading.Lock()
-_blas_limits: list[Any] = []
 
 
 @functools.cache
-def _quota() -> float:
-    """The cores' worth of time that a container allows."""
-    try:
-        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(int(allowed) / int(period), 1)
-    except (OSError, ValueError):
-        return math.inf
-
-
 def count_cores() -> int:
     """The cores that this process may use, up to 16: one interpreter has to feed them all."""
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(own or 1, _quota(), _MOST_CORES))
+    import joblib
+
+    return min(joblib.cpu_count(), _MOST_CORES)
 
 
 @functools.cache
@@ -39,34 +32,50 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> "ThreadpoolController":
     import scipy.linalg  # noqa: F401 (JAX calls SciPy's LAPACK, which must be loaded to be found.)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
 
 
-@contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """Stop BLAS from starting threads, which on small matrices only spin on the cores in use."""
-    with _lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        # The setting belongs to the process, so the last caller to leave restores it.
-        with _lock:
-            if (limit := _blas_limits.pop()) is not None:
-                limit.restore_original_limits()
+class _SerialBlas:
+    """Stops BLAS from starting threads, which on small matrices only spin on the cores in use.
+
+    The setting belongs to the process, so the first thread to enter sets it and the last to
+    leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limit.close()
 
 
-def map_on_cores(fn: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+serial_blas = _SerialBlas()
+
+
+def map_on_cores(fn: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
     """`fn` of each piece on a thread of its own, with this thread's precision and device."""
-    config: Any = jax.config
-    x64, products = config.jax_enable_x64, config.jax_default_matmul_precision
-    device = config.jax_default_device
+    x64 = jax.enable_x64.value
+    products = jax.default_matmul_precision.value
+    device = jax.default_device.value
 
-    def run(piece: Any) -> Any:
+    def run(piece: Piece) -> Result:
         with (
             jax.enable_x64(x64),
             jax.default_matmul_precision(products),
@@ -77,3 +86,11 @@ def map_on_cores(fn: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
     with serial_blas():
         others = _pool().map(run, pieces[1:])
         return [run(pieces[0]), *others]
+
+
+def share_out(fn: Callable[[Piece], Result], items: Sequence[Piece]) -> list[Result]:
+    """`fn` of each of many items, with a stretch of them on each core."""
+    each = max(math.ceil(len(items) / count_cores()), 1)
+    stretches = [items[start : start + each] for start in range(0, len(items), each)]
+    done = map_on_cores(lambda stretch: [fn(item) for item in stretch], stretches)
+    return [result for results in done for result in results]

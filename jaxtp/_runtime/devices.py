@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -11,14 +11,19 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxtp._runtime.cores import count_cores, map_on_cores
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.trees import count_rows, join_rows, take_rows
 
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 PLATFORMS = ("cpu", "gpu", "tpu")
 
 
-def local_devices() -> list[Any]:
+def local_devices() -> list[jax.Device]:
     """This process's devices of the default platform."""
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return jax.local_devices(backend=getattr(default, "platform", default))
+    default = jax.default_device.value
+    platform = default.platform if isinstance(default, jax.Device) else default
+    return jax.local_devices(backend=platform)
 
 
 @contextlib.contextmanager
@@ -43,33 +48,39 @@ def describe_devices() -> str:
     return f"{len(devices)} x {devices[0].device_kind}"
 
 
+def _is_lone_cpu() -> bool:
+    devices = local_devices()
+    return len(devices) == 1 and devices[0].platform == "cpu"
+
+
 def count_lanes() -> int:
     """How many parts of a batch can run at once: one a device, or on a lone CPU one a core."""
-    devices = local_devices()
-    return count_cores() if len(devices) == 1 and devices[0].platform == "cpu" else len(devices)
+    return count_cores() if _is_lone_cpu() else len(local_devices())
 
 
-def map_batch(fn: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
+def map_batch(fn: Callable[[Shared, Item], Result], shared: Shared, batch: Item) -> Result:
     """Compiled `fn(shared, item)` for each item, in as many lanes as divide the batch evenly.
 
     Accelerators vectorise over the items, and a core loops over them. There vectorising gains
     little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
     pool of JAX 0.10 when as many run at once as there are cores.
     """
-    size, devices = len(jax.tree.leaves(batch)[0]), local_devices()
-    count = max(n for n in range(1, count_lanes() + 1) if size % n == 0)
-    compiled = functools.partial(_batched(fn, tuple(devices[:count])), shared)
-    if len(devices) > 1 or devices[0].platform != "cpu":
+    size = count_rows(batch)
+    lanes = max(count for count in range(1, count_lanes() + 1) if size % count == 0)
+    compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes])), shared)
+    if not _is_lone_cpu():
         return compiled(batch)
-    each = size // count
-    pieces = [jax.tree.map(lambda x, i=i: x[i : i + each], batch) for i in range(0, size, each)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *map_on_cores(compiled, pieces))
+    each = size // lanes
+    pieces = [take_rows(batch, slice(start, start + each)) for start in range(0, size, each)]
+    return join_rows(map_on_cores(compiled, pieces))
 
 
 @functools.cache
-def _batched(fn: Callable[[Any, Any], Any], devices: tuple[Any, ...]) -> Any:
+def _batched(
+    fn: Callable[[Shared, Item], Result], devices: tuple[jax.Device, ...]
+) -> Callable[[Shared, Item], Result]:
     @functools.wraps(fn)
-    def mapped(shared: Any, batch: Any) -> Any:
+    def mapped(shared: Shared, batch: Item) -> Result:
         one = functools.partial(fn, shared)
         on_cpu = devices[0].platform == "cpu"
         return jax.lax.map(one, batch) if on_cpu else jax.vmap(one)(batch)

@@ -52,7 +52,8 @@ def require_memory(needed: float, what: str, remedy: str, *, host: bool = False)
 
 def batch_size(item_bytes: float, item_work: float) -> int:
     """How many items to compute at once over all lanes: a power of two in each."""
-    accelerator, lanes = _accelerator_bytes(), count_lanes()
+    accelerator = _accelerator_bytes()
+    lanes = count_lanes()
     if accelerator:
         each = min(accelerator / 8 / item_bytes, 100 * _CPU_BATCH_WORK / item_work, 16_384)
     else:

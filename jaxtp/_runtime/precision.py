@@ -2,18 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxtp._runtime.devices import local_devices
 from jaxtp._runtime.errors import JaxtpError, unknown
-
-Tree = TypeVar("Tree")
-# Hyperparameters and checked inputs are NumPy arrays until a transform makes them JAX's.
-Array = Any
+from jaxtp._runtime.trees import Tree
+from jaxtp._runtime.types import Array
 
 
 def dot(a: Array, b: Array) -> jax.Array:
@@ -21,17 +20,26 @@ def dot(a: Array, b: Array) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether any leaf is a tracer, whose value cannot be inspected."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def float_dtype(*arrays: Array) -> np.dtype:
+def on_host(*trees: object) -> bool:
+    """Whether no leaf is JAX's."""
+    return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: object) -> ModuleType:
+    """`jax.numpy` if any leaf is JAX's. Otherwise NumPy, whose float64 JAX might round."""
+    return np if on_host(*trees) else jnp
+
+
+def float_dtype(*arrays: Array | None) -> np.dtype:
     """The dtype to compute in: that of the arrays, as far as JAX's setting allows."""
-    dtypes = [array.dtype for array in arrays if array is not None] or [np.float64]
-    return jax.dtypes.canonicalize_dtype(
-        np.result_type(*[t if t == np.float64 else np.float32 for t in dtypes])
-    )
+    given = [array.dtype for array in arrays if array is not None]
+    double = not given or any(dtype == np.float64 for dtype in given)
+    return jax.dtypes.canonicalize_dtype(np.float64 if double else np.float32)
 
 
 def fresh(tree: Tree) -> Tree:
@@ -43,10 +51,10 @@ def fresh(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def cast(tree: Tree, dtype: Any) -> Tree:
+def cast(tree: Tree, dtype: np.dtype) -> Tree:
     """The tree with its floating-point leaves in `dtype`."""
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: Array) -> Array:
         floating = jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.floating)
         return jnp.asarray(leaf, dtype) if floating else leaf
 
@@ -58,7 +66,7 @@ def to_host(tree: Tree) -> Tree:
     return jax.tree.map(np.asarray, tree)
 
 
-def dtype_name(dtype: Any, platform: str) -> str:
+def dtype_name(dtype: DTypeLike | None, platform: str) -> str:
     """A driver's precision by name. `None` means float64, or float32 on a TPU."""
     if dtype is None:
         return "float32" if platform == "tpu" else "float64"
@@ -72,7 +80,7 @@ def dtype_name(dtype: Any, platform: str) -> str:
 
 
 @contextlib.contextmanager
-def driver_precision(dtype: Any = None) -> Iterator[np.dtype]:
+def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
     """Compute in `dtype` in this thread, whatever JAX's setting. Use outside transforms only."""
     if is_traced(jnp.zeros(())):
         raise JaxtpError(
@@ -84,6 +92,6 @@ def driver_precision(dtype: Any = None) -> Iterator[np.dtype]:
         yield np.dtype(name)
 
 
-def select(condition: Array, a: Array, b: Array) -> Array:
-    """`where` that leaves NumPy's float64 alone, which JAX would round."""
-    return (jnp if isinstance(condition, jax.Array) else np).where(condition, a, b)
+def or_float64(dtype: np.dtype) -> str:
+    """The end of a sentence of advice: a driver's way to more precision, if there is one."""
+    return "" if dtype == np.float64 else ', or use dtype="float64"'

@@ -65,6 +65,7 @@ def main() -> None:
         signal.signal(number, _stop)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     _cache_compilations()
+    sweep.declare_flags()  # A script may have added a prior since this module was imported.
     try:
         app()
     except JaxtpError as error:

@@ -5,24 +5,25 @@ from typing import Annotated
 
 import typer
 
-from jaxtp.cli.options import Method, option, parse_widths
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp.cli.flags import flag, parse_widths, shared_flag
 
 
 def figures(
     out: Annotated[Path, typer.Option(help="The folder for the figures.")] = Path("figures"),
-    method: Method = None,
-    widths: Annotated[str | None, option("Default: 1,2,4 ... 128.")] = None,
+    method: Annotated[str, shared_flag(SamplerOptions, "method")] = SamplerOptions.method,
+    widths: Annotated[str | None, flag("The widths to draw. Default: 1,2,4 ... 128.")] = None,
     seed: Annotated[int, typer.Option(help="The sampler's seed.", min=0, max=2**31 - 1)] = 0,
 ) -> None:
     """Draw the paper's Figures 2, 3 and 4, as PNG and PDF, on the built-in sine problem."""
-    chosen = parse_widths(widths) or [2**power for power in range(8)]
+    chosen = [2**power for power in range(8)] if widths is None else parse_widths(widths)
 
     from jaxtp import datasets
     from jaxtp.plot.canvas import save_figure
     from jaxtp.sweeps.paper import paper_figures
 
     x, y, _ = datasets.sine()
-    for name, figure in paper_figures(x, y, chosen, method or "auto", seed):
+    for name, figure in paper_figures(x, y, chosen, method, seed):
         out.mkdir(parents=True, exist_ok=True)
         for suffix in ("png", "pdf"):
             save_figure(figure, out / f"{name}.{suffix}")

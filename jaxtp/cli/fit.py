@@ -6,30 +6,24 @@ from typing import Annotated
 
 import typer
 
+from jaxtp._options.sweeps import DataOptions
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp.cli.options import (
-    Decimal,
-    DropIncomplete,
-    Features,
-    check_output,
-    option,
-    parse_list,
-    parse_per_layer,
-)
+from jaxtp.cli.flags import flag, parse_list, parse_per_layer, shared_flag
+from jaxtp.cli.outputs import check_output
 
 
 def fit(
     data: Annotated[Path, typer.Argument(help="A table.")],
-    target: Annotated[str, option("The column to predict.")],
-    out: Annotated[Path, option("Where to save the model.")],
-    features: Features = None,
-    decimal: Decimal = None,
-    drop_incomplete: DropIncomplete = False,
-    activation: Annotated[str, option("One, or one per layer. Default: by evidence.")] = "auto",
-    depth: Annotated[int | None, option("Hidden layers. Default: by evidence.")] = None,
+    target: Annotated[str, shared_flag(DataOptions, "target")],
+    out: Annotated[Path, flag("Where to save the model.")],
+    features: Annotated[str | None, shared_flag(DataOptions, "features")] = None,
+    decimal: Annotated[str | None, shared_flag(DataOptions, "decimal")] = None,
+    drop_incomplete: Annotated[bool, shared_flag(DataOptions, "drop_incomplete")] = False,
+    activation: Annotated[str, flag("One, or one per layer. Default: by evidence.")] = "auto",
+    depth: Annotated[int | None, flag("Hidden layers. Default: by evidence.")] = None,
     num_restarts: Annotated[int, typer.Option(help="Further fits from random starts.", min=0)] = 0,
     seed: Annotated[int, typer.Option(help="For restarts and subsets.", min=0, max=2**31 - 1)] = 0,
-    plot: Annotated[Path | None, option("Plot the report in this PNG, PDF or SVG file.")] = None,
+    plot: Annotated[Path | None, flag("Plot the report in this PNG, PDF or SVG file.")] = None,
 ) -> None:
     """Fit a Student-t process to a table, and report how well it predicts."""
     check_output(out, data)
@@ -44,9 +38,8 @@ def fit(
     from jaxtp.regression.selection import fit_regressor, start_prior
     from jaxtp.regression.summary import describe_fit
 
-    table = read_dataset(
-        data, target, parse_list(features, str, "--features"), decimal, drop_incomplete
-    )
+    columns = None if features is None else parse_list(features, str, "--features")
+    table = read_dataset(data, target, columns, decimal, drop_incomplete)
     fitted = fit_regressor(
         table.x,
         table.y,

@@ -2,75 +2,85 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from jaxtp import datasets
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp._options.sweeps import (
+    SINE_SAMPLES,
+    TOP,
+    RunOptions,
+    SlurmOptions,
+    SweepOptions,
+    Tables,
+)
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import say
-from jaxtp.cli.report import TOLERANCE, show
-from jaxtp.distance.limit import DistanceOptions
-from jaxtp.finite.choice import estimate_bytes
-from jaxtp.model.checks import as_count, as_parameter
-from jaxtp.sweeps.cell import digest
+from jaxtp.cli.report import show
+from jaxtp.finite.samplers.choice import estimate_memory
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.identity import digest
 from jaxtp.sweeps.plan import Plan, make_plan
-from jaxtp.sweeps.runner import run_plan
-from jaxtp.sweeps.schema import Settings
+from jaxtp.sweeps.runner import Submitter, run_plan
 from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.workers import Workers
 
-WIDTHS, SINE_SAMPLES = [2**power for power in range(13)], 8000
-_RUNTIME_BYTES = 6e8  # Python, JAX and the compiled programs.
+WIDTHS = [2**power for power in range(13)]
+_RUNTIME_BYTES = 7e8  # Python, JAX and the compiled programs.
 
 
 def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
     for task in plan.tasks:
-        size = format_bytes(_RUNTIME_BYTES + sum(estimate_bytes(task.problem, task.options)))
-        print(f"{task.cell}: memory about {size}{', done' if folder.result(task.cell) else ''}")
+        memory = estimate_memory(task.method, task.problem, task.options)
+        size = format_bytes(_RUNTIME_BYTES + memory.working + memory.results)
+        status = ", done" if folder.result(task.cell) else ""
+        print(f"{task.cell}: memory about {size}{status}")
     print(f"{len(plan.tasks)} cells, for {folder.path}. Nothing was run.")
 
 
-def launch(settings: Settings, shard: tuple[int, int] | None, dry_run: bool) -> None:
+def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:
     """Run a sweep and print its report."""
-    top, run = settings[""], settings["run"]
-    kind, workers = run.get("executor", "local"), as_count(run.get("workers", 1), "workers")
-    if kind not in ("local", "slurm"):
-        raise unknown("executor", kind, ["local", "slurm"])
-    if kind == "slurm" and workers > 1:
+    top = SweepOptions.of(tables[TOP])
+    run = RunOptions.of(tables["run"])
+    if run.executor not in ("local", "slurm"):
+        raise unknown("executor", run.executor, ["local", "slurm"])
+    on_slurm = run.executor == "slurm"
+    if on_slurm and run.workers > 1:
         raise JaxtpError("workers is for this machine. On Slurm, set max_parallel in [slurm].")
-    if kind == "slurm" or workers > 1 or dry_run or run.get("device") == "cpu":
+    if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
-    tolerance = float(as_parameter(top.get("tolerance", TOLERANCE), "tolerance", positive=True))
 
-    models, data, about = build_experiment(settings)
-    defaults: dict[str, Any] = {"num_samples": SINE_SAMPLES} if data is None else {}
+    experiment = build_experiment(tables)
+    sampler = dict(tables["sampler"])
+    if experiment.data is None:
+        sampler.setdefault("num_samples", SINE_SAMPLES)
     plan = make_plan(
         jax.random.key(0),
-        models,
-        data or datasets.sine(),
-        top.get("widths", WIDTHS),
-        top.get("seeds", [0]),
-        DistanceOptions(**defaults | settings["sampler"]),
+        experiment.models,
+        experiment.data or datasets.sine(),
+        top.widths or WIDTHS,
+        top.seeds or [0],
+        DistanceOptions.of(sampler),
         shard=shard,
-        device=run.get("device"),
-        dtype=run.get("dtype"),
+        device=run.device,
+        dtype=run.dtype,
     )
-    folder = Folder(Path(top.get("out", f"sweep-{digest(plan.settings).hex()[:8]}")).absolute())
-    say(about or "The built-in sine problem.")
+    out = f"sweep-{digest(plan.settings).hex()[:8]}" if top.out is None else top.out
+    folder = Folder(Path(out).absolute())
+    say(experiment.about or "The built-in sine problem.")
     if dry_run:
         return _list_cells(plan, folder)
     with contextlib.ExitStack() as stack:
-        executor: Any = None
-        if kind == "slurm":
-            executor = SlurmArray(folder.path / "slurm", **settings["slurm"])
-        elif workers > 1:
-            executor = stack.enter_context(Workers(workers, run.get("device")))
+        executor: Submitter | None = None
+        if on_slurm:
+            executor = SlurmArray(folder.path / "slurm", SlurmOptions.of(tables["slurm"]))
+        elif run.workers > 1:
+            executor = stack.enter_context(Workers(run.workers, run.device))
         study = run_plan(plan, executor, folder, progress=True)
-    show(study, folder.path, tolerance)
+    show(study, folder.path, top.tolerance)
     if failed := [task for task in plan.tasks if task.cell in study.failures]:
         raise JaxtpError(f"{len(failed)} cells failed. Run the same command to try them again.")

@@ -5,17 +5,19 @@ from typing import Annotated
 
 import typer
 
+from jaxtp._options.sweeps import DataOptions
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp.cli.options import Decimal, DropIncomplete, check_output, option
+from jaxtp.cli.flags import flag, shared_flag
+from jaxtp.cli.outputs import check_output
 
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A model saved by `jaxtp fit`.")],
     data: Annotated[Path, typer.Argument(help="A table with its features, in any order.")],
-    out: Annotated[Path | None, option("Where to write. Default: standard output.")] = None,
+    out: Annotated[Path | None, flag("Where to write. Default: standard output.")] = None,
     level: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
-    decimal: Decimal = None,
-    drop_incomplete: DropIncomplete = False,
+    decimal: Annotated[str | None, shared_flag(DataOptions, "decimal")] = None,
+    drop_incomplete: Annotated[bool, shared_flag(DataOptions, "drop_incomplete")] = False,
 ) -> None:
     """Add mean, std, lower and upper, noise included, to each row of a table."""
     check_output(out, model, data)

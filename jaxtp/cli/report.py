@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxtp._options.sweeps import SweepOptions
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp.cli.flags import shared_flag
 
 if TYPE_CHECKING:
     from jaxtp.sweeps.study import Study
-
-TOLERANCE = 0.01
 
 
 def show(study: "Study", folder: Path, tolerance: float) -> None:
@@ -30,12 +30,11 @@ def show(study: "Study", folder: Path, tolerance: float) -> None:
 
 def report(
     folder: Annotated[Path, typer.Argument(help="A sweep's folder.")],
-    tolerance: Annotated[float, typer.Option(help="Say how wide is this close.")] = TOLERANCE,
+    tolerance: Annotated[float, shared_flag(SweepOptions, "tolerance")] = SweepOptions.tolerance,
 ) -> None:
     """Rebuild a sweep's table and plots from whatever has finished."""
-    from jaxtp.model.checks import as_parameter
     from jaxtp.sweeps.folder import Folder
     from jaxtp.sweeps.report import write_report
 
-    as_parameter(tolerance, "tolerance", positive=True)
-    show(write_report(Folder(folder)), folder, tolerance)
+    checked = SweepOptions(tolerance=tolerance)
+    show(write_report(Folder(folder)), folder, checked.tolerance)

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxtp.distance.transport import wasserstein
-from jaxtp.finite.statistics import Estimate, normalised, resample
+from jaxtp._numerics.estimate import Estimate
+from jaxtp._numerics.statistics import normalised, resample
+from jaxtp._runtime.cores import share_out
+from jaxtp._runtime.types import PerDraw
+from jaxtp.distance.transport import Transport, wasserstein
 
-NUM_TRANSPORT_SAMPLES = 256
 REPLICATES = 8
 _EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for both figures.
 
@@ -21,27 +24,37 @@ class Clouds(NamedTuple):
     converged: bool
 
 
+def _mean(results: list[Transport]) -> Estimate:
+    values = np.array([result.value for result in results], np.float64)
+    return Estimate(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
+
+
 def cloud_distances(
     random: np.random.Generator,
-    f: np.ndarray,
-    log_weights: np.ndarray,
+    f: Float[np.ndarray, " draws *shape"],
+    log_weights: PerDraw,
     reference: Callable[[int], np.ndarray],
     size: int,
 ) -> Clouds:
     """Average over clouds of `size` from disjoint stretches of `f`, and from `reference(count)`."""
     size = max(min(size, len(f) // 2), 1)
     replicates = int(np.clip(len(f) // size, 2, REPLICATES))
-    others = reference(2 * replicates * size).reshape(2, replicates, size, -1)
-    spread = np.linalg.norm(others[0] - others[1], axis=-1)
+    firsts, seconds = reference(2 * replicates * size).reshape(2, replicates, size, -1)
+    spread = np.linalg.norm(firsts - seconds, axis=-1)
     epsilon = _EPSILON * float(np.median(spread)) or None
-    results = []
-    for stretch, first, second in zip(
-        np.array_split(np.arange(len(f)), replicates), *others, strict=True
-    ):
+    clouds = []
+    for stretch in np.array_split(np.arange(len(f)), replicates):
         chosen = stretch[resample(normalised(log_weights[stretch]), size, random.random())]
-        cloud = f[chosen].reshape(size, -1).astype(first.dtype)
-        results.append([wasserstein(side, first, epsilon=epsilon) for side in (cloud, second)])
-    values = np.array([[result.value for result in pair] for pair in results], np.float64)
-    errors = values.std(axis=0, ddof=1) / np.sqrt(replicates)
-    sinkhorn, floor = map(Estimate, values.mean(axis=0).tolist(), errors.tolist())
-    return Clouds(sinkhorn, floor, all(result.converged for pair in results for result in pair))
+        clouds.append(f[chosen].reshape(size, -1).astype(firsts.dtype))
+
+    def transport(index: int) -> tuple[Transport, Transport]:
+        distance = wasserstein(clouds[index], firsts[index], epsilon=epsilon)
+        floor = wasserstein(seconds[index], firsts[index], epsilon=epsilon)
+        return distance, floor
+
+    pairs = share_out(transport, range(replicates))
+    return Clouds(
+        sinkhorn=_mean([distance for distance, _ in pairs]),
+        floor=_mean([floor for _, floor in pairs]),
+        converged=all(result.converged for pair in pairs for result in pair),
+    )

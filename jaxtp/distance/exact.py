@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 
 from jaxtp._runtime.errors import NumericalError, TooLargeError
 
-_MAX_ASSIGNMENT, _MAX_PROGRAM = 10_000, 2_000_000
+_MAX_ASSIGNMENT = 10_000
+_MAX_PROGRAM = 2_000_000
 
 
 def _by_sorting(u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray, p: float) -> float:

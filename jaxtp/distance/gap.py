@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.clouds import Clouds
 from jaxtp.distance.marginal import MarginalDistance
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.statistics import Estimate
 
 DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
 
@@ -25,6 +25,7 @@ class Gap:
         diagnostics: The sampler's.
         num_samples: The draws that were used.
         reasons: Why it is not resolved, if it is not.
+        observed: The posterior mean of each of `observables`, by its name.
     """
 
     marginal: Estimate
@@ -35,11 +36,17 @@ class Gap:
     diagnostics: Diagnostics
     num_samples: int
     reasons: tuple[str, ...]
+    observed: dict[str, Estimate] = dataclasses.field(default_factory=dict, hash=False)
 
     @property
     def resolved(self) -> bool:
         """Whether `marginal` stands clear of its own noise, and the diagnostics pass."""
         return not self.reasons
+
+
+def estimates_of(gap: Gap) -> dict[str, Estimate | None]:
+    """Every figure of a gap, by the name of its column in a sweep."""
+    return {name: vars(gap)[name] for name in DISTANCES} | gap.observed
 
 
 def make_gap(
@@ -58,5 +65,13 @@ def make_gap(
             f"The marginal distance ({marginal.mean}) is not clear of its noise "
             f"({marginal.noise:.2g}). Use more draws.",
         )
-    sinkhorn, floor = (None, None) if clouds is None else clouds[:2]
-    return Gap(*marginal[:2], coupling, sinkhorn, floor, diagnostics, num_samples, reasons)
+    return Gap(
+        marginal=marginal.mean,
+        max_marginal=marginal.largest,
+        coupling=coupling,
+        sinkhorn=None if clouds is None else clouds.sinkhorn,
+        sinkhorn_floor=None if clouds is None else clouds.floor,
+        diagnostics=diagnostics,
+        num_samples=num_samples,
+        reasons=reasons,
+    )

@@ -2,69 +2,64 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._numerics.estimate import Estimate, count_groups, weighted_mean
+from jaxtp._numerics.random import random_source
+from jaxtp._numerics.roots import symmetric_root
+from jaxtp._numerics.statistics import normalised
+from jaxtp._options.option import takes
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp._runtime.checks import Width, as_key, is_listed
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, driver_precision, to_host
+from jaxtp._runtime.precision import driver_precision, to_host
 from jaxtp._runtime.progress import Report, show_progress, silent
-from jaxtp._runtime.random import random_source
-from jaxtp.distance.clouds import NUM_TRANSPORT_SAMPLES, cloud_distances
-from jaxtp.distance.gap import Gap, make_gap
-from jaxtp.distance.marginal import (
-    MarginalDistance,
-    as_columns,
-    components,
-    count_groups,
-    marginal_distance,
-    weighted_mean,
-)
-from jaxtp.distance.observer import Observer
-from jaxtp.finite.choice import choose_sampler
-from jaxtp.finite.driver import Checkpoint, Run, rounding_error
-from jaxtp.finite.posterior import standard_law
-from jaxtp.finite.problem import (
-    MIN_SAMPLES,
-    NUM_CHAINS,
-    NUM_SAMPLES,
-    WORK,
-    Options,
-    Problem,
-    build_problem,
-)
-from jaxtp.finite.statistics import normalised
-from jaxtp.model.checks import as_count, as_key, as_parameter
+from jaxtp._runtime.types import Key
+from jaxtp.distance.clouds import cloud_distances
+from jaxtp.distance.gap import DISTANCES, Gap, make_gap
+from jaxtp.distance.marginal import MarginalDistance, marginal_distance
+from jaxtp.distance.observables import Coupling, Tangents
+from jaxtp.distance.sides import ControlledSide, LawSide
+from jaxtp.finite.checkpoint import Checkpoint
+from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.driver import AnyRun, rounding_error, start_run
+from jaxtp.finite.observables import Observable
+from jaxtp.finite.problem import Problem, build_problem, standard_law
+from jaxtp.finite.samplers.base import WORK
+from jaxtp.finite.samplers.choice import first_method
+from jaxtp.laws.law import Components, Law
 from jaxtp.model.model import Model
-from jaxtp.process.laws import Marginals
 from jaxtp.process.process import Process, condition
-from jaxtp.process.roots import symmetric_root
 
 MAX_GROWTH = 256
-
-
-@dataclasses.dataclass(frozen=True)
-class DistanceOptions(Options):
-    """How to measure: the arguments of `distance_to_limit` with these names."""
-
-    rtol: float | None = None
-    num_transport_samples: int = NUM_TRANSPORT_SAMPLES
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        as_count(self.num_samples, "num_samples", MIN_SAMPLES)
-        size = as_count(self.num_transport_samples, "num_transport_samples")
-        rtol = None if self.rtol is None else float(as_parameter(self.rtol, "rtol", positive=True))
-        vars(self).update(rtol=rtol, num_transport_samples=size)
+_MAX_BYTES = 2**31
 
 
 def check_has_mean(problem: Problem) -> None:
     """Refuse laws so heavy-tailed that W₁ is not defined."""
-    df = standard_law(problem).df
-    if df <= 1:
-        raise JaxtpError(f"With {df:g} degrees of freedom there is no mean, and so no W₁. Raise a.")
+    law = standard_law(problem)
+    if np.isnan(law.mean):
+        raise JaxtpError(
+            f"With {law.df:g} degrees of freedom there is no mean, and so no W₁. "
+            "Raise the prior's shape `a`."
+        )
+
+
+def as_observables(values: Sequence[Observable]) -> tuple[Observable, ...]:
+    """A caller's observables, each with a name that no other figure has."""
+    if not is_listed(values) or not all(isinstance(each, Observable) for each in values):
+        raise JaxtpError(f"observables must be a list of Observable instances, got {values!r}.")
+    taken = {*DISTANCES, Tangents.name}
+    for each in values:
+        if each.name in taken:
+            raise JaxtpError(f"Another figure is named {each.name!r}. Rename the observable.")
+        taken.add(each.name)
+    return tuple(values)
 
 
 def limit_of(problem: Problem) -> Process:
@@ -73,34 +68,71 @@ def limit_of(problem: Problem) -> Process:
     return condition(problem.model, problem.x, problem.y)
 
 
-def _marginal(run: Run, limit: Marginals, groups: int) -> MarginalDistance:
-    loc, problem = run.column("loc"), run.sampler.problem
-    exact = components(float(limit.df), limit.loc[None], limit.scale[None, :, 0], np.ones(1))
-    weights = normalised(run.column("log_weight"))
-    mixture = components(float(standard_law(problem).df), loc, run.column("scale"), weights)
-    if "loc_tangent" in run.store.names:
-        mixture = mixture._replace(
-            centre=exact,
-            loc_tangent=run.column("loc_tangent").reshape(len(loc), -1),
-            scale_tangent=as_columns(loc, run.column("scale_tangent")),
-        )
-    result = marginal_distance(mixture, exact, limit.loc.size, groups)
+def _marginal(run: AnyRun, limit: LawSide, groups: int) -> MarginalDistance:
+    loc, scale, tangents = run.column(
+        lambda record: (record.loc, record.scale, record.observed.get(Tangents.name))
+    )
+    components = Components(normalised(run.log_weights), loc, scale[..., None])
+    law = Law.of(standard_law(run.problem), components)
+    side = LawSide(law) if tangents is None else ControlledSide(law, limit, Tangents.read(tangents))
+    result = marginal_distance(side, limit, groups)
     # The jitter shifts every draw alike, which the jackknife cannot see.
-    return result._replace(noise=result.noise + rounding_error(problem) * float(limit.scale.mean()))
+    rounding = rounding_error(run.problem) * float(limit.scale.mean())
+    return result._replace(noise=result.noise + rounding)
+
+
+def _posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
+    """The mean of an observable over the draws, and over its entries if it has several."""
+    values = np.asarray(run.column(lambda record: record.observed[name]), np.float64)
+    per_draw = values.reshape(len(values), -1).mean(axis=1)
+    return weighted_mean(per_draw, normalised(run.log_weights), groups)
 
 
 def _draws_bytes(problem: Problem, count: int) -> float:
     return 80 * count * len(problem.x_test) * problem.y.shape[1]
 
 
+def _draw_to_precision(
+    run: AnyRun,
+    limit: LawSide,
+    options: DistanceOptions,
+    report: Report,
+    checkpoint: Checkpoint | None,
+) -> tuple[MarginalDistance, Diagnostics]:
+    """Draw until the marginal distance meets `rtol`, if that is set and the budget allows."""
+    if options.rtol is not None:
+        run.want(options.num_samples)  # A run can be extended only from a whole iteration.
+    while True:
+        run.draw(report, checkpoint)
+        diagnostics = run.summary().diagnostics
+        count = run.tally.drawn
+        marginal = _marginal(run, limit, count_groups(diagnostics.ess, count))
+        error = marginal.mean.se / (marginal.mean.value or math.inf)
+        if options.rtol is None or error <= options.rtol:
+            return marginal, diagnostics
+        wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
+        most = min(
+            MAX_GROWTH * options.num_samples,
+            count * options.budget * WORK / max(run.tally.work, 1),
+            _MAX_BYTES / _draws_bytes(run.problem, 1),
+        )
+        if run.fell_short or most < 1.1 * count:
+            return marginal, diagnostics.noting(
+                f"The budget was spent at {count:,} draws and a relative error of {error:.2g}, "
+                f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol."
+            )
+        run.want(min(wanted, most))
+
+
 def measure(
-    key: Array,
+    key: Key,
     problem: Problem,
     limit: Process,
     options: DistanceOptions,
+    observables: Sequence[Observable] = (),
     report: Report = silent,
     checkpoint: Checkpoint | None = None,
-) -> tuple[Gap, Run]:
+) -> tuple[Gap, AnyRun]:
     """The gap between a checked problem and `limit`, and the run that measured it."""
     require_memory(
         _draws_bytes(problem, options.num_samples),
@@ -109,81 +141,75 @@ def measure(
         host=True,
     )
     sampler_key, cloud_key = jax.random.split(key)
-    sampler = choose_sampler(sampler_key, problem, options, weighted=True)
     marginals = to_host(limit.predict(problem.x_test))
+    exact = LawSide(Law.single(marginals.law, marginals.loc, marginals.scale))
     joint = limit.joint(problem.x_test) if problem.joint else None
-    root = None if joint is None else symmetric_root(joint.scale_matrix)
-    control = getattr(sampler, "weighted", False)
-    observer = Observer(marginals.law, marginals.loc, root, control)
-    problem = dataclasses.replace(problem, observer=observer)
-    sampler = dataclasses.replace(sampler, problem=problem)  # type: ignore[type-var]
-    # A run that may be extended must stop at a whole iteration of its chains.
-    unit = 1 if options.rtol is None else getattr(sampler, "num_chains", 1)
-    run = Run(sampler, unit * math.ceil(options.num_samples / unit), report, checkpoint)
+    own: list[Observable] = [Tangents()]
+    if joint is not None:
+        own.append(Coupling(marginals.loc, jax.jit(symmetric_root)(joint.scale_matrix)))
 
-    while True:
-        run.draw()
-        diagnostics, count = run.diagnostics(), run.store.count
-        groups = count_groups(diagnostics.ess, count)
-        marginal = _marginal(run, marginals, groups)
-        error = marginal.mean.se / (marginal.mean.value or math.inf)
-        if options.rtol is None or error <= options.rtol:
-            break
-        wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
-        affordable = count * options.budget * WORK / run.state.work
-        most = min(MAX_GROWTH * options.num_samples, affordable, 2**31 / _draws_bytes(problem, 1))
-        if count < run.target or most < 1.1 * count:
-            diagnostics = diagnostics.noting(
-                f"The budget was spent at {count:,} draws and a relative error of {error:.2g}, "
-                f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol."
-            )
-            break
-        run.target = unit * math.ceil(min(wanted, most) / unit)
-
+    run = start_run(
+        sampler_key,
+        problem,
+        options,
+        [*own, *observables],
+        allow_weights=True,
+        checkpoint=checkpoint,
+    )
+    marginal, diagnostics = _draw_to_precision(run, exact, options, report, checkpoint)
+    groups = count_groups(diagnostics.ess, run.tally.drawn)
     coupling = clouds = None
     if joint is not None:
-        log_weights = run.column("log_weight")
-        coupling = weighted_mean(run.column("coupling"), normalised(log_weights), groups)
+        coupling = _posterior_mean(run, Coupling.name, groups)
         clouds = cloud_distances(
             random_source(cloud_key),
-            run.column("f"),
-            log_weights,
+            np.asarray(run.column(lambda record: record.f)),
+            run.log_weights,
             lambda size: np.asarray(joint.sample(cloud_key, size)),
             options.num_transport_samples,
         )
-    return make_gap(marginal, coupling, clouds, diagnostics, count), run
+    recorded = {each.name for each in run.problem.observables}
+    observed = {
+        each.name: _posterior_mean(run, each.name, groups)
+        for each in observables
+        if each.name in recorded
+    }
+    gap = make_gap(marginal, coupling, clouds, diagnostics, run.tally.drawn)
+    return dataclasses.replace(gap, observed=observed), run
 
 
+@takes(DistanceOptions)
 def distance_to_limit(
-    key: Array,
+    key: Key,
     model: Model,
-    x: Any,
-    y: Any,
-    x_test: Any,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
     *,
-    width: Any,
-    method: str = "auto",
-    num_samples: int = NUM_SAMPLES,
-    num_chains: int = NUM_CHAINS,
-    num_warmup: int | None = None,
+    width: Width,
     keep_weights: bool = False,
-    marginals_only: bool = False,
-    out_size: int | None = None,
-    layer: int | None = None,
-    budget: float = 1.0,
-    rtol: float | None = None,
-    num_transport_samples: int = NUM_TRANSPORT_SAMPLES,
-    dtype: Any = None,
+    observables: Sequence[Observable] = (),
+    dtype: DTypeLike | None = None,
     progress: bool = True,
+    **options: object,
 ) -> Gap:
     """The Wasserstein distances from the posterior at a finite width to the limit, at `x_test`.
 
-    It takes the arguments of `sample_posterior`, and two more. `keep_weights` has no effect,
-    since no draws are returned.
+    With `rtol` it gives up, with a warning and `resolved` false, when `budget` is spent, at
+    256 × `num_samples` draws, or at 2 GB of draws.
 
-    `rtol` keeps drawing until `marginal` has that relative standard error. It gives up, with
-    a warning and `resolved` false, when `budget` is spent, at 256 × `num_samples` draws, or at
-    2 GB of draws. `num_transport_samples` is the size of the clouds given to Sinkhorn.
+    Args:
+        key: The random key.
+        model: The network and its prior.
+        x: Training inputs. `x=None, y=None` means the prior.
+        y: Training targets.
+        x_test: Where to compare the two laws of f.
+        width: One width, or one per hidden layer.
+        keep_weights: Has no effect, since no draws are returned.
+        observables: Quantities of your own, whose posterior means become `Gap.observed`.
+        dtype: `float64`, or `float32`, which is the default on a TPU.
+        progress: Whether to show progress.
+        **options: Those of `DistanceOptions`.
 
     Example:
         ```python
@@ -192,16 +218,11 @@ def distance_to_limit(
         ```
     """
     key = as_key(key)
-    options = DistanceOptions(
-        method, num_samples, num_chains, num_warmup, budget, rtol, num_transport_samples
-    )
+    checked = DistanceOptions.of(options)
+    observables = as_observables(observables)
+    first_method(checked)  # Refuse an unknown method before anything compiles.
     with driver_precision(dtype) as dtype, show_progress("Measuring", progress) as report:
-        shape: dict[str, Any] = {
-            "marginals_only": marginals_only,
-            "out_size": out_size,
-            "layer": layer,
-        }
-        problem = build_problem(model, x, y, x_test, width, dtype, **shape)
-        gap = measure(key, problem, limit_of(problem), options, report)[0]
+        problem = build_problem(model, x, y, x_test, width, dtype, checked)
+        gap, _ = measure(key, problem, limit_of(problem), checked, observables, report)
     gap.diagnostics.warn()
     return gap

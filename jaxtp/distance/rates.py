@@ -9,7 +9,8 @@ from scipy import special
 
 from jaxtp._runtime.errors import JaxtpError
 
-MIN_WIDTHS, MIN_WIDEST = 3, 32
+MIN_WIDTHS = 3
+MIN_WIDEST = 32
 # A power law holds only up to corrections in 1/width, so each point may miss it by this much.
 _SLACK = 0.02
 _Z = 1.959964
@@ -108,8 +109,14 @@ def _fit_line(curve: Curve) -> _Line:
         covariance = np.linalg.inv(basis.T @ basis)
         bend = (covariance @ basis.T @ (y * np.sqrt(weights)))[0]
         straight &= abs(bend) < _Z * math.sqrt(covariance[0, 0])
-    errors = math.sqrt(scatter / weights.sum()), math.sqrt(scatter / lever)
-    return _Line(float(centre), float(level), float(slope), *errors, bool(straight))
+    return _Line(
+        centre=float(centre),
+        level=float(level),
+        slope=float(slope),
+        level_se=math.sqrt(scatter / weights.sum()),
+        slope_se=math.sqrt(scatter / lever),
+        straight=bool(straight),
+    )
 
 
 def fit_rate(curve: Curve) -> Rate:

@@ -1,14 +1,21 @@
 """OTT's Sinkhorn iterations, with ε lowered in stages, and bounds on the exact cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxtp._runtime.precision import Array, dot
+from jaxtp._runtime.precision import dot
+
+Scalar = Float[Array, ""]
+Pairs = Float[Array, "rows columns"]
+Rows = Float[Array, " rows"]
+Columns = Float[Array, " columns"]
 
 _ROUND = 10  # Iterations between checks.
-_FIRST_EPSILON, _SHRINK = 0.25, 0.6
+_FIRST_EPSILON = 0.25
+_SHRINK = 0.6
 _GAP = 0.025  # Stop when the cost is this close to its lower bound; its error is well within.
 _NEGLIGIBLE = 1e-5  # A cost this small, beside the mean cost, counts as zero.
 
@@ -16,28 +23,28 @@ _NEGLIGIBLE = 1e-5  # A cost this small, beside the mean cost, counts as zero.
 class Solution(NamedTuple):
     """A transport plan, and bounds on the exact optimal cost."""
 
-    plan: Array
-    lower: Array
-    upper: Array
+    plan: Pairs
+    lower: Scalar
+    upper: Scalar
     converged: Array
 
 
 class _Stage(NamedTuple):
-    f: Array
-    g: Array
-    epsilon: Array
-    next_epsilon: Array
+    f: Rows
+    g: Columns
+    epsilon: Scalar
+    next_epsilon: Scalar
     iterations: Array
     converged: Array
 
 
-def _lower_bound(cost: Array, a: Array, b: Array, g: Array) -> Array:
+def _lower_bound(cost: Pairs, a: Rows, b: Columns, g: Columns) -> Array:
     """The dual value, after making the potentials feasible."""
     f = jnp.min(cost - g, axis=1)
     return jnp.maximum(dot(a, f) + dot(b, jnp.min(cost - f[:, None], axis=0)), 0)
 
 
-def _upper_bound(cost: Array, a: Array, b: Array, plan: Array) -> Array:
+def _upper_bound(cost: Pairs, a: Rows, b: Columns, plan: Pairs) -> Array:
     """The cost of the plan after rounding it to exact marginals (Altschuler et al., 2017)."""
     tiny = jnp.finfo(cost.dtype).tiny
     plan *= jnp.minimum(a / (plan.sum(axis=1) + tiny), 1)[:, None]
@@ -46,7 +53,9 @@ def _upper_bound(cost: Array, a: Array, b: Array, plan: Array) -> Array:
     return jnp.sum(plan * cost) + dot(rows, dot(cost, columns)) / (rows.sum() + tiny)
 
 
-def solve(cost: Array, a: Array, b: Array, p: Array, epsilon: Any, max_iterations: int) -> Solution:
+def solve(
+    cost: Pairs, a: Rows, b: Columns, p: Scalar, epsilon: Scalar | None, max_iterations: int
+) -> Solution:
     """Transport `a` to `b` at a cost whose mean is about one.
 
     ε falls until it reaches `epsilon`, or if that is `None`, until the p-th root of the plan's
@@ -64,13 +73,13 @@ def solve(cost: Array, a: Array, b: Array, p: Array, epsilon: Any, max_iteration
         momentum=Momentum(value=1.6),  # type: ignore[call-arg]
     )
 
-    def plan_of(g: Array, epsilon: Array) -> Array:
+    def plan_of(g: Columns, epsilon: Scalar) -> Array:
         # Normalising the rows makes one marginal exact, so the other measures the error.
         return a[:, None] * jax.nn.softmax((g - cost) / epsilon, axis=1)
 
     def iterate(stage: _Stage) -> _Stage:
         now = stage.next_epsilon
-        problem = LinearProblem(Geometry(cost_matrix=cost, epsilon=now), a, b)
+        problem = LinearProblem(Geometry(cost_matrix=cost, epsilon=now), a, b)  # type: ignore[arg-type]
         f, g = solver(problem, init=(stage.f, stage.g)).potentials
         plan = plan_of(g, now)
         value = jnp.sum(plan * cost)
@@ -93,5 +102,9 @@ def solve(cost: Array, a: Array, b: Array, p: Array, epsilon: Any, max_iteration
         _Stage(f, g, first, first, jnp.array(0), jnp.array(False)),
     )
     plan = plan_of(stage.g, stage.epsilon)
-    bounds = _lower_bound(cost, a, b, stage.g), _upper_bound(cost, a, b, plan)
-    return Solution(plan, *bounds, stage.converged)
+    return Solution(
+        plan,
+        lower=_lower_bound(cost, a, b, stage.g),
+        upper=_upper_bound(cost, a, b, plan),
+        converged=stage.converged,
+    )

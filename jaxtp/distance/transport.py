@@ -1,18 +1,20 @@
 """The Wasserstein distance between two clouds of points."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._numerics.special import safe_sqrt
+from jaxtp._runtime.checks import as_count, as_floats, as_parameter, check_finite
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, dot, float_dtype, is_traced
+from jaxtp._runtime.precision import cast, dot, float_dtype, is_traced
+from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
 from jaxtp.distance import sinkhorn
-from jaxtp.model.checks import as_count, as_floats, as_parameter, check_finite
-from jaxtp.model.special import safe_sqrt
 
 
 class Transport(NamedTuple):
@@ -25,12 +27,12 @@ class Transport(NamedTuple):
         converged: Whether Sinkhorn met its tolerances.
     """
 
-    value: Array
-    error_bound: Array
-    converged: Array
+    value: Scalar | float
+    error_bound: Scalar | float
+    converged: Array | bool
 
 
-def _as_cloud(points: Any, name: str) -> Array:
+def _as_cloud(points: ArrayLike, name: str) -> Inputs:
     array = as_floats(points, name)
     if array.ndim == 0 or array.size == 0:
         raise JaxtpError(f"{name} must have shape (points, …) and not be empty, got {array.shape}.")
@@ -38,7 +40,7 @@ def _as_cloud(points: Any, name: str) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _as_weights(weights: Any, name: str, count: int) -> Array:
+def _as_weights(weights: ArrayLike | None, name: str, count: int) -> PerPoint:
     array = as_parameter(np.ones(count) if weights is None else weights, name, vector=True)
     if array.shape != (count,):
         raise JaxtpError(f"{name} must have shape ({count},), one per point, got {array.shape}.")
@@ -53,7 +55,7 @@ def _root(cost: Array, p: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=6)
 def _entropic(
-    u: Array, v: Array, a: Array, b: Array, p: Array, epsilon: Any, most: int
+    u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar, epsilon: Scalar | None, most: int
 ) -> Transport:
     u, v, a, b, p, epsilon = cast((u, v, a, b, p, epsilon), float_dtype(u, v))
     # Differences, not the expanded square, which would cancel between close points.
@@ -63,10 +65,11 @@ def _entropic(
     cost = (distance / unit) ** p
     epsilon = None if epsilon is None else epsilon / unit**p
     # At the optimum the plan's own change does not matter to the gradient in the points.
-    solution = sinkhorn.solve(*jax.lax.stop_gradient((cost, a, b, p, epsilon)), most)
-    value, lower, upper = (
-        unit * _root(total, p) for total in (jnp.sum(solution.plan * cost), *solution[1:3])
-    )
+    held = jax.tree.map(jax.lax.stop_gradient, (cost, a, b, p, epsilon))
+    solution = sinkhorn.solve(*held, max_iterations=most)  # type: ignore[misc]
+    value = unit * _root(jnp.sum(solution.plan * cost), p)
+    lower = unit * _root(solution.lower, p)
+    upper = unit * _root(solution.upper, p)
     rounding = 32 * jnp.finfo(cost.dtype).eps * unit
     return Transport(
         value, jnp.maximum(value - lower, upper - value) + rounding, solution.converged
@@ -74,13 +77,13 @@ def _entropic(
 
 
 def wasserstein(
-    u: Any,
-    v: Any,
+    u: ArrayLike,
+    v: ArrayLike,
     *,
     p: float = 1,
     method: str = "sinkhorn",
-    u_weights: Any = None,
-    v_weights: Any = None,
+    u_weights: ArrayLike | None = None,
+    v_weights: ArrayLike | None = None,
     epsilon: float | None = None,
     max_iterations: int = 10_000,
 ) -> Transport:
@@ -105,27 +108,31 @@ def wasserstein(
     """
     if method not in ("sinkhorn", "exact"):
         raise unknown("method", method, ["sinkhorn", "exact"])
-    left, right, order = _as_cloud(u, "u"), _as_cloud(v, "v"), as_parameter(p, "p")
+    left, right = _as_cloud(u, "u"), _as_cloud(v, "v")
+    order = as_parameter(p, "p")
     if left.shape[1] != right.shape[1]:
         raise JaxtpError(f"The points of u {np.shape(u)} and v {np.shape(v)} differ in size.")
     if not is_traced(order) and order < 1:
         raise JaxtpError(f"p must be at least 1, got {p}.")
-    a, b = (
-        _as_weights(u_weights, "u_weights", len(left)),
-        _as_weights(v_weights, "v_weights", len(right)),
-    )
+    a = _as_weights(u_weights, "u_weights", len(left))
+    b = _as_weights(v_weights, "v_weights", len(right))
     if method == "exact":
         if is_traced(left, right, a, b, order):
             raise JaxtpError("method='exact' runs on the host. Inside a transform use 'sinkhorn'.")
         from jaxtp.distance.exact import exact_cost
 
-        cost = exact_cost(left.astype(float), right.astype(float), a, b, float(order))
+        cost = exact_cost(
+            np.asarray(left, float),
+            np.asarray(right, float),
+            np.asarray(a),
+            np.asarray(b),
+            float(order),
+        )
         return Transport(float(cost ** (1 / order)), 0.0, True)
     require_memory(
         6 * len(left) * len(right) * float_dtype(left, right).itemsize,
         f"Sinkhorn between {len(left):,} and {len(right):,} points",
         "Use fewer points.",
     )
-    if epsilon is not None:
-        epsilon = as_parameter(epsilon, "epsilon", positive=True)
-    return _entropic(left, right, a, b, order, epsilon, as_count(max_iterations, "max_iterations"))
+    fixed = None if epsilon is None else as_parameter(epsilon, "epsilon", positive=True)
+    return _entropic(left, right, a, b, order, fixed, as_count(max_iterations, "max_iterations"))

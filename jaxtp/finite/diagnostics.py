@@ -4,11 +4,17 @@ import dataclasses
 import warnings
 
 import numpy as np
+from jaxtyping import Float
 
+from jaxtp._numerics.statistics import mixing
 from jaxtp._runtime.errors import SamplerWarning
-from jaxtp.finite.statistics import mixing
 
-MIN_ESS, MAX_R_HAT, MAX_PARETO_K, MAX_DIVERGENT_SHARE, MIN_CHAINS = 100, 1.05, 0.7, 0.01, 4
+MIN_ESS = 100
+MAX_R_HAT = 1.05
+MAX_PARETO_K = 0.7
+MAX_DIVERGENT_SHARE = 0.01
+MIN_CHAINS = 4
+BUDGET_SPENT = "The budget of work was spent before the draws were complete. Raise budget."
 _WATCHED_POINTS = 32
 
 
@@ -52,30 +58,38 @@ def watched_points(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, _WATCHED_POINTS).round().astype(int))
 
 
-def diagnose_chains(method: str, series: np.ndarray, divergences: int = 0) -> Diagnostics:
-    """Judge chains from their (chains, draws, quantities)."""
+def diagnose_chains(
+    method: str, series: Float[np.ndarray, "chains draws quantities"], divergences: int = 0
+) -> Diagnostics:
+    """Judge chains by some quantities of their draws."""
     ess, r_hat = mixing(series)
-    checks = {
-        f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise num_warmup and "
-        "num_samples; a very narrow network may have several modes.": r_hat > MAX_R_HAT,
-        f"Only {ess:.0f} draws are effective, fewer than {MIN_ESS}. Raise num_samples.": (
-            ess < MIN_ESS
-        ),
-        f"{divergences} transitions diverged. Raise num_warmup or the noise.": (
-            divergences > MAX_DIVERGENT_SHARE * series[..., 0].size
-        ),
-    }
-    problems = tuple(message for message, failed in checks.items() if failed)
-    return Diagnostics(method, ess, r_hat, divergences, None, problems)
+    problems = []
+    if r_hat > MAX_R_HAT:
+        problems.append(
+            f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise num_warmup and "
+            "num_samples; a very narrow network may have several modes."
+        )
+    if ess < MIN_ESS:
+        problems.append(
+            f"Only {ess:.0f} draws are effective, fewer than {MIN_ESS}. Raise num_samples."
+        )
+    if divergences > MAX_DIVERGENT_SHARE * series[..., 0].size:
+        problems.append(f"{divergences} transitions diverged. Raise num_warmup or the noise.")
+    return Diagnostics(method, ess, r_hat, divergences, problems=tuple(problems))
 
 
 def weight_problems(ess: float, count: int, shape: float) -> tuple[str, ...]:
     """What is wrong with `count` weighted or resampled draws."""
     remedy = "Use method='hmc', or more draws."
-    checks = {
-        f"The importance weights have collapsed: {ess:.0f} of {count} draws are effective. "
-        f"{remedy}": ess < min(MIN_ESS, count / 4),
-        f"The importance weights have a heavy tail (Pareto k is {shape:.2f}, above "
-        f"{MAX_PARETO_K}). {remedy}": shape > MAX_PARETO_K,
-    }
-    return tuple(message for message, failed in checks.items() if failed)
+    problems = []
+    if ess < min(MIN_ESS, count / 4):
+        problems.append(
+            f"The importance weights have collapsed: {ess:.0f} of {count} draws are effective. "
+            f"{remedy}"
+        )
+    if shape > MAX_PARETO_K:
+        problems.append(
+            f"The importance weights have a heavy tail (Pareto k is {shape:.2f}, above "
+            f"{MAX_PARETO_K}). {remedy}"
+        )
+    return tuple(problems)

@@ -1,33 +1,31 @@
 """The host loop that runs any sampler, with progress and checkpoints."""
 
-from typing import Any, Protocol
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.precision import or_float64
 from jaxtp._runtime.progress import Report, silent
-from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.gram_space import relative_jitter
-from jaxtp.finite.importance import not_finite
-from jaxtp.finite.problem import Problem
-from jaxtp.finite.sampler import Sampler
+from jaxtp._runtime.trees import Tree, take_rows
+from jaxtp._runtime.types import Inputs, Key, PerDraw
+from jaxtp.finite.checkpoint import Checkpoint, Progress, restore, take_snapshot
+from jaxtp.finite.diagnostics import BUDGET_SPENT
+from jaxtp.finite.observables import Observable
+from jaxtp.finite.problem import Problem, standard_law
+from jaxtp.finite.records import Batch, Record, not_finite
+from jaxtp.finite.samplers.base import Sampler, State, Summary, Tally
+from jaxtp.finite.samplers.choice import choose_sampler
 from jaxtp.finite.store import Store
 from jaxtp.kernels.kernel import kernel_diag
+from jaxtp.layers.moments import relative_jitter
 
 _MAX_ROUNDING = 5e-3
-
-
-class Checkpoint(Protocol):
-    """Somewhere to keep a run's arrays."""
-
-    def load(self) -> dict[str, np.ndarray] | None:
-        """What was last saved, if anything."""
-
-    def due(self) -> bool:
-        """Whether it is time to save."""
-
-    def save(self, arrays: dict[str, np.ndarray]) -> None:
-        """Replace what was saved."""
 
 
 def rounding_error(problem: Problem) -> float:
@@ -39,81 +37,109 @@ def rounding_error(problem: Problem) -> float:
     return error * max(float(largest / problem.model.prior.noise_ratio), 1.0)
 
 
-class Run:
-    """A sampler on its way to `target` records. Raise `target` and `draw` again for more."""
+class Run(Generic[State]):
+    """A sampler on its way to the records wanted. `want` more and `draw` again to go on."""
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        target: int,
-        report: Report = silent,
-        checkpoint: Checkpoint | None = None,
-        state: Any = None,
-    ) -> None:
-        self.sampler, self.target, self.store = sampler, target, Store()
-        self.state = sampler.init() if state is None else state
-        self._report, self._checkpoint = report, checkpoint
-        if checkpoint is not None and (saved := checkpoint.load()):
-            self._restore(saved)
+    def __init__(self, sampler: Sampler[State], progress: Progress[State]) -> None:
+        self.sampler = sampler
+        self.problem = sampler.problem
+        self.tally = progress.tally
+        self.state = progress.state
+        self.store = Store(progress.batch)
 
-    def draw(self) -> None:
-        """Advance until the target is met or the sampler's budget is spent."""
-        while (done := self.sampler.progress(self.state, self.target)) < 1:
-            self._report(done, self.sampler.name)
-            self.state, record = self.sampler.advance(self.state, self.target)
-            if record is not None:
-                if not all(np.isfinite(column).all() for column in record.values()):
-                    raise not_finite(self.sampler.problem)
-                self.store.append(record)
-            if self._checkpoint is not None and self._checkpoint.due():
-                self._checkpoint.save(self._snapshot())
+    def want(self, count: float) -> None:
+        """Ask for at least this many records in all, up to a whole iteration of the chains."""
+        chains = self.sampler.num_chains
+        whole = chains * math.ceil(count / chains)
+        self.tally = self.tally._replace(wanted=max(whole, self.tally.wanted))
 
     @property
-    def order(self) -> np.ndarray:
+    def fell_short(self) -> bool:
+        """Whether it has fewer records than are wanted."""
+        return self.tally.drawn < self.tally.wanted
+
+    def advance(self) -> None:
+        """Take one step."""
+        self.state, batch, work = self.sampler.advance(self.state, self.tally)
+        drawn = self.tally.drawn
+        if batch is not None:
+            self._check_finite(batch)
+            self.store.append(batch)
+            drawn += len(batch.log_weight)
+        self.tally = Tally(self.tally.wanted, drawn, self.tally.work + work)
+
+    def _check_finite(self, batch: Batch) -> None:
+        own = batch._replace(records=batch.records._replace(observed={}))
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(own)):
+            raise not_finite(self.problem)
+        for name, values in batch.records.observed.items():
+            if not np.isfinite(values).all():
+                raise JaxtpError(f"The observable {name!r} gave NaN or infinity for a finite draw.")
+
+    def draw(self, report: Report = silent, checkpoint: Checkpoint | None = None) -> None:
+        """Advance until the records are complete or the sampler's budget is spent."""
+        while (done := self.sampler.progress(self.state, self.tally)) < 1:
+            report(done, self.sampler.name)
+            self.advance()
+            if checkpoint is not None and checkpoint.due():
+                progress = Progress(self.tally, self.state, self.store.whole())
+                checkpoint.save(take_snapshot(self.sampler, progress))
+
+    @property
+    def order(self) -> Int[np.ndarray, " draws"]:
         """The order that puts the records of each chain together."""
-        return self.sampler.order(self.store.count)
+        return np.argsort(np.arange(self.store.count) % self.sampler.num_chains, kind="stable")
 
-    def column(self, name: str) -> np.ndarray:
-        """One entry of every record, with chains end to end."""
-        return self.store.column(name)[self.order]
+    def column(self, pick: Callable[[Record], Tree]) -> Tree:
+        """A part of every record, with chains end to end."""
+        return take_rows(self.store.column(pick), self.order)
 
-    def diagnostics(self) -> Diagnostics:
-        """The sampler's own checks, and one of the precision."""
-        result = self.sampler.finish(self.state, self.store, self.target)
-        problem = self.sampler.problem
-        if rounding_error(problem) <= _MAX_ROUNDING:
-            return result
-        wider = ', or use dtype="float64"' if problem.x.dtype != np.float64 else ""
-        return result.noting(
-            f"The noise is too small beside the kernel for {problem.x.dtype}, so rounding biases "
-            f"the draws. Raise the noise or standardise x{wider}."
-        )
+    @property
+    def log_weights(self) -> PerDraw:
+        """The logarithms of the records' weights, in the same order."""
+        return self.store.log_weights[self.order]
 
-    def continued_at(self, x_test: np.ndarray, count: int) -> "Run":
+    def summary(self) -> Summary:
+        """The sampler's own account, with checks of the budget and of the precision."""
+        diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
+        if self.fell_short:
+            diagnostics = diagnostics.noting(BUDGET_SPENT)
+        if rounding_error(self.problem) > _MAX_ROUNDING:
+            dtype = self.problem.x.dtype
+            diagnostics = diagnostics.noting(
+                f"The noise is too small beside the kernel for {dtype}, so rounding biases the "
+                f"draws. Raise the noise or standardise x{or_float64(dtype)}."
+            )
+        return Summary(diagnostics, log_evidence)
+
+    def continued_at(self, x_test: Inputs, count: int) -> "AnyRun":
         """`count` further draws, equally weighted, at other test points."""
-        run = Run(self.sampler.at(x_test), self.state.drawn + count, state=self.state)
+        sampler, state = self.sampler.continued_at(self.state, x_test)
+        tally = self.tally._replace(wanted=self.tally.drawn + count)
+        run = Run(sampler, Progress(tally, state, batch=None))
         run.draw()
         return run
 
-    def _snapshot(self) -> dict[str, np.ndarray]:
-        leaves = jax.tree.leaves((self.target, self.state))
-        arrays = {f"state.{index}": np.asarray(leaf) for index, leaf in enumerate(leaves)}
-        arrays["method"] = np.array(self.sampler.name)
-        return arrays | {f"record.{name}": self.store.column(name) for name in self.store.names}
 
-    def _restore(self, arrays: dict[str, np.ndarray]) -> None:
-        fresh, structure = jax.tree.flatten((self.target, self.state))
-        saved = [value for name, value in arrays.items() if name.startswith("state.")]
-        if arrays["method"] != self.sampler.name or len(saved) != len(fresh):
-            return  # Another version wrote it, so start again.
-        self.target, self.state = jax.tree.unflatten(
-            structure,
-            [
-                value.item() if isinstance(like, int | float) else value
-                for value, like in zip(saved, fresh, strict=True)
-            ],
-        )
-        prefix = "record."
-        record = {n.removeprefix(prefix): v for n, v in arrays.items() if n.startswith(prefix)}
-        if record:
-            self.store.append(record)
+AnyRun: TypeAlias = Run[Any]
+
+
+def start_run(
+    key: Key,
+    problem: Problem,
+    options: SamplerOptions,
+    observables: Sequence[Observable] = (),
+    allow_weights: bool = False,
+    checkpoint: Checkpoint | None = None,
+) -> AnyRun:
+    """A run of the chosen method, which has drawn nothing yet but what the checkpoint holds."""
+    standard_law(problem)  # Refuse a prior that the records cannot describe before any work.
+    sampler = choose_sampler(key, problem, options, allow_weights)
+    kept = [each for each in observables if sampler.draws_from_prior or not each.needs_prior_draws]
+    sampler = sampler.with_problem(problem.observing(kept))
+    start = Progress(Tally(options.num_samples), sampler.init(), batch=None)
+    if checkpoint is not None and (snapshot := checkpoint.load()) is not None:
+        if (saved := restore(sampler, start, snapshot)) is not None:
+            return Run(sampler, saved)
+        checkpoint.discard()
+    return Run(sampler, start)

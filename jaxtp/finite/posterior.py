@@ -3,20 +3,25 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._numerics.estimate import Estimate
+from jaxtp._options.option import takes
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.checks import Width, as_key
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array, driver_precision
+from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import show_progress
-from jaxtp.finite.choice import choose_sampler
+from jaxtp._runtime.types import Key, PerDraw
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.driver import Run
+from jaxtp.finite.driver import AnyRun, start_run
 from jaxtp.finite.mixture import Mixture
-from jaxtp.finite.problem import NUM_CHAINS, NUM_SAMPLES, Options, Problem, build_problem
-from jaxtp.finite.statistics import Estimate
-from jaxtp.model.checks import as_key
+from jaxtp.finite.problem import build_problem, standard_law
 from jaxtp.model.model import Model
-from jaxtp.model.standard_laws import StandardLaw
+from jaxtp.model.stacked import unstack
 from jaxtp.model.weights import Weights
 
 
@@ -36,14 +41,14 @@ class Draws:
         x_test: The test inputs, as a matrix.
     """
 
-    f: Any
-    sigma2: np.ndarray
+    f: Float[np.ndarray, "draws points *outputs"] | None
+    sigma2: PerDraw
     predictive: Mixture
     weights: Weights | None
     log_evidence: Estimate | None
     diagnostics: Diagnostics
     num_chains: int
-    x_test: np.ndarray
+    x_test: Float[np.ndarray, "points features"]
 
     def __repr__(self) -> str:
         return f"<{len(self.sigma2)} draws at {len(self.x_test)} points, {self.diagnostics}>"
@@ -56,9 +61,11 @@ class Draws:
             raise JaxtpError(
                 "to_arviz needs ArviZ: install jaxtp with its extra, [arviz]."
             ) from None
-        named = {"sigma2": self.sigma2} | ({} if self.f is None else {"f": self.f})
-        posterior = {name: by_chain(values, self.num_chains) for name, values in named.items()}
-        dims = {} if self.f is None else {"f": ["point", "output"][: self.f.ndim - 1]}
+        posterior = {"sigma2": by_chain(self.sigma2, self.num_chains)}
+        dims = {}
+        if self.f is not None:
+            posterior["f"] = by_chain(self.f, self.num_chains)
+            dims["f"] = ["point", "output"][: self.f.ndim - 1]
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=posterior, dims=dims)
         return arviz.from_dict({"posterior": posterior}, dims=dims)
@@ -70,50 +77,41 @@ def by_chain(values: np.ndarray, num_chains: int) -> np.ndarray:
     return np.stack([chain[:length] for chain in np.array_split(values, num_chains)])
 
 
-def standard_law(problem: Problem) -> StandardLaw:
-    """The law of (f − loc) / scale given the hidden layers, the same for every draw."""
-    return problem.model.prior.updated(problem.y.size, 0.0).standard_law
-
-
-def collect(run: Run) -> Draws:
+def collect(run: AnyRun) -> Draws:
     """The results of a finished run of equally weighted draws."""
-    problem, diagnostics = run.sampler.problem, run.diagnostics()
-    sigma2, weights = run.column("sigma2"), None
-    if problem.kept_widths:
-        matrices = [run.column(f"layer{index}") for index in range(len(problem.widths) + 1)]
-        weights = Weights(tuple((m[:, :-1], m[:, -1]) for m in matrices), np.log(sigma2))
+    problem, summary = run.problem, run.summary()
+    sigma2, f, stacked = run.column(lambda record: (record.sigma2, record.f, record.weights))
+    weights = None
+    if stacked is not None:
+        # `unstack` parts the first axis, so the axis of like layers goes in front of the draws.
+        hidden = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), stacked.hidden)
+        weights = Weights(unstack(stacked._replace(hidden=hidden)), np.log(sigma2))
     shape = len(problem.x_test), *problem.shaped(problem.y).shape[1:]
     return Draws(
-        f=problem.shaped(run.column("f")) if problem.joint else None,
-        sigma2=sigma2,
+        f=None if f is None else np.asarray(problem.shaped(f)),
+        sigma2=np.asarray(sigma2),
         predictive=Mixture(run.store, standard_law(problem), shape, run.order),
         weights=weights,
-        log_evidence=getattr(run.state, "log_evidence", None),
-        diagnostics=diagnostics,
-        num_chains=getattr(run.sampler, "num_chains", 1),
-        x_test=problem.x_test,
+        log_evidence=summary.log_evidence,
+        diagnostics=summary.diagnostics,
+        num_chains=run.sampler.num_chains,
+        x_test=np.asarray(problem.x_test),
     )
 
 
+@takes(SamplerOptions)
 def sample_posterior(
-    key: Array,
+    key: Key,
     model: Model,
-    x: Any,
-    y: Any,
-    x_test: Any,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
     *,
-    width: Any,
-    method: str = "auto",
-    num_samples: int = NUM_SAMPLES,
-    num_chains: int = NUM_CHAINS,
-    num_warmup: int | None = None,
+    width: Width,
     keep_weights: bool = False,
-    marginals_only: bool = False,
-    out_size: int | None = None,
-    layer: int | None = None,
-    budget: float = 1.0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     progress: bool = True,
+    **options: object,
 ) -> Draws:
     """Draw f at `x_test`, and σ², from the exact posterior of the network at a finite width.
 
@@ -126,18 +124,10 @@ def sample_posterior(
         y: Training targets.
         x_test: Where to draw f.
         width: One width, or one per hidden layer.
-        method: `importance`, `hmc`, `gibbs`, or `auto`, which chooses by a pilot run.
-        num_samples: The number of draws returned, over all chains.
-        num_chains: The chains of `hmc` and `gibbs`.
-        num_warmup: Their tuning iterations: by default 200 for `hmc` and 500 for `gibbs`.
         keep_weights: Also return the weights, which take memory quadratic in the width.
-        marginals_only: Give `predictive` but no `f`, for thousands of test points.
-        out_size: The number of outputs of the prior, if it is to have an outputs axis.
-        layer: For the prior: draw a neuron's pre-activations in this hidden layer, from 2.
-        budget: The most work that `auto` and `importance` may do; 1 is roughly a quarter of
-            an hour of one CPU core.
         dtype: `float64`, or `float32`, which is the default on a TPU.
         progress: Whether to show progress.
+        **options: Those of `SamplerOptions`.
 
     Example:
         ```python
@@ -145,22 +135,12 @@ def sample_posterior(
         draws.predictive.mean, draws.diagnostics.ess
         ```
     """
-    key, options = as_key(key), Options(method, num_samples, num_chains, num_warmup, budget)
+    key = as_key(key)
+    checked = SamplerOptions.of(options)
     with driver_precision(dtype) as dtype, show_progress("Sampling", progress) as report:
-        problem = build_problem(
-            model,
-            x,
-            y,
-            x_test,
-            width,
-            dtype,
-            keep_weights=keep_weights,
-            marginals_only=marginals_only,
-            out_size=out_size,
-            layer=layer,
-        )
-        run = Run(choose_sampler(key, problem, options), options.num_samples, report)
-        run.draw()
+        problem = build_problem(model, x, y, x_test, width, dtype, checked, keep_weights)
+        run = start_run(key, problem, checked)
+        run.draw(report)
         draws = collect(run)
     draws.diagnostics.warn()
     return draws

@@ -1,87 +1,73 @@
 """A checked request for draws from a finite network's posterior."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
+from numpy.typing import ArrayLike
 
-from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.precision import Array, fresh, is_traced
-from jaxtp.model.checks import as_count, as_data, as_inputs, as_parameter, as_widths
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.checks import Width, as_inputs, as_widths
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.precision import fresh, is_traced, to_host
+from jaxtp._runtime.types import Array, Inputs, Targets
+from jaxtp.finite.observables import Observable
+from jaxtp.laws.standard import StandardLaw
+from jaxtp.layers.layer import Points
 from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.network import MLP, check_features, count_activations
+from jaxtp.model.network import MLP, check_features, count_activations, scaled_inputs
 from jaxtp.model.priors import Fixed
+from jaxtp.model.stacked import FiniteNetwork
 from jaxtp.process.process import training_data
-
-METHODS = ("auto", "importance", "hmc", "gibbs")
-NUM_SAMPLES, NUM_CHAINS = 4000, 4
-MIN_SAMPLES = 16  # The fewest draws that an error can be estimated from.
-# One unit of `budget`. A unit of work is roughly a nanosecond of one CPU core, but it is
-# counted from array sizes, so that no result depends on the clock.
-WORK = 8e11
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """How to sample: the arguments of `sample_posterior` with these names."""
-
-    method: str = "auto"
-    num_samples: int = NUM_SAMPLES
-    num_chains: int = NUM_CHAINS
-    num_warmup: int | None = None
-    budget: float = 1.0
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise unknown("method", self.method, METHODS)
-        checked = {
-            "num_samples": as_count(self.num_samples, "num_samples"),
-            "num_chains": as_count(self.num_chains, "num_chains"),
-            "budget": float(as_parameter(self.budget, "budget", positive=True)),
-        }
-        if self.num_warmup is not None:
-            checked["num_warmup"] = as_count(self.num_warmup, "num_warmup", 0)
-        vars(self).update(checked)
 
 
 class Problem(eqx.Module):
     """The model, the data as matrices, and what to record of each draw.
 
     `widths` is a leaf, so that `importance` compiles once for all widths. `kept_widths` repeats
-    it when the weights are kept, since their shapes must be known. `observer`, if there is one,
-    adds entries to each draw's record.
+    it when the weights are kept, since their shapes must be known.
     """
 
     model: Model
-    x: Array
-    y: Array
-    x_test: Array
-    widths: Array
-    observer: Any = None
+    x: Inputs
+    y: Targets
+    x_test: Inputs
+    widths: Int[Array, " depth"]
+    observables: tuple[Observable, ...] = ()
     joint: bool = eqx.field(static=True, default=True)
     kept_widths: tuple[int, ...] | None = eqx.field(static=True, default=None)
     outputs_axis: bool = eqx.field(static=True, default=True)
 
     @property
-    def points(self) -> Array:
-        """The training and then the test inputs."""
-        return jnp.concatenate([self.x, self.x_test])
+    def inputs(self) -> Inputs:
+        """What the first layer sees at the training and then the test points."""
+        return scaled_inputs(self.model.net, jnp.concatenate([self.x, self.x_test]))
 
     @property
-    def anchors(self) -> int:
-        """How many of the points are drawn jointly."""
-        return len(self.x) + self.joint * len(self.x_test)
+    def points(self) -> Points:
+        """How many points there are, and how many of them are drawn jointly."""
+        total = len(self.x) + len(self.x_test)
+        return Points(total, anchors=total if self.joint else len(self.x), train=len(self.x))
 
     @property
     def width_tuple(self) -> tuple[int, ...]:
         """The widths, outside `jit`."""
         return tuple(self.widths.tolist())
 
-    def at(self, x_test: Array) -> "Problem":
-        """The same problem at other test points, with no observer."""
-        return dataclasses.replace(self, x_test=x_test, observer=None)
+    def network(self, widths: tuple[int, ...]) -> FiniteNetwork:
+        """The network in weight space."""
+        return FiniteNetwork(self.model.net, self.x.shape[1], widths, self.y.shape[1])
+
+    def at(self, x_test: Inputs) -> "Problem":
+        """The same problem at other test points, with no observables."""
+        return dataclasses.replace(self, x_test=x_test, observables=())
+
+    def observing(self, observables: Sequence[Observable]) -> "Problem":
+        """The same problem with these observables."""
+        return dataclasses.replace(self, observables=tuple(observables))
 
     def training(self) -> "Problem":
         """The same problem with no test points."""
@@ -92,6 +78,18 @@ class Problem(eqx.Module):
         return values if self.outputs_axis else values[..., 0]
 
 
+def standard_law(problem: Problem) -> StandardLaw:
+    """The law of (f − loc) / scale given the hidden layers, which all draws share."""
+    prior, count = problem.model.prior, problem.y.size
+    law = to_host(prior.updated(count, 0.0).standard_law)
+    if count and not eqx.tree_equal(law, to_host(prior.updated(count, 1.0).standard_law)):
+        raise JaxtpError(
+            f"The samplers cannot use {type(prior).__name__}: its posterior's standard_law depends "
+            "on the quadratic form, so each draw would need its own. condition() can use it."
+        )
+    return law
+
+
 def _hidden_layer_model(net: MLP, layer: int) -> Model:
     """The model whose outputs have the law of this hidden layer's pre-activations."""
     depth = count_activations(net, layer)
@@ -100,7 +98,8 @@ def _hidden_layer_model(net: MLP, layer: int) -> Model:
             "Hidden layer 1 is exactly Gaussian at every width, with covariance "
             "kernel(net, x, layer=1). Choose a later layer."
         )
-    weight_var, bias_var = (np.broadcast_to(v, net.depth) for v in (net.weight_var, net.bias_var))
+    weight_var = np.broadcast_to(net.weight_var, net.depth)
+    bias_var = np.broadcast_to(net.bias_var, net.depth)
     below = MLP(
         depth,
         net.activation[:depth],
@@ -115,23 +114,20 @@ def _hidden_layer_model(net: MLP, layer: int) -> Model:
 
 def build_problem(
     model: Model,
-    x: Any,
-    y: Any,
-    x_test: Any,
-    width: Any,
-    dtype: Any,
-    *,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
+    width: Width,
+    dtype: np.dtype,
+    options: SamplerOptions,
     keep_weights: bool = False,
-    marginals_only: bool = False,
-    out_size: int | None = None,
-    layer: int | None = None,
 ) -> Problem:
     """Check a driver's arguments."""
     check_model(model)
     if is_traced(model, x, y, x_test):
         raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
     features = as_inputs(x_test, "x_test").shape[1]
-    x, y, _, outputs_axis = as_data(*training_data(x, y, out_size, features))
+    x, y, _, outputs_axis = training_data(x, y, options.out_size, features)
     x_test = as_inputs(x_test, "x_test", like=x)
     if not len(x_test):
         raise JaxtpError("x_test has no rows: give at least one test point.")
@@ -139,10 +135,10 @@ def build_problem(
     widths = as_widths(width, model.net.depth)
     if len(x):
         check_noisy(model)
-    if layer is not None:
+    if options.layer is not None:
         if len(x) or keep_weights:
             raise JaxtpError("layer= is for the prior (x=None, y=None), without keep_weights.")
-        model = _hidden_layer_model(model.net, layer)
+        model = _hidden_layer_model(model.net, options.layer)
         widths = widths[: model.net.depth]
     return Problem(
         fresh(model),
@@ -150,7 +146,7 @@ def build_problem(
         y.astype(dtype),
         x_test.astype(dtype),
         widths=np.array(widths, np.int32),
-        joint=not marginals_only,
+        joint=not options.marginals_only,
         kept_widths=widths if keep_weights else None,
         outputs_axis=outputs_axis,
     )

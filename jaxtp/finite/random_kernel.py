@@ -1,94 +1,64 @@
 """The random kernel of a finite network drawn from the prior, at a cost linear in the width."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import Width, as_inputs, as_key, as_widths
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, dot, float_dtype, fresh
-from jaxtp._runtime.random import stream
-from jaxtp.finite.gram_space import Gram, cholesky_root, covariance, gram_of
-from jaxtp.finite.noise import normal_block
+from jaxtp._runtime.precision import cast, float_dtype, fresh
+from jaxtp._runtime.types import Array, Inputs, Key, Square
+from jaxtp.finite.observables import LayerDraw
 from jaxtp.kernels.kernel import check_kernel
-from jaxtp.model.activations import Activation
-from jaxtp.model.checks import as_inputs, as_key, as_widths
+from jaxtp.layers.layer import Layer, Points
+from jaxtp.layers.moments import Gram, gram_of
+from jaxtp.layers.signals import Features, Noise, Signal
+from jaxtp.layers.stack import PerLayer, Place
 from jaxtp.model.model import check_net
-from jaxtp.model.network import MLP, affines, check_features, count_activations
-from jaxtp.model.weights import design
-
-# Neurons are summed in blocks of this size, so one compilation and one memory serve all widths.
-BLOCK = 64
-_FEW_FEATURES = 32
-
-
-class LayerDraw(NamedTuple):
-    """The covariance that a layer's neurons were drawn with, and their activations' moments."""
-
-    sigma: Gram
-    moments: Gram
-
-
-def _sum_blocks(
-    activation: Activation, block: Callable[[Array], Array], like: Gram, width: Array
-) -> Gram:
-    size = width.astype(like.diagonal.dtype)
-
-    def add(index: Array, total: Gram) -> Gram:
-        present = index * BLOCK + jnp.arange(BLOCK) < width
-        features = jnp.where(present, activation(block(index)), 0)
-        return jax.tree.map(jnp.add, total, gram_of(features, like.matrix.shape[1], size))
-
-    zeros = jax.tree.map(jnp.zeros_like, like)
-    return jax.lax.fori_loop(0, (width + BLOCK - 1) // BLOCK, add, zeros)
-
-
-def _weight_block(key: Array, inputs: Array, index: Array) -> Array:
-    noise = normal_block(stream(key, index), inputs.shape[1], BLOCK, inputs.dtype)
-    return dot(inputs, noise)
-
-
-def _gram_block(keys: tuple[Array, Array], root: Any, train: int, index: Array) -> Array:
-    noise = [
-        normal_block(stream(key, index), rows, BLOCK, root.shared.dtype)
-        for key, rows in zip(keys, (train, root.noise_rows - train), strict=True)
-    ]
-    return root.neurons(jnp.vstack(noise))
+from jaxtp.model.network import MLP, check_features, count_activations, finite_stack, scaled_inputs
 
 
 def random_kernel(
-    keys: tuple[Array, Array], net: MLP, widths: Any, points: Array, train: int, anchors: int
-) -> tuple[Gram, list[LayerDraw]]:
-    """The covariance after `len(widths)` random hidden layers, and those layers.
+    train_keys: Key,
+    test_keys: Key,
+    net: MLP,
+    widths: tuple[int, ...] | Array,
+    inputs: Inputs,
+    points: Points,
+) -> tuple[Gram, PerLayer[LayerDraw | None]]:
+    """The covariance after `len(widths)` random hidden layers, and those layers' moments.
 
-    The result on the first `train` points depends on the first key alone, so test points can be
-    added to a draw afterwards.
+    There is a key of each kind for each layer. The result on the training points depends on
+    `train_keys` alone.
     """
-    priors, inputs = affines(net), points * net.input_scale
-    sigma, layers = covariance(priors[0], gram_of(inputs, anchors)), []
-    for index, width in enumerate(widths):
-        own = stream(keys[0], index), stream(keys[1], index)
-        if index == 0 and points.shape[1] < max(train, _FEW_FEATURES):
-            block = functools.partial(_weight_block, own[0], design(priors[0], inputs))
-        else:
-            root, sigma = cholesky_root(sigma, train)
-            block = functools.partial(_gram_block, own, root, train)
-        layers.append(LayerDraw(sigma, _sum_blocks(net.activation[index], block, sigma, width)))
-        sigma = covariance(priors[index + 1], layers[-1].moments)
-    return sigma, layers
+
+    def step(
+        layer: Layer, signal: Signal, place: Place, _: None
+    ) -> tuple[Signal, LayerDraw | None]:
+        noise = Noise(train_keys[place.number], test_keys[place.number], points.train)
+        drawn = layer.draw(signal, noise, place.width(widths))
+        return drawn, LayerDraw(signal.moments, drawn.moments) if layer.averages else None
+
+    stack = finite_stack(net, widths)
+    first: Signal = Features(gram_of(inputs, points.anchors), inputs)
+    last, layers = stack.fold(step, first, stack.no_items)
+    return stack.readout.covariance(last.moments), layers
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _sample_kernel(key: Array, net: MLP, x: Array, widths: tuple[int, ...]) -> Array:
+@functools.partial(jax.jit, static_argnames="widths")
+def _sample_kernel(key: Key, net: MLP, x: Inputs, widths: tuple[int, ...]) -> Square:
     net, x = cast((net, x), float_dtype(x))
+    keys = jax.random.split(key, net.depth)
+    points = Points(total=len(x), anchors=len(x), train=len(x))
     # Widths that are not traced give loops of known length, which `grad` needs.
-    return random_kernel((key, key), net, np.array(widths), x, len(x), len(x))[0].matrix
+    kernel, _ = random_kernel(keys, keys, net, widths, scaled_inputs(net, x), points)
+    return kernel.matrix
 
 
-def sample_kernel(key: Array, net: MLP, x: Any, *, width: Any, layer: int | None = None) -> Array:
+def sample_kernel(
+    key: Key, net: MLP, x: ArrayLike, *, width: Width, layer: int | None = None
+) -> jax.Array:
     """What `kernel` gives, for one finite network whose hidden layers are drawn from the prior.
 
     Given its hidden layers, that network's readout g is Gaussian with this covariance.

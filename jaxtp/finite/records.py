@@ -1,90 +1,142 @@
-"""What is kept of one draw of the hidden layers: the law of f given them, and a draw from it.
-
-A record has `log_evidence`, `loc` (points, outputs), `scale` (points,), `sigma2`, for joint
-problems `f`, and where weights are kept `layer0`, `layer1`, … with the bias as last row.
-"""
+"""What is kept of one draw of the hidden layers: the law of f given them, and a draw from it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
-from jaxtp._runtime.precision import Array, dot
-from jaxtp._runtime.random import streams
-from jaxtp.finite.gram_space import Gram, covariance, gram_of, jitter
+from jaxtp._numerics.roots import cholesky
+from jaxtp._numerics.special import safe_sqrt
+from jaxtp._runtime.errors import NumericalError
+from jaxtp._runtime.precision import dot, or_float64
+from jaxtp._runtime.types import Array, Key, PerDraw, Scalar
+from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw
 from jaxtp.finite.problem import Problem
-from jaxtp.model.network import affines
-from jaxtp.model.special import safe_sqrt
-from jaxtp.model.weights import Layer, Weights, design, hidden_features
-from jaxtp.process.gram import cholesky, condition_on_gram, whiten
+from jaxtp.layers.layer import Parameters
+from jaxtp.layers.moments import Gram, gram_of, jitter
+from jaxtp.layers.stack import PerLayer
+from jaxtp.model.network import finite_stack
+from jaxtp.model.stacked import StackedWeights
+from jaxtp.process.gram import condition_on_gram
 
-Record = dict[str, Any]
-PER_POINT = ("loc", "scale", "loc_tangent", "scale_tangent")
 CHUNK_POINTS = 1024
 
 
-def conditional_law(problem: Problem, kernel: Gram) -> tuple[Record, Any, Array]:
-    """The law of f given a kernel: its record, the posterior of σ², and S if it is joint."""
+class Record(NamedTuple):
+    """One draw, or several on a first axis.
+
+    Attributes:
+        log_evidence: ln p(y | hidden layers).
+        loc: The location of f given the hidden layers.
+        scale: Its scale.
+        sigma2: A draw of σ².
+        observed: What each observable kept, by its name.
+        f: A draw of f; `None` with `marginals_only`.
+        weights: The network's weights, if they are kept.
+    """
+
+    log_evidence: Float[Array, "*draws"]
+    loc: Float[Array, "*draws points outputs"]
+    scale: Float[Array, "*draws points"]
+    sigma2: Float[Array, "*draws"]
+    observed: dict[str, Array]
+    f: Float[Array, "*draws points outputs"] | None = None
+    weights: StackedWeights | None = None
+
+
+class Batch(NamedTuple):
+    """Records on the host, with their weights. Copies of one hidden draw have the same `source`."""
+
+    records: Record
+    log_weight: PerDraw
+    source: Int[np.ndarray, " draws"]
+
+
+class Readout(NamedTuple):
+    """The whitened readout, and ln σ²."""
+
+    weights: Parameters
+    log_sigma2: Scalar
+
+
+def not_finite(problem: Problem) -> NumericalError:
+    """The error for a draw that holds NaN or infinity."""
+    return NumericalError(
+        f"A draw is not finite in {problem.x.dtype}: its kernel is singular or overflows, or σ² "
+        "does. Standardise x and y, or raise `noise_ratio` or the prior's shape `a`"
+        f"{or_float64(problem.x.dtype)}."
+    )
+
+
+def conditional(problem: Problem, kernel: Gram) -> Conditional:
+    """The posterior given a kernel."""
     train = len(problem.x)
     given = condition_on_gram(problem.model.prior, kernel.matrix[:train, :train], problem.y)
-    cross, spread = kernel.matrix[train:, :train], None
+    cross = kernel.matrix[train:, :train]
     loc, diagonal = given.marginal(cross, kernel.diagonal[train:])
+    spread = None
     if problem.joint:
-        spread = given.joint(cross, kernel.matrix[train:, train:])[1]
+        _, spread = given.joint(cross, kernel.matrix[train:, train:])
     scale = safe_sqrt(given.sigma2.scale * diagonal)
-    return {"log_evidence": given.log_evidence, "loc": loc, "scale": scale}, given.sigma2, spread
+    return Conditional(given.log_evidence, loc, scale, spread, given.sigma2)
 
 
-def record_kernel(key: Array, problem: Problem, kernel: Gram, layers: Any = None) -> Record:
-    """The record of hidden layers that give this kernel. `layers` is for the observer."""
-    sigma2_key, noise_key, observer_key = streams(key, 3)
-    record, sigma2, spread = conditional_law(problem, kernel)
-    loc, record["sigma2"] = record["loc"], jnp.exp(sigma2.sample_log(sigma2_key))
-    if problem.joint:
-        root = cholesky(spread, jitter(kernel.diagonal, len(problem.x))[len(problem.x) :])
-        noise = dot(root, jax.random.normal(noise_key, loc.shape, loc.dtype))
-        record["f"] = loc + jnp.sqrt(record["sigma2"]) * noise
-    if problem.observer is not None:
-        scale_matrix = sigma2.scale * spread if problem.joint else None
-        record |= problem.observer(observer_key, problem, loc, scale_matrix, layers)
-    return record
-
-
-def weights_given(key: Array, inputs: Array, values: Array, noise_var: Array) -> Array:
-    """A draw of standard normal W given values = inputs W + noise, by Matheron's rule."""
-    prior_key, noise_key = streams(key, 2)
-    prior = jax.random.normal(prior_key, (inputs.shape[1], values.shape[1]), inputs.dtype)
-    noise = jax.random.normal(noise_key, values.shape, inputs.dtype)
-    misfit = values - dot(inputs, prior) - jnp.sqrt(noise_var).reshape(-1, 1) * noise
-    lower = cholesky(dot(inputs, inputs.T), noise_var)
-    return prior + dot(whiten(lower, inputs).T, whiten(lower, misfit))
+def record_kernel(
+    key: Key, problem: Problem, kernel: Gram, layers: PerLayer[LayerDraw | None]
+) -> Record:
+    """The record of hidden layers that give this kernel. `layers` is as in `HiddenDraw`."""
+    sigma2_key, noise_key, *observer_keys = jax.random.split(key, 2 + len(problem.observables))
+    given = conditional(problem, kernel)
+    sigma2 = jnp.exp(given.sigma2.sample_log(sigma2_key))
+    f = None
+    if given.spread is not None:
+        train = len(problem.x)
+        root = cholesky(given.spread, jitter(kernel.diagonal, train)[train:])
+        noise = dot(root, jax.random.normal(noise_key, given.loc.shape, given.loc.dtype))
+        f = given.loc + jnp.sqrt(sigma2) * noise
+    draw = HiddenDraw(problem, kernel, given, sigma2, layers)
+    observed = {
+        observable.name: observable.observe(own_key, draw)
+        for observable, own_key in zip(problem.observables, observer_keys, strict=True)
+    }
+    return Record(given.log_evidence, given.loc, given.scale, sigma2, observed, f)
 
 
 def record_weights(
-    key: Array, problem: Problem, hidden: Sequence[Layer], whole: Weights | None = None
+    key: Key,
+    problem: Problem,
+    widths: tuple[int, ...],
+    hidden: PerLayer[Parameters],
+    readout: Readout | None = None,
 ) -> Record:
-    """The record of these hidden weights. The readout and σ² are `whole`'s, or else drawn."""
-    record_key, readout_key = streams(key, 2)
-    net, train = problem.model.net, len(problem.x)
-    features, readout_prior = hidden_features(net, hidden, problem.points), affines(net)[-1]
-    kernel = covariance(readout_prior, gram_of(features, problem.anchors))
-    record, inputs = record_kernel(record_key, problem, kernel), design(readout_prior, features)
-    if whole is None:
-        values = problem.y / jnp.sqrt(record["sigma2"])
-        readout = weights_given(
-            readout_key, inputs[:train], values, problem.model.prior.noise_ratio
+    """The record of these hidden weights. Without a `readout`, one is drawn given them."""
+    record_key, readout_key = jax.random.split(key)
+    stack = finite_stack(problem.model.net, widths)
+    train = len(problem.x)
+    features = stack.features(hidden, problem.inputs)
+    kernel = stack.readout.covariance(gram_of(features, problem.points.anchors))
+    record = record_kernel(record_key, problem, kernel, layers=[])
+    if readout is None:
+        sigma2 = record.sigma2
+        weights = stack.readout.weights_given(
+            readout_key,
+            features[:train],
+            problem.y / jnp.sqrt(sigma2),
+            problem.model.prior.noise_ratio,
         )
     else:
-        readout, record["sigma2"] = jnp.vstack(whole.layers[-1]), jnp.exp(whole.log_sigma2)
-    if problem.joint:
-        record["f"] = jnp.sqrt(record["sigma2"]) * dot(inputs[train:], readout)
-    if problem.kept_widths:
-        matrices = [*map(jnp.vstack, hidden), readout]
-        record |= {f"layer{index}": matrix for index, matrix in enumerate(matrices)}
-    return record
+        sigma2 = jnp.exp(readout.log_sigma2)
+        weights = readout.weights
+    f = jnp.sqrt(sigma2) * stack.readout.apply(weights, features[train:])
+    return record._replace(
+        sigma2=sigma2,
+        f=f if problem.joint else None,
+        weights=StackedWeights(hidden, weights) if problem.kept_widths else None,
+    )
 
 
 def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:
@@ -92,13 +144,29 @@ def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> 
     count = len(problem.x_test)
     if problem.joint or count <= CHUNK_POINTS:
         return jax.device_get(compute(problem))
+    # The last chunk is filled up with the first points again, so that all have one shape.
     chunks = np.arange(count + -count % CHUNK_POINTS).reshape(-1, CHUNK_POINTS) % count
-    parts = [
+    parts: list[Record] = [
         jax.device_get(compute(dataclasses.replace(problem, x_test=problem.x_test[rows])))
         for rows in chunks
     ]
-    return parts[0] | {
-        name: np.concatenate([part[name] for part in parts], axis=1)[:, :count]
-        for name in PER_POINT
-        if name in parts[0]
+
+    def joined(pieces: list[Array]) -> np.ndarray:
+        return np.concatenate(pieces, axis=1)[:, :count]
+
+    per_point = {
+        observable.name: joined([part.observed[observable.name] for part in parts])
+        for observable in problem.observables
+        if observable.per_point
     }
+    return parts[0]._replace(
+        loc=joined([part.loc for part in parts]),
+        scale=joined([part.scale for part in parts]),
+        observed=parts[0].observed | per_point,
+    )
+
+
+def count_recorded_points(problem: Problem) -> int:
+    """The most points that one call of `record_in_chunks`'s function sees."""
+    tests = len(problem.x_test) if problem.joint else min(len(problem.x_test), CHUNK_POINTS)
+    return len(problem.x) + tests

@@ -6,12 +6,15 @@ import os
 import uuid
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError
+
+Header: TypeAlias = dict[str, Any]  # JSON values.
 
 
 class DamagedFileError(JaxtpError):
@@ -33,20 +36,20 @@ def write_atomically(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     """Write strict, readable JSON atomically."""
     write_atomically(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
 
 
-def write_archive(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def write_archive(path: Path, header: Mapping[str, object], arrays: dict[str, np.ndarray]) -> None:
     """Write a NumPy `.npz` file, with `header` as JSON among its arrays."""
     buffer = io.BytesIO()
-    text = np.array(json.dumps(header | {"arrays": list(arrays)}))
+    text = np.array(json.dumps({**header, "arrays": list(arrays)}))
     np.savez(buffer, header=text, **arrays)  # type: ignore[arg-type]
     write_atomically(path, buffer.getvalue())
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_archive(path: Path) -> tuple[Header, dict[str, np.ndarray]]:
     """The header and arrays of an archive, checked against the checksums of its zip format."""
     content = io.BytesIO(path.read_bytes())
     try:
@@ -74,7 +77,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return header, arrays
 
 
-def check_version(path: Path, found: Any, known: int) -> None:
+def check_version(path: Path, found: object, known: int) -> None:
     """Refuse a file from a later release."""
     if not isinstance(found, int):
         raise DamagedFileError(f"{path} has no format version, so jaxtp did not write it.")

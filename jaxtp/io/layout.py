@@ -1,6 +1,5 @@
-"""Finding the encoding, the separator and the header of a table saved as text."""
+"""Finding the separator and the header of a table saved as text."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,14 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp.io.text import read_text
 
-_SEPARATORS, _HEADER_WITHIN = (",", ";", "\t", "|"), 100
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_SEPARATORS = (",", ";", "\t", "|")
+_HEADER_WITHIN = 100
 Row = tuple[int, list[str]]
 
 
@@ -35,19 +30,21 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _decode(path: Path) -> str:
-    content = path.read_bytes()
-    marked = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)]
-    if not marked and content[:200].count(0) > len(content[:200]) / 3:
-        marked = ["utf-16-le" if content[0] else "utf-16-be"]
-    for encoding in marked[:1] or ("utf-8-sig", "cp1252"):
-        try:
-            text = content.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\ufeff", "").rstrip("\x1a")
-    raise JaxtpError(f"{path} is not a text table. Save it as CSV, in UTF-8.")
+class _Guess(NamedTuple):
+    """A row that might be the header, under one separator."""
+
+    wanted_columns: int
+    columns: int
+    separator: str
+    row: int
+
+
+def _table_text(path: Path) -> str:
+    text = read_text(path)
+    if "\0" in text:
+        raise JaxtpError(f"{path} is not a text table. Save it as CSV, in UTF-8.")
+    # Joined files have a byte-order mark at each seam, and DOS ends a file with Ctrl-Z.
+    return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def _split(text: str, separator: str, most: int | None = None) -> list[Row]:
@@ -79,22 +76,24 @@ def _split(text: str, separator: str, most: int | None = None) -> list[Row]:
 
 def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
     """The layout whose header has the most of the `wanted` columns, and then the most columns."""
-    text, names = _decode(path), {fold_name(name) for name in wanted}
+    text = _table_text(path)
+    names = {fold_name(name) for name in wanted}
 
-    def best(separators: Sequence[str]) -> tuple[int, int, str, int]:
-        options = [
-            (len(names & {fold_name(cell) for cell in cells}), sum(map(bool, cells)), separator, i)
+    def best(separators: Sequence[str]) -> _Guess:
+        guesses = [
+            _Guess(len(names & set(map(fold_name, cells))), sum(map(bool, cells)), separator, row)
             for separator in separators
-            for i, (_, cells) in enumerate(_split(text, separator, _HEADER_WITHIN))
+            for row, (_, cells) in enumerate(_split(text, separator, _HEADER_WITHIN))
         ]
-        if not options:
+        if not guesses:
             raise JaxtpError(f"{path} is empty.")
-        return max(options, key=lambda option: option[:2])
+        return max(guesses, key=lambda guess: (guess.wanted_columns, guess.columns))
 
-    found, columns, separator, index = best(_SEPARATORS)
-    if found < len(names) and (spaced := best([" "]))[0] > found:
-        _, columns, separator, index = spaced
+    guess = best(_SEPARATORS)
+    if guess.wanted_columns < len(names):
+        guess = max([guess, best([" "])], key=lambda each: each.wanted_columns)
     # With one column, a comma in a row is part of the number.
-    rows = _split(text, ";" if columns == 1 and separator == "," else separator)
-    index = min(index, len(rows) - 1)
-    return Layout(separator, rows[:index], rows[index], rows[index + 1 :])
+    lone_column = guess.columns == 1 and guess.separator == ","
+    rows = _split(text, ";" if lone_column else guess.separator)
+    header = min(guess.row, len(rows) - 1)
+    return Layout(guess.separator, rows[:header], rows[header], rows[header + 1 :])

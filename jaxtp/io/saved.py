@@ -2,12 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._version import __version__
 from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive
-from jaxtp.model.activations import BuiltIn
+from jaxtp.layers.activations import BuiltIn
 from jaxtp.model.model import Model, build_model, describe_model
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling
@@ -15,7 +14,7 @@ from jaxtp.regression.scaling import Scaling
 FORMAT_VERSION = 1
 
 
-def save(path: str | os.PathLike[str], model: Any) -> None:
+def save(path: str | os.PathLike[str], model: object) -> None:
     """Save a `Model`, a fitted `StudentTRegressor` or a loaded regressor, for `load`.
 
     The file is written atomically and holds no pickle. Only built-in activations can be saved.
@@ -37,7 +36,7 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
         )
     if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
         raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
-    header: dict[str, Any] = {
+    header: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "jaxtp": __version__,
         "model": describe_model(model),
@@ -45,10 +44,14 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
     arrays = {}
     if isinstance(fitted, Regressor):
         header["table"] = {
-            name: getattr(fitted, name) for name in ("features", "target", "converged")
+            "features": fitted.features,
+            "target": fitted.target,
+            "converged": fitted.converged,
         }
-        arrays = {"x": fitted.x, "x_mean": fitted.x_scaling.mean, "x_scale": fitted.x_scaling.scale}
-        arrays |= {
+        arrays = {
+            "x": fitted.x,
+            "x_mean": fitted.x_scaling.mean,
+            "x_scale": fitted.x_scaling.scale,
             "y": fitted.y,
             "y_mean": fitted.y_scaling.mean,
             "y_scale": fitted.y_scaling.scale,

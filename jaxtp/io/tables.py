@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -139,7 +138,7 @@ def read_dataset(
     return Dataset(values[:, :-1], values[:, -1], tuple(names), target)
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
         return cell

@@ -1,19 +1,24 @@
 """The kernel of the infinitely wide network."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
+from jaxtp._numerics.quadrature import COARSE, FINE, Rule
+from jaxtp._runtime.checks import as_count, as_inputs, as_key
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.trees import Tree
+from jaxtp._runtime.types import Array, Inputs, Key, PerPoint
 from jaxtp.kernels.monte_carlo import MonteCarlo
-from jaxtp.kernels.quadrature import COARSE, FINE
-from jaxtp.kernels.recursion import Recursion
-from jaxtp.model.checks import as_count, as_inputs, as_key
+from jaxtp.kernels.recursion import Entries, Recursion
+from jaxtp.layers.layer import Integration
 from jaxtp.model.model import check_net
 from jaxtp.model.network import MLP, check_features, count_activations
 
@@ -25,7 +30,7 @@ class Kernel(eqx.Module):
     """A network with a way to compute its kernel. It takes checked inputs."""
 
     net: MLP
-    key: Array
+    key: Key | None
     depth: int = eqx.field(static=True)
     method: str = eqx.field(static=True)
     num_samples: int = eqx.field(static=True)
@@ -35,7 +40,7 @@ class Kernel(eqx.Module):
         net: MLP,
         layer: int | None = None,
         method: str = "auto",
-        key: Array = None,
+        key: Key | None = None,
         num_samples: int = NUM_SAMPLES,
     ) -> None:
         check_net(net)
@@ -49,35 +54,46 @@ class Kernel(eqx.Module):
         self.key = as_key(key) if method == "monte_carlo" else None
         self.num_samples = as_count(num_samples, "num_samples")
 
-    def evaluate(self, part: str, *inputs: Array, with_error: bool = False) -> tuple[Array, Array]:
-        """The `matrix` or the `diagonal`, and on request its error."""
+    def _route(self, rule: Rule = FINE) -> MonteCarlo | Recursion:
         if self.key is not None and self.depth:
-            sampled = MonteCarlo(self.key, self.net, self.depth, self.num_samples)
-            return getattr(sampled, part)(*inputs)
-        fine, coarse = (
-            getattr(Recursion(self.net, self.depth, self.method, rule), part)
-            for rule in (FINE, COARSE)
-        )
-        value = fine(*inputs)
-        return value, jnp.abs(value - coarse(*inputs)) if with_error else None
+            return MonteCarlo(self.key, self.net, self.depth, self.num_samples)
+        return Recursion(self.net, self.depth, Integration(self.method, rule))
 
-    def matrix(self, x1: Array, x2: Array = None) -> Array:
+    def matrix(self, x1: Inputs, x2: Inputs | None = None) -> Array:
         """The kernel between the rows of `x1` and `x2`."""
-        return self.evaluate("matrix", x1, x2)[0]
+        return self._route().matrix(x1, x2).value
 
-    def diagonal(self, x: Array) -> Array:
+    def diagonal(self, x: Inputs) -> PerPoint:
         """The kernel of each row with itself."""
-        return self.evaluate("diagonal", x)[0]
+        return self._route().diagonal(x).value
+
+    def with_error(self, part: Callable[[MonteCarlo | Recursion], Entries]) -> tuple[Array, Array]:
+        """Some entries and their error: the route's own, or the change under a coarser rule."""
+        value, error = part(self._route())
+        if error is None:
+            error = jnp.abs(value - part(self._route(COARSE)).value)
+        return value, error
 
 
-@functools.partial(jax.jit, static_argnames=("part", "return_error"))
-def _compute(source: Kernel, inputs: tuple[Array, ...], part: str, return_error: bool) -> Any:
-    source, inputs = cast((source, inputs), float_dtype(*inputs))
-    result = source.evaluate(part, *inputs, with_error=return_error)
-    return result if return_error else result[0]
+@functools.partial(jax.jit, static_argnames="return_error")
+def _matrix(
+    source: Kernel, x1: Inputs, x2: Inputs | None, return_error: bool
+) -> Array | tuple[Array, Array]:
+    source, x1, x2 = cast((source, x1, x2), float_dtype(x1, x2))
+    if return_error:
+        return source.with_error(lambda route: route.matrix(x1, x2))
+    return source.matrix(x1, x2)
 
 
-def check_kernel(result: Any) -> Any:
+@functools.partial(jax.jit, static_argnames="return_error")
+def _diagonal(source: Kernel, x: Inputs, return_error: bool) -> Array | tuple[Array, Array]:
+    source, x = cast((source, x), float_dtype(x))
+    if return_error:
+        return source.with_error(lambda route: route.diagonal(x))
+    return source.diagonal(x)
+
+
+def check_kernel(result: Tree) -> Tree:
     """Return a kernel, unless it can be seen not to be finite."""
     if not is_traced(result) and not _is_finite(jax.tree.leaves(result)[0]):
         raise NumericalError(
@@ -94,12 +110,12 @@ def _is_finite(values: Array) -> Array:
 
 def kernel(
     net: MLP,
-    x1: Any,
-    x2: Any = None,
+    x1: ArrayLike,
+    x2: ArrayLike | None = None,
     *,
     layer: int | None = None,
     method: str = "auto",
-    key: Array = None,
+    key: Key | None = None,
     num_samples: int = NUM_SAMPLES,
     return_error: bool = False,
 ) -> Any:
@@ -129,22 +145,24 @@ def kernel(
     x1 = as_inputs(x1, "x1")
     x2 = None if x2 is None else as_inputs(x2, "x2", like=x1)
     check_features(net, x1)
-    shape = len(x1), len(x1 if x2 is None else x2)
+    rows = len(x1)
+    columns = rows if x2 is None else len(x2)
+    matrices = 3 if return_error else 1
     require_memory(
-        shape[0] * shape[1] * float_dtype(x1, x2).itemsize * (1 + 2 * return_error),
-        f"A kernel of {shape[0]:,} x {shape[1]:,} entries",
+        matrices * rows * columns * float_dtype(x1, x2).itemsize,
+        f"A kernel of {rows:,} x {columns:,} entries",
         "Compute it in blocks of rows, or use kernel_diag.",
     )
-    return check_kernel(_compute(source, (x1, x2), "matrix", return_error))
+    return check_kernel(_matrix(source, x1, x2, return_error))
 
 
 def kernel_diag(
     net: MLP,
-    x: Any,
+    x: ArrayLike,
     *,
     layer: int | None = None,
     method: str = "auto",
-    key: Array = None,
+    key: Key | None = None,
     num_samples: int = NUM_SAMPLES,
     return_error: bool = False,
 ) -> Any:
@@ -152,4 +170,4 @@ def kernel_diag(
     source = Kernel(net, layer, method, key, num_samples)
     x = as_inputs(x, "x")
     check_features(net, x)
-    return check_kernel(_compute(source, (x,), "diagonal", return_error))
+    return check_kernel(_diagonal(source, x, return_error))

@@ -1,102 +1,87 @@
-"""The layer recursion of the limit: Σ = weight_var T(previous Σ) + bias_var."""
+"""The limit's kernel by the layers' own maps on moments, a block at a time."""
 
-import functools
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array, dot
-from jaxtp.kernels import quadrature
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, Inputs, PerPoint
 from jaxtp.kernels.blocks import map_rows, tile
-from jaxtp.kernels.closed_forms import closed_form
-from jaxtp.model.activations import Activation, PairKernel
-from jaxtp.model.network import MLP, Affine, affine_stack
+from jaxtp.layers.layer import Integration, Layer
+from jaxtp.layers.moments import Block, Variances
+from jaxtp.layers.stack import PerLayer, Place
+from jaxtp.model.network import MLP, limit_stack, scaled_inputs
 
-_CLOSED_FORM_SIDE, _QUADRATURE_SIDE = 256, 64  # Blocks of these sides stay in the cache.
-_UNROLLED_LAYERS = 2
-
-
-def pair_kernel(
-    activation: Activation, method: str = "auto", rule: quadrature.Rule = quadrature.FINE
-) -> PairKernel:
-    """The activation's T by `method`."""
-    known = None if method == "quadrature" else closed_form(activation)
-    if known is None and method == "closed_form":
-        raise JaxtpError(
-            f"The activation {activation.name or activation.fn!r} has no closed form. Use "
-            "method='auto', or supply one with Activation(fn, kernel=...)."
-        )
-    return known or functools.partial(quadrature.integrate, activation, rule)
+# Blocks of these sides stay in the cache.
+_CLOSED_FORM_SIDE = 256
+_QUADRATURE_SIDE = 64
 
 
-def scan_layers(
-    step: Callable[[Activation, Any, Any], tuple[Any, Any]],
-    activations: Sequence[Activation],
-    carry: Any,
-    per_layer: Any,
-) -> tuple[Any, list[Any]]:
-    """`lax.scan` of `step(activation, carry, item)`, compiled once for each run of like layers."""
-    outputs, start = [], 0
-    for activation, run in itertools.groupby(activations):
-        span = slice(start, start + len(list(run)))
-        items = jax.tree.map(lambda leaf, span=span: leaf[span], per_layer)
-        # A short run compiles and differentiates faster without a loop around it.
-        short = span.stop - start <= _UNROLLED_LAYERS
-        layer = functools.partial(step, activation)
-        carry, output = jax.lax.scan(layer, carry, items, unroll=short)
-        outputs.append(output)
-        start = span.stop
-    return carry, outputs
+class Entries(NamedTuple):
+    """Entries of a kernel, with their errors if the route knows them."""
+
+    value: Array
+    error: Array | None
+
+
+class _Rows(NamedTuple):
+    """Inputs, and their variances on entering each layer.
+
+    Those are computed before the blocks. Inside one, XLA would repeat them for every entry.
+    """
+
+    inputs: Inputs
+    variances: PerLayer[Float[Array, "points repeats"]]
+
+
+def _variances(inputs: Inputs) -> Variances:
+    return Variances(jnp.mean(inputs**2, axis=1))
 
 
 class Recursion:
-    """The deterministic kernel after the first `depth` activations of a network."""
+    """The deterministic kernel after the first `depth` hidden layers of a network."""
 
-    def __init__(self, net: MLP, depth: int, method: str, rule: quadrature.Rule) -> None:
-        self._activations = net.activation[:depth]
-        self._pair = functools.partial(pair_kernel, method=method, rule=rule)
-        stack = affine_stack(net)
-        self._first = Affine(*(values[0] for values in stack))
-        self._later = Affine(*(values[1:] for values in stack))
-        self._input_scale = net.input_scale
-        closed = method != "quadrature" and all(map(closed_form, self._activations))
+    def __init__(self, net: MLP, depth: int, integration: Integration) -> None:
+        self._net = net
+        self._stack = limit_stack(net, depth)
+        self._integration = integration
+        known = all(layer.has_closed_form for layer in self._stack.layers)
+        closed = known and integration.method != "quadrature"
         self._side = _CLOSED_FORM_SIDE if closed else _QUADRATURE_SIDE
 
-    def _variances(self, x: Array) -> Array:
-        """The variance of each row at each layer: (rows, depth + 1)."""
-
-        def step(activation: Activation, var: Array, affine: Affine) -> tuple[Array, Array]:
-            return affine.covariance(self._pair(activation)(var, var, var)), var
-
-        def rows(x: Array) -> Array:
-            first = self._first.covariance(jnp.mean((x * self._input_scale) ** 2, axis=1))
-            last, earlier = scan_layers(step, self._activations, first, self._later)
-            return jnp.concatenate([*earlier, last[None]]).T
-
-        return map_rows(rows, x, self._side**2)
-
-    def diagonal(self, x: Array) -> Array:
+    def diagonal(self, x: Inputs) -> Entries:
         """The kernel of each row with itself."""
-        return self._variances(x)[:, -1]
 
-    def matrix(self, x1: Array, x2: Array | None) -> Array:
+        def rows(inputs: Inputs) -> PerPoint:
+            return self._stack.limit(_variances(inputs), self._integration).diagonal
+
+        return Entries(map_rows(rows, scaled_inputs(self._net, x), self._side**2), None)
+
+    def _with_variances(self, x: Inputs) -> _Rows:
+        def step(layer: Layer, now: Variances, _: Place, __: None) -> tuple[Variances, PerPoint]:
+            return layer.limit(now, self._integration), now.diagonal
+
+        def rows(inputs: Inputs) -> _Rows:
+            _, entering = self._stack.fold(step, _variances(inputs), self._stack.no_items)
+            return _Rows(inputs, [variances.T for variances in entering])
+
+        return map_rows(rows, scaled_inputs(self._net, x), self._side**2)
+
+    def matrix(self, x1: Inputs, x2: Inputs | None) -> Entries:
         """The kernel between the rows of `x1` and `x2`."""
 
-        def step(activation: Activation, cov: Array, layer: Any) -> tuple[Array, None]:
-            affine, var1, var2 = layer
-            return affine.covariance(self._pair(activation)(var1[:, None], var2[None], cov)), None
+        def step(
+            layer: Layer, matrix: Array, _: Place, variances: tuple[PerPoint, PerPoint]
+        ) -> tuple[Array, None]:
+            of_rows, of_columns = map(Variances, variances)
+            return layer.limit(Block(matrix, of_rows, of_columns), self._integration).matrix, None
 
-        def block(rows1: Any, rows2: Any) -> Array:
-            (a, variances1), (b, variances2) = rows1, rows2
-            cov = self._first.covariance(dot(a / a.shape[1], b.T))
-            layers = self._later, variances1.T, variances2.T
-            return scan_layers(step, self._activations, cov, layers)[0]
+        def block(rows: _Rows, columns: _Rows) -> Array:
+            products: Array = dot(rows.inputs / rows.inputs.shape[1], columns.inputs.T)
+            pairs = zip(rows.variances, columns.variances, strict=True)
+            last, _ = self._stack.fold(step, products, [(a.T, b.T) for a, b in pairs])
+            return self._stack.readout.covariance(last)
 
-        def rows(x: Array) -> tuple[Array, Array]:
-            return x * self._input_scale, self._variances(x)
-
-        return tile(block, rows(x1), None if x2 is None else rows(x2), self._side)
+        others = None if x2 is None else self._with_variances(x2)
+        return Entries(tile(block, self._with_variances(x1), others, self._side), None)

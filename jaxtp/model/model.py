@@ -1,15 +1,21 @@
 """A network with its prior, and its description in plain values."""
 
 import dataclasses
-from typing import Any
+import inspect
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import numpy as np
 
+from jaxtp._options.models import PRIORS
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array, is_traced
+from jaxtp._runtime.precision import is_traced
+from jaxtp._runtime.types import Array
+from jaxtp.model import priors  # noqa: F401 (This registers the built-in priors.)
 from jaxtp.model.network import MLP
-from jaxtp.model.priors import PRIORS, Prior
+from jaxtp.model.scale_prior import ScalePrior
+
+Description: TypeAlias = dict[str, Any]  # A model as JSON values.
 
 
 class Model(eqx.Module):
@@ -21,22 +27,24 @@ class Model(eqx.Module):
     """
 
     net: MLP
-    prior: Prior
+    prior: ScalePrior
 
     def __check_init__(self) -> None:
         check_net(self.net)
-        if not isinstance(self.prior, Prior):
-            raise JaxtpError(f"prior must be InverseGamma or Fixed, got {self.prior!r}.")
+        if not isinstance(self.prior, ScalePrior):
+            raise JaxtpError(
+                f"prior must be InverseGamma, Fixed or another ScalePrior, got {self.prior!r}."
+            )
 
 
-def check_net(net: Any) -> None:
+def check_net(net: object) -> None:
     """Refuse anything but an `MLP`."""
     if not isinstance(net, MLP):
         hint = " Pass model.net." if isinstance(net, Model) else ""
         raise JaxtpError(f"net must be a jaxtp.MLP, got {type(net).__name__}.{hint}")
 
 
-def check_model(model: Any) -> None:
+def check_model(model: object) -> None:
     """Refuse anything but a `Model`."""
     if not isinstance(model, Model):
         raise JaxtpError(f"model must be a jaxtp.Model(net, prior), got {type(model).__name__}.")
@@ -61,19 +69,30 @@ def hyperparameters(model: Model) -> dict[str, Array]:
     }
 
 
-def describe_model(model: Model) -> dict[str, Any]:
+def describe_model(model: Model) -> Description:
     """The model as JSON values. An activation without a name is described as `None`."""
     return {
         "depth": model.net.depth,
         "activation": [activation.name for activation in model.net.activation],
-        "prior": next(name for name, kind in PRIORS.items() if isinstance(model.prior, kind)),
+        "prior": model.prior.name,
         **{name: np.asarray(value).tolist() for name, value in hyperparameters(model).items()},
     }
 
 
-def build_model(description: dict[str, Any]) -> Model:
+def model_defaults(description: Description) -> Description:
+    """The values that the network and the prior take where a description leaves them out."""
+    parts = (MLP, PRIORS[description["prior"]])
+    return {
+        parameter.name: parameter.default
+        for part in parts
+        for parameter in inspect.signature(part.__init__).parameters.values()
+        if parameter.default is not parameter.empty
+    }
+
+
+def build_model(description: Description) -> Model:
     """The inverse of `describe_model`."""
-    values = dict(description)
-    kind = PRIORS[values.pop("prior")]
-    prior = kind(**{field.name: values.pop(field.name) for field in dataclasses.fields(kind)})
-    return Model(MLP(**values), prior)
+    of_net = dict(description)
+    kind = PRIORS[of_net.pop("prior")]
+    of_prior = {each.name: of_net.pop(each.name) for each in kind.options if each.name in of_net}
+    return Model(MLP(**of_net), kind(**of_prior))  # type: ignore[arg-type]

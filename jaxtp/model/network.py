@@ -1,26 +1,21 @@
 """The fully connected network, described without a width."""
 
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Hashable, Sequence
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import as_count, as_parameter
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array
-from jaxtp.model.activations import Activation, as_activation
-from jaxtp.model.checks import as_count, as_parameter
-
-
-class Affine(NamedTuple):
-    """The prior of one layer: weights N(0, weight_var / fan_in) and biases N(0, bias_var)."""
-
-    weight_var: Array
-    bias_var: Array
-
-    def covariance(self, moment: Array) -> Array:
-        """The covariance of the layer's outputs, from the second moment of its inputs."""
-        return self.weight_var * moment + self.bias_var
+from jaxtp._runtime.precision import namespace
+from jaxtp._runtime.types import Array, Inputs, Scalar
+from jaxtp.layers.activations import Activation, ActivationLike, as_activation
+from jaxtp.layers.dense import Dense
+from jaxtp.layers.elementwise import Elementwise
+from jaxtp.layers.stack import Run, Stack
 
 
 class MLP(eqx.Module):
@@ -45,22 +40,22 @@ class MLP(eqx.Module):
 
     depth: int = eqx.field(static=True)
     activation: tuple[Activation, ...] = eqx.field(static=True)
-    weight_var: Array
-    bias_var: Array
-    readout_weight_var: Array
-    readout_bias_var: Array
-    input_scale: Array
+    weight_var: Float[Array, "*depth"]
+    bias_var: Float[Array, "*depth"]
+    readout_weight_var: Scalar
+    readout_bias_var: Scalar
+    input_scale: Float[Array, "*features"]
 
     def __init__(
         self,
         depth: int | None = None,
-        activation: Any = "erf",
-        weight_var: Any = 1.0,
-        bias_var: Any = 1.0,
+        activation: ActivationLike | Sequence[ActivationLike] = "erf",
+        weight_var: ArrayLike = 1.0,
+        bias_var: ArrayLike = 1.0,
         *,
-        readout_weight_var: Any = 1.0,
-        readout_bias_var: Any = 1.0,
-        input_scale: Any = 1.0,
+        readout_weight_var: ArrayLike = 1.0,
+        readout_bias_var: ArrayLike = 1.0,
+        input_scale: ArrayLike = 1.0,
     ) -> None:
         self.weight_var = as_parameter(weight_var, "weight_var", vector=True)
         self.bias_var = as_parameter(bias_var, "bias_var", vector=True)
@@ -68,35 +63,64 @@ class MLP(eqx.Module):
         self.readout_bias_var = as_parameter(readout_bias_var, "readout_bias_var")
         self.input_scale = as_parameter(input_scale, "input_scale", vector=True)
 
-        listed = isinstance(activation, list | tuple | np.ndarray)
-        lengths = {"activation": len(activation)} if listed else {}
-        lengths |= {n: len(v) for n in ("weight_var", "bias_var") if (v := getattr(self, n)).ndim}
-        self.depth = as_count(next(iter(lengths.values()), 1) if depth is None else depth, "depth")
+        lengths = {}
+        if isinstance(activation, list | tuple | np.ndarray):
+            lengths["activation"] = len(activation)
+        for name, values in [("weight_var", self.weight_var), ("bias_var", self.bias_var)]:
+            if values.ndim:
+                lengths[name] = len(values)
+        implied = next(iter(lengths.values()), 1)
+        self.depth = as_count(implied if depth is None else depth, "depth")
         for name, length in lengths.items():
             if length != self.depth:
                 raise JaxtpError(
                     f"{name} has {length} entries, but there are {self.depth} hidden layers. "
                     "Give one value, or one per hidden layer."
                 )
-        self.activation = tuple(
-            as_activation(each) for each in (activation if listed else [activation] * self.depth)
-        )
+        if isinstance(activation, list | tuple | np.ndarray):
+            self.activation = tuple(map(as_activation, activation))
+        else:
+            self.activation = (as_activation(activation),) * self.depth  # type: ignore[arg-type]
 
 
-def affine_stack(net: MLP) -> Affine:
-    """The priors of the hidden layers and then the readout, as arrays of length depth + 1."""
-    return Affine(
-        jnp.append(jnp.broadcast_to(net.weight_var, net.depth), net.readout_weight_var),
-        jnp.append(jnp.broadcast_to(net.bias_var, net.depth), net.readout_bias_var),
-    )
+def _stack(net: MLP, kinds: Sequence[Hashable]) -> Stack:
+    """The first `len(kinds)` hidden layers, in runs of one kind, and the dense layer after them."""
+    # Stay in NumPy outside transforms, so that asking for shapes or costs compiles nothing.
+    xp = namespace(net)
+    weight_var = xp.broadcast_to(net.weight_var, (net.depth,))
+    bias_var = xp.broadcast_to(net.bias_var, (net.depth,))
+    runs, first = [], 0
+    for _, alike in itertools.groupby(kinds):
+        last = first + len(list(alike))
+        dense = Dense(weight_var[first:last], bias_var[first:last])
+        runs.append(Run((dense, Elementwise(net.activation[first])), first, last - first))
+        first = last
+    if first < net.depth:
+        return Stack(tuple(runs), Dense(weight_var[first], bias_var[first]))
+    return Stack(tuple(runs), Dense(net.readout_weight_var, net.readout_bias_var))
 
 
-def affines(net: MLP) -> list[Affine]:
-    """The same, one layer at a time."""
-    return [Affine(*pair) for pair in zip(*affine_stack(net), strict=True)]
+def limit_stack(net: MLP, depth: int) -> Stack:
+    """The first `depth` hidden layers at infinite width."""
+    return _stack(net, net.activation[:depth])
 
 
-def check_features(net: MLP, x: Array) -> None:
+def finite_stack(net: MLP, widths: tuple[int, ...] | Array) -> Stack:
+    """The first `len(widths)` hidden layers, in runs whose neurons have the same shapes.
+
+    Widths in an array may be traced, so they decide no shape and part no run.
+    """
+    sizes = widths if isinstance(widths, tuple) else (0,) * len(widths)
+    fan_ins = (None, *sizes)  # The first layer is like no other, since it takes the inputs.
+    return _stack(net, list(zip(net.activation, fan_ins, sizes, strict=False)))
+
+
+def scaled_inputs(net: MLP, x: Inputs) -> Inputs:
+    """What the first layer sees."""
+    return x * net.input_scale
+
+
+def check_features(net: MLP, x: Inputs) -> None:
     """Refuse inputs whose features do not match the network's input scales."""
     if np.ndim(net.input_scale) and len(net.input_scale) != x.shape[1]:
         raise JaxtpError(

@@ -1,16 +1,17 @@
 """The finite network as a NumPyro model."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
-from jaxtp.model.checks import as_count, as_data, as_inputs, as_widths
+from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_widths
 from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.weights import Weights, apply, layer_shapes
+from jaxtp.model.weights import Weights, apply
 
 
-def numpyro_model(model: Model, width: Any, *, out_size: int = 1) -> Callable[..., None]:
+def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[..., None]:
     """A NumPyro model, `fn(x, y=None)`, of the network at this width.
 
     Its sites are `sigma2`, the whitened `w1`, `b1`, … (the readout is last), the deterministic
@@ -21,26 +22,26 @@ def numpyro_model(model: Model, width: Any, *, out_size: int = 1) -> Callable[..
     widths = as_widths(width, model.net.depth)
     out_size = as_count(out_size, "out_size")
 
-    def network(x: Any, y: Any = None) -> None:
+    def network(x: ArrayLike, y: ArrayLike | None = None) -> None:
         import numpyro
         from numpyro.distributions import Normal
 
         if y is None:
-            x, outputs, outputs_axis = as_inputs(x, "x"), out_size, out_size > 1
+            inputs, observed = as_inputs(x, "x"), None
+            outputs, outputs_axis = out_size, out_size > 1
         else:
-            x, y, _, outputs_axis = as_data(x, y)
-            outputs = y.shape[1]
-        shape = (len(x), outputs) if outputs_axis else (len(x),)
+            inputs, observed, _, outputs_axis = as_data(x, y)
+            outputs = observed.shape[1]
+        shape = (len(inputs), outputs) if outputs_axis else (len(inputs),)
         sigma2 = model.prior.numpyro_site("sigma2")
-        layers = tuple(
-            (
-                numpyro.sample(f"w{index}", Normal().expand(size).to_event(2)),
-                numpyro.sample(f"b{index}", Normal().expand(size[1:]).to_event(1)),
-            )
-            for index, size in enumerate(layer_shapes(x.shape[1], widths, outputs), 1)
-        )
-        f = apply(model.net, Weights(layers, jnp.log(sigma2)), x).reshape(shape)
+        layers = []
+        sizes = itertools.pairwise([inputs.shape[1], *widths, outputs])
+        for number, (fan_in, fan_out) in enumerate(sizes, 1):
+            w = numpyro.sample(f"w{number}", Normal().expand((fan_in, fan_out)).to_event(2))
+            b = numpyro.sample(f"b{number}", Normal().expand((fan_out,)).to_event(1))
+            layers.append((w, b))
+        f = apply(model.net, Weights(tuple(layers), jnp.log(sigma2)), inputs).reshape(shape)
         noise = Normal(numpyro.deterministic("f", f), jnp.sqrt(model.prior.noise_ratio * sigma2))
-        numpyro.sample("y", noise, obs=None if y is None else y.reshape(shape))
+        numpyro.sample("y", noise, obs=None if observed is None else observed.reshape(shape))
 
     return network

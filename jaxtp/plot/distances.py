@@ -1,22 +1,59 @@
 """Distance against width, on logarithmic axes."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxtp._runtime.errors import unknown
+from jaxtp.distance.rates import Rate
 from jaxtp.plot.canvas import grid, literal, own_axes
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Measured(Protocol):
+    """As much of a `Study` as the plots use."""
+
+    @property
+    def rates(self) -> dict[str, dict[str, Rate]]: ...
+
+    def pooled(self, setting: str | None = None) -> "pd.DataFrame": ...
+
+
+class _Style(NamedTuple):
+    colour: str
+    marker: str
+    label: str
+
+
 _STYLES = {
-    "sinkhorn": ("#999999", "D", "Sinkhorn"),
-    "coupling": ("#d55e00", "s", "coupling"),
-    "max_marginal": ("#56b4e9", "^", "largest marginal"),
-    "marginal": ("#0b4f8a", "o", "mean marginal"),
+    "sinkhorn": _Style("#999999", "D", "Sinkhorn"),
+    "coupling": _Style("#d55e00", "s", "coupling"),
+    "max_marginal": _Style("#56b4e9", "^", "largest marginal"),
+    "marginal": _Style("#0b4f8a", "o", "mean marginal"),
 }
 
 
-def convergence(study: Any, *, ax: Any = None, setting: str | None = None) -> Any:
+def _draw_distance(ax: "Axes", rows: "pd.DataFrame", name: str, rate: Rate) -> None:
+    colour, marker, label = _STYLES[name]
+    if rate.slope is not None and rate.high is not None:
+        ends = np.array([rate.widths[0], rate.widths[-1]])
+        ax.plot(ends, rate.constant * ends**rate.slope, color=colour, linewidth=1.2)
+        label += f": {rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
+    for resolved, part in rows.groupby("resolved"):
+        face = colour if resolved else "white"
+        reach = 1.96 * part[f"{name}_se"]
+        ax.errorbar(part.width, part[name], reach, fmt=marker, color=colour, markersize=5, mfc=face)
+    ax.plot([], [], marker, color=colour, markersize=5, label=label)
+    if name == "sinkhorn":
+        ax.plot(rows.width, rows.sinkhorn_floor, ":", color="black", label="Sinkhorn's floor")
+
+
+def convergence(study: Measured, *, ax: "Axes | None" = None, setting: str | None = None) -> "Axes":
     """Plot a sweep's distances against the width, with their fitted rates, and return the axes.
 
     Bars are 95% intervals, and hollow marks are widths that are not resolved. `setting` is by
@@ -31,39 +68,36 @@ def convergence(study: Any, *, ax: Any = None, setting: str | None = None) -> An
     setting = next(iter(study.rates)) if setting is None else setting
     if setting not in study.rates:
         raise unknown("setting", setting, study.rates)
-    ax, table = own_axes(ax), study.pooled(setting)
-    for name, (colour, marker, label) in _STYLES.items():
-        rows, rate = table[table[name] > 0], study.rates[setting][name]
-        if rows.empty:
-            continue
-        if rate.slope is not None:
-            ends = np.array([rate.widths[0], rate.widths[-1]])
-            ax.plot(ends, rate.constant * ends**rate.slope, color=colour, linewidth=1.2)
-            label += f": {rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
-        style = {"color": colour, "marker": marker, "markersize": 5, "linestyle": ""}
-        for resolved, part in rows.groupby("resolved"):
-            face = colour if resolved else "white"
-            ax.errorbar(part.width, part[name], 1.96 * part[f"{name}_se"], mfc=face, **style)
-        ax.plot([], [], label=label, **style)
-        if name == "sinkhorn":
-            ax.plot(rows.width, rows.sinkhorn_floor, ":", color="black", label="Sinkhorn's floor")
+    ax = own_axes(ax)
+    table = study.pooled(setting)
+    for name in _STYLES:
+        rows = table[table[name] > 0]
+        if not rows.empty:
+            _draw_distance(ax, rows, name, study.rates[setting][name])
     if not table.resolved.all():
         ax.plot([], [], "o", color="black", mfc="white", label="not resolved")
     ax.set(xlabel="width", ylabel="$W_1$ to the infinite-width limit")
     if len(table):
         ax.set_xscale("log", base=2)
         ax.set_yscale("log")
-        ax.xaxis.get_major_locator().set_params(numticks=8)
+        ax.locator_params(axis="x", numticks=8)
         ax.xaxis.set_major_formatter("{x:,.10g}")
         ax.grid(alpha=0.2)
         low, high = ax.get_ylim()
         ax.set_ylim(low * (low / high) ** 0.12, high)  # Room for the legend.
-        title = {"title": "Distance: slope", "title_fontsize": 8, "alignment": "left"}
-        ax.legend(loc="lower left", fontsize=8, frameon=False, labelspacing=0.3, **title)
+        ax.legend(
+            loc="lower left",
+            fontsize=8,
+            frameon=False,
+            labelspacing=0.3,
+            title="Distance: slope",
+            title_fontsize=8,
+            alignment="left",
+        )
     return ax
 
 
-def convergence_panels(study: Any, most: int = 24) -> Any:
+def convergence_panels(study: Measured, most: int = 24) -> "Figure":
     """A figure with the plot of each setting."""
     names = list(study.rates)[:most]
     columns = min(len(names), 3)

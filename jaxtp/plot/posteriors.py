@@ -2,19 +2,27 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import as_inputs
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array
+from jaxtp._runtime.types import Key
 from jaxtp.finite.posterior import Draws
-from jaxtp.model.checks import as_inputs
 from jaxtp.plot.canvas import grid, literal, own_axes
 from jaxtp.process.process import Process, observed
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 LEVEL = 0.9
-GREEN, GREY, RED = "#1b7f4b", "#555555", "#d62728"
+_BAND = f"limit, {LEVEL:.0%} interval"
+GREEN = "#1b7f4b"
+GREY = "#555555"
+RED = "#d62728"
 
 
 class Picture(NamedTuple):
@@ -36,44 +44,54 @@ def make_picture(x_test: np.ndarray, f: np.ndarray, limit: Process, output: int 
     outputs = math.prod(law.loc.shape[1:])
     if not 0 <= output < outputs:
         raise JaxtpError(f"output must be from 0 to {outputs - 1}, got {output}.")
-    y, *band = (
-        np.asarray(v).reshape(-1, outputs)[:, output] for v in (y, law.loc, *law.interval(LEVEL))
-    )
-    return Picture(x, y, x_test, f.reshape(len(f), len(x_test), outputs)[..., output], *band)
+
+    def chosen(values: ArrayLike) -> np.ndarray:
+        return np.asarray(values).reshape(-1, outputs)[:, output]
+
+    lower, upper = law.interval(LEVEL)
+    f = f.reshape(len(f), len(x_test), outputs)[..., output]
+    return Picture(x, chosen(y), x_test, f, chosen(law.loc), chosen(lower), chosen(upper))
 
 
-def draw_picture(
-    ax: Any, picture: Picture, label: str = "finite network", colour: str = GREY
-) -> None:
-    """Curves for one feature. For more, each test point's draws about the limit's mean."""
-    x, y, x_test, f, mean, lower, upper = picture
-    band = {"color": GREEN, "label": f"limit, {LEVEL:.0%} interval", "linewidth": 0}
-    if x_test.shape[1] == 1:
-        order = np.argsort(x_test[:, 0])
-        along = x_test[order, 0]
-        ax.fill_between(along, lower[order], upper[order], alpha=0.25, **band)
-        alpha = float(np.clip(2 / math.sqrt(len(f)), 0.05, 0.8))
-        ax.plot(along, f[:, order].T, color=colour, alpha=alpha, linewidth=0.6)
-        ax.plot([], [], color=colour, linewidth=0.8, label=label)
-        ax.plot(along, mean[order], color=GREEN, linewidth=1.8, label="limit, mean")
-        if len(x):
-            ax.plot(x[:, 0], y, "o", color=RED, markersize=4, label="data")
-        ax.set(xlabel="x", ylabel="f(x)", xmargin=0)
-        return
-    along = np.arange(1, len(mean) + 1)
-    ax.bar(along, upper - lower, 0.8, lower - mean, alpha=0.25, **band)
+def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str) -> None:
+    order = np.argsort(picture.x_test[:, 0])
+    along = picture.x_test[order, 0]
+    lower, upper = picture.lower[order], picture.upper[order]
+    ax.fill_between(along, lower, upper, alpha=0.25, color=GREEN, label=_BAND, linewidth=0)
+    alpha = float(np.clip(2 / math.sqrt(len(picture.f)), 0.05, 0.8))
+    ax.plot(along, picture.f[:, order].T, color=colour, alpha=alpha, linewidth=0.6)
+    ax.plot([], [], color=colour, linewidth=0.8, label=label)
+    ax.plot(along, picture.mean[order], color=GREEN, linewidth=1.8, label="limit, mean")
+    if len(picture.x):
+        ax.plot(picture.x[:, 0], picture.y, "o", color=RED, markersize=4, label="data")
+    ax.set(xlabel="x", ylabel="f(x)", xmargin=0)
+
+
+def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str) -> None:
+    along = np.arange(1, len(picture.mean) + 1)
+    height, bottom = picture.upper - picture.lower, picture.lower - picture.mean
+    ax.bar(along, height, 0.8, bottom, alpha=0.25, color=GREEN, label=_BAND, linewidth=0)
     ax.axhline(0, color=GREEN, linewidth=1.2, label="limit, mean")
-    low, high = np.quantile(f, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0) - mean
+    offsets = picture.f - picture.mean
+    low, high = np.quantile(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
     ax.vlines(along, low, high, colour, label=f"{label}, {LEVEL:.0%} interval")
-    ax.plot(along, f.mean(axis=0) - mean, "o", color=colour, markersize=4, label=f"{label}, mean")
+    ax.plot(along, offsets.mean(axis=0), "o", color=colour, markersize=4, label=f"{label}, mean")
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="test point", ylabel="f − limit's mean")
     ax.use_sticky_edges = False
 
 
+def draw_picture(
+    ax: "Axes", picture: Picture, label: str = "finite network", colour: str = GREY
+) -> None:
+    """Curves for one feature. For more, each test point's draws about the limit's mean."""
+    draw = _draw_curves if picture.x_test.shape[1] == 1 else _draw_intervals
+    draw(ax, picture, label, colour)
+
+
 def posterior(
-    draws: Draws, limit: Process, *, ax: Any = None, num_draws: int = 100, output: int = 0
-) -> Any:
+    draws: Draws, limit: Process, *, ax: "Axes | None" = None, num_draws: int = 100, output: int = 0
+) -> "Axes":
     """Plot draws of a finite network over the limit's mean and 90% interval, and return the axes.
 
     With one feature it shows `num_draws` curves; with more, each test point's interval.
@@ -92,21 +110,23 @@ def posterior(
     return ax
 
 
-def limit_picture(key: Array, limit: Process, x_test: Any, count: int, output: int = 0) -> Picture:
+def limit_picture(
+    key: Key, limit: Process, x_test: ArrayLike, count: int, output: int = 0
+) -> Picture:
     """The picture of the limit's own draws."""
-    x_test = as_inputs(x_test, "x_test")
+    x_test = np.asarray(as_inputs(x_test, "x_test"))
     return make_picture(x_test, np.asarray(limit.joint(x_test).sample(key, count)), limit, output)
 
 
 def process(
-    key: Array,
+    key: Key,
     limit: Process,
-    x_test: Any,
+    x_test: ArrayLike,
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     num_draws: int = 100,
     output: int = 0,
-) -> Any:
+) -> "Axes":
     """Plot the limit with draws of its own, as in the paper's Figure 4, and return the axes.
 
     Example:
@@ -124,11 +144,11 @@ def thin(values: np.ndarray, most: int) -> np.ndarray:
     return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
 
 
-def panels(pictures: Mapping[str, Picture], columns: int = 4, **style: Any) -> Any:
+def panels(pictures: Mapping[str, Picture], columns: int = 4, **style: str) -> "Figure":
     """A figure with a titled panel for each picture."""
     columns = min(columns, max(len(pictures), 1))
     rows = max(math.ceil(len(pictures) / columns), 1)
-    figure, axes = grid(rows, columns, (max(3.0, 8 / columns), 2.7), sharex=True, sharey=True)
+    figure, axes = grid(rows, columns, (max(3.0, 8 / columns), 2.7), share=True)
     for ax, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
         draw_picture(ax, picture, **style)
         ax.set_title(literal(title), fontsize=10)

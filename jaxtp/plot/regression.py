@@ -1,12 +1,15 @@
 """How well a fitted regressor does on its own table."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxtp.plot.canvas import grid, literal
 from jaxtp.plot.posteriors import GREEN, GREY
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def fit_panels(
@@ -15,7 +18,7 @@ def fit_panels(
     relevance: np.ndarray,
     features: Sequence[str],
     target: str,
-) -> Any:
+) -> "Figure":
     """A figure of the leave-one-out predictions and the relevance of the leading features."""
     figure, ((left, right),) = grid(1, 2, (4.8, 4.0))
     left.axline((y.mean(), y.mean()), slope=1, color=GREY, linewidth=0.8)

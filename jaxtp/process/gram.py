@@ -4,30 +4,29 @@ With A = K_DD + diag(noise) = L Lᵀ, the values L⁻¹ Y are independent N(0, �
 evidence and the posterior of σ², and K itself is never inverted.
 """
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
 
-from jaxtp._runtime.precision import Array, dot
-from jaxtp.model.priors import Prior
+from jaxtp._numerics.roots import add_diagonal, cholesky, whiten
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, PerPoint, Scalar, Square, Targets
+from jaxtp.model.scale_prior import ScalePrior
 
-
-def whiten(lower: Array, values: Array) -> Array:
-    """`lower⁻¹ values`."""
-    return solve_triangular(lower, values, lower=True)
-
-
-def cholesky(matrix: Array, diagonal: Array) -> Array:
-    """The lower Cholesky factor of `matrix + diag(diagonal)`."""
-    return jax.lax.linalg.cholesky(_add_diagonal(matrix, diagonal), symmetrize_input=False)
+Cross = Float[Array, "test train"]
 
 
-def _add_diagonal(matrix: Array, diagonal: Array) -> Array:
-    return matrix + jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0)
+class _Sums(NamedTuple):
+    """All that the evidence needs: ln |A| and tr(Yᵀ A⁻¹ Y)."""
+
+    log_det: Scalar
+    quadratic: Scalar
 
 
-def _invert(lower: Array) -> tuple[Array, Array]:
+def _invert(lower: Square) -> tuple[Square, Square]:
     """U = L⁻ᵀ and U Uᵀ. Halving skips the zero blocks, which are most of the arithmetic.
 
     It works with U since on a CPU a product is half as fast if its left factor is transposed.
@@ -36,9 +35,8 @@ def _invert(lower: Array) -> tuple[Array, Array]:
         upper = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
         return upper, dot(upper, upper.T)
     half = len(lower) // 2
-    (top, top_square), (bottom, bottom_square) = map(
-        _invert, (lower[:half, :half], lower[half:, half:])
-    )
+    top, top_square = _invert(lower[:half, :half])
+    bottom, bottom_square = _invert(lower[half:, half:])
     corner = -dot(dot(top, lower[half:, :half].T), bottom)
     cross = dot(corner, bottom.T)
     return (
@@ -47,55 +45,56 @@ def _invert(lower: Array) -> tuple[Array, Array]:
     )
 
 
-def _sums(lower: Array, white: Array) -> tuple[Array, Array]:
-    return 2 * jnp.log(jnp.diag(lower)).sum(), jnp.sum(white**2)
+def _sums(lower: Square, white: Targets) -> _Sums:
+    return _Sums(2 * jnp.log(jnp.diag(lower)).sum(), jnp.sum(white**2))
 
 
 @jax.custom_jvp
-def _log_det_and_quadratic(
-    gram: Array, noise: Array, y: Array, lower: Array
-) -> tuple[Array, Array]:
+def _differentiable_sums(gram: Square, noise: Array, y: Targets, lower: Square) -> _Sums:
     return _sums(lower, whiten(lower, y))
 
 
-@_log_det_and_quadratic.defjvp
-def _log_det_and_quadratic_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple:
+@_differentiable_sums.defjvp
+def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[_Sums, _Sums]:
     # One inverse is several times cheaper than differentiating through the factorisation.
     _, _, y, lower = primals
-    change = _add_diagonal(tangents[0], tangents[1])
+    d_gram, d_noise, d_y, _ = tangents
+    change = add_diagonal(d_gram, d_noise)
     upper, precision = _invert(lower)
     white = whiten(lower, y)
     solved = dot(upper, white)
-    d_quadratic = 2 * jnp.sum(solved * tangents[2]) - jnp.sum(dot(solved, solved.T) * change)
-    return _sums(lower, white), (jnp.sum(precision * change), d_quadratic)
+    d_quadratic = 2 * jnp.sum(solved * d_y) - jnp.sum(dot(solved, solved.T) * change)
+    return _sums(lower, white), _Sums(jnp.sum(precision * change), d_quadratic)
 
 
 class Conditioned(eqx.Module):
     """What the training data say, given one kernel."""
 
-    lower: Array
-    white: Array
-    log_evidence: Array
-    sigma2: Prior
+    lower: Square
+    white: Targets
+    log_evidence: Scalar
+    sigma2: ScalePrior
 
-    def project(self, cross: Array) -> tuple[Array, Array]:
+    def project(self, cross: Cross) -> tuple[Targets, Float[Array, "train test"]]:
         """From K_TD, the location at test points and V, with which S = K_TT − Vᵀ V."""
         explained = whiten(self.lower, cross.T)
         return dot(explained.T, self.white), explained
 
-    def marginal(self, cross: Array, diagonal: Array) -> tuple[Array, Array]:
+    def marginal(self, cross: Cross, diagonal: PerPoint) -> tuple[Targets, PerPoint]:
         """The location and the diagonal of S. Given σ², the covariance is σ² S."""
         loc, explained = self.project(cross)
         return loc, diagonal - jnp.sum(explained**2, axis=0)
 
-    def joint(self, cross: Array, test: Array) -> tuple[Array, Array]:
+    def joint(self, cross: Cross, test: Square) -> tuple[Targets, Square]:
         """The location and S."""
         loc, explained = self.project(cross)
         spread = test - dot(explained.T, explained)
         return loc, (spread + spread.T) / 2
 
 
-def _conditioned(prior: Prior, lower: Array, white: Array, rows: Array, sums: tuple) -> Conditioned:
+def _conditioned(
+    prior: ScalePrior, lower: Square, white: Targets, rows: Scalar | int, sums: _Sums
+) -> Conditioned:
     log_det, quadratic = sums
     count = rows * white.shape[1]
     log_evidence = prior.log_marginal(count, quadratic) - white.shape[1] / 2 * log_det
@@ -103,7 +102,11 @@ def _conditioned(prior: Prior, lower: Array, white: Array, rows: Array, sums: tu
 
 
 def condition_on_gram(
-    prior: Prior, gram: Array, y: Array, noise: Array = None, rows: Array = None
+    prior: ScalePrior,
+    gram: Square,
+    y: Targets,
+    noise: PerPoint | None = None,
+    rows: Scalar | None = None,
 ) -> Conditioned:
     """Condition on `y` of shape (k, outputs), given K_DD.
 
@@ -112,12 +115,18 @@ def condition_on_gram(
     """
     noise = prior.noise_ratio if noise is None else noise
     lower = cholesky(gram, noise)
-    sums = _log_det_and_quadratic(gram, noise, y, lower)
+    sums = _differentiable_sums(gram, noise, y, lower)
     return _conditioned(prior, lower, whiten(lower, y), len(y) if rows is None else rows, sums)
 
 
 def extend(
-    prior: Prior, old: Conditioned, cross: Array, gram: Array, y: Array, noise: Array, rows: Array
+    prior: ScalePrior,
+    old: Conditioned,
+    cross: Cross,
+    gram: Square,
+    y: Targets,
+    noise: PerPoint,
+    rows: Scalar,
 ) -> Conditioned:
     """Append rows, with kernel `cross` to the old ones and `gram` among them, in O(k²) each."""
     loc, explained = old.project(cross)

@@ -2,24 +2,27 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import Data, as_count, as_data, as_inputs, as_noise_scale
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import Array, cast, float_dtype, fresh, is_traced, to_host
+from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Targets
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
-from jaxtp.model.checks import as_count, as_data, as_inputs, as_noise_scale
+from jaxtp.laws.joint import Joint
+from jaxtp.laws.marginals import Marginals, marginals_of
 from jaxtp.model.model import Model, check_model
 from jaxtp.model.network import check_features
-from jaxtp.model.priors import Prior
+from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process import gram
-from jaxtp.process.laws import Joint, Marginals, marginals_of
 
 _BLOCK_ROWS = 1024
 
@@ -27,12 +30,12 @@ _BLOCK_ROWS = 1024
 class Rows(eqx.Module):
     """Training rows. Those that are masked out hold no NaN, and their targets are zero."""
 
-    x: Array
-    y: Array
-    mask: Array
-    noise_scale: Array
+    x: Inputs
+    y: Targets
+    mask: Bool[Array, " points"]
+    noise_scale: PerPoint
 
-    def noise(self, prior: Prior) -> Array:
+    def noise(self, prior: ScalePrior) -> PerPoint:
         """What to add to the kernel's diagonal; a masked row becomes a row of the identity."""
         return jnp.where(self.mask, prior.noise_ratio * self.noise_scale, 1)
 
@@ -45,31 +48,31 @@ class Process(eqx.Module):
             that raises instead.
     """
 
-    _prior: Prior
+    _prior: ScalePrior
     _kernel: Kernel
     _rows: Rows
     _conditioned: gram.Conditioned
-    ok: Array
+    ok: Bool[Array, ""]
     _outputs_axis: bool = eqx.field(static=True)
     _masked: bool = eqx.field(static=True)
 
     @property
-    def log_evidence(self) -> jax.Array:
+    def log_evidence(self) -> Scalar:
         """ln p(y | x)."""
         return self._conditioned.log_evidence
 
     @property
-    def sigma2(self) -> Prior:
+    def sigma2(self) -> ScalePrior:
         """The posterior of σ², with its `mean`."""
         return self._conditioned.sigma2
 
-    def predict(self, x: Any, *, noisy: bool = False) -> Marginals:
+    def predict(self, x: ArrayLike, *, noisy: bool = False) -> Marginals:
         """The marginal laws of f at the rows of `x`, or of new observations if `noisy`."""
         result = _predict(self, self._inputs(x), noisy)
         check_kernel(result.scale)
         return result
 
-    def joint(self, x: Any, *, noisy: bool = False) -> Joint:
+    def joint(self, x: ArrayLike, *, noisy: bool = False) -> Joint:
         """The joint law of f at the rows of `x`, or of new observations if `noisy`."""
         x = self._inputs(x)
         require_memory(
@@ -85,9 +88,11 @@ class Process(eqx.Module):
         """The law of each observation, noise included, given all the other rows."""
         return _loo(self)
 
-    def update(self, x: Any, y: Any, *, noise_scale: Any = None) -> "Process":
+    def update(
+        self, x: ArrayLike, y: ArrayLike, *, noise_scale: ArrayLike | None = None
+    ) -> "Process":
         """The process given these rows as well, at a cost of k² a row instead of k³ in all."""
-        rows, _ = _as_rows(x, y, None, noise_scale)
+        rows = _as_rows(as_data(x, y), noise_scale)
         self._inputs(x)
         if rows.y.shape[1] != self._rows.y.shape[1]:
             raise JaxtpError(
@@ -96,34 +101,34 @@ class Process(eqx.Module):
         require_room(len(rows.x) + len(self._rows.x), self._rows.x.dtype)
         return _checked(_update(self, rows))
 
-    def _inputs(self, x: Any) -> Array:
+    def _inputs(self, x: ArrayLike) -> Inputs:
         x = as_inputs(x, "x", like=self._rows.x if len(self._rows.x) else None)
         check_features(self._kernel.net, x)
         return x
 
-    def _cross(self, x: Array) -> Array:
+    def _cross(self, x: Inputs) -> gram.Cross:
         if not len(self._rows.x):  # The prior knows no number of features.
             return jnp.zeros((len(x), 0), x.dtype)
         return self._kernel.matrix(x, self._rows.x) * self._rows.mask
 
-    def _shaped(self, values: Array) -> Array:
+    def _shaped(self, values: Targets) -> Array:
         return values if self._outputs_axis else values[:, 0]
 
-    def _latent(self, x: Array) -> tuple[Array, Array]:
-        def block(x: Array) -> tuple[Array, Array]:
+    def _latent(self, x: Inputs) -> tuple[Targets, PerPoint]:
+        def block(x: Inputs) -> tuple[Targets, PerPoint]:
             return self._conditioned.marginal(self._cross(x), self._kernel.diagonal(x))
 
         return map_rows(block, x.astype(self._rows.x.dtype), _BLOCK_ROWS)
 
 
-def _as_rows(x: Any, y: Any, mask: Any, noise_scale: Any) -> tuple[Rows, bool]:
-    x, y, mask, outputs_axis = as_data(x, y, mask)
-    scale = as_noise_scale(noise_scale, len(x))
-    return Rows(x, y, np.ones(len(x), bool) if mask is None else mask, scale), outputs_axis
+def _as_rows(data: Data, noise_scale: ArrayLike | None) -> Rows:
+    mask = np.ones(len(data.x), bool) if data.mask is None else data.mask
+    return Rows(data.x, data.y, mask, as_noise_scale(noise_scale, len(data.x)))
 
 
-def _cleaned(rows: Rows, dtype: Any) -> Rows:
-    rows, counts = cast(rows, dtype), rows.mask[:, None]
+def _cleaned(rows: Rows, dtype: np.dtype) -> Rows:
+    rows = cast(rows, dtype)
+    counts = rows.mask[:, None]
     x = jnp.where(counts | jnp.isfinite(rows.x), rows.x, 0)
     return Rows(x, jnp.where(counts, rows.y, 0), rows.mask, rows.noise_scale)
 
@@ -139,10 +144,11 @@ def require_room(rows: int, dtype: np.dtype) -> None:
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _condition(
-    prior: Prior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool
+    prior: ScalePrior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool
 ) -> Process:
     dtype = float_dtype(rows.x, rows.y)
-    (prior, source), rows = cast((prior, source), dtype), _cleaned(rows, dtype)
+    prior, source = cast((prior, source), dtype)
+    rows = _cleaned(rows, dtype)
     matrix = source.matrix(rows.x) if len(rows.x) else jnp.zeros((0, 0), dtype)
     if masked:
         matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
@@ -158,26 +164,32 @@ def _update(process: Process, new: Rows) -> Process:
     rows = new = _cleaned(new, old.x.dtype)
     if len(old.x):
         rows = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), old, new)
-    blocks = process._cross(new.x), process._kernel.matrix(new.x)
+    cross = process._cross(new.x)
+    among_new = process._kernel.matrix(new.x)
     count = rows.mask.sum(dtype=new.x.dtype)
-    conditioned = gram.extend(prior, process._conditioned, *blocks, new.y, new.noise(prior), count)
+    conditioned = gram.extend(
+        prior, process._conditioned, cross, among_new, new.y, new.noise(prior), count
+    )
     return dataclasses.replace(
         process, _rows=rows, _conditioned=conditioned, ok=gram.is_accurate(conditioned)
     )
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _predict(process: Process, x: Array, noisy: bool) -> Marginals:
+def _predict(process: Process, x: Inputs, noisy: bool) -> Marginals:
     loc, spread = process._latent(x)
-    scale2 = process.sigma2.scale * (spread + noisy * process._prior.noise_ratio)
+    if noisy:
+        spread += process._prior.noise_ratio
+    scale2 = process.sigma2.scale * spread
     return marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _joint(process: Process, x: Array, noisy: bool) -> Joint:
+def _joint(process: Process, x: Inputs, noisy: bool) -> Joint:
     x = x.astype(process._rows.x.dtype)
     loc, spread = process._conditioned.joint(process._cross(x), process._kernel.matrix(x))
-    spread += noisy * process._prior.noise_ratio * jnp.eye(len(x), dtype=x.dtype)
+    if noisy:
+        spread += process._prior.noise_ratio * jnp.eye(len(x), dtype=x.dtype)
     return Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
 
 
@@ -220,21 +232,23 @@ def _checked(process: Process) -> Process:
                     "is zero. Give a positive noise_ratio or noise_var, or merge the rows."
                 )
     wider = ', or use float64: jax.config.update("jax_enable_x64", True)'
+    if rows.x.dtype == np.float64:
+        wider = ""
     raise NumericalError(
         f"The kernel plus the noise is singular or overflows in {rows.x.dtype}. Raise the noise "
-        f"(noise_ratio or noise_var) or standardise x and y{wider * (rows.x.dtype != np.float64)}."
+        f"(noise_ratio or noise_var) or standardise x and y{wider}."
     )
 
 
 def condition(
     model: Model,
-    x: Any,
-    y: Any,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
     *,
-    mask: Any = None,
-    noise_scale: Any = None,
+    mask: ArrayLike | None = None,
+    noise_scale: ArrayLike | None = None,
     kernel_method: str = "auto",
-    key: Array = None,
+    key: Key | None = None,
     num_samples: int = NUM_SAMPLES,
     out_size: int | None = None,
 ) -> Process:
@@ -260,11 +274,13 @@ def condition(
     """
     check_model(model)
     source = Kernel(model.net, None, kernel_method, key, num_samples)
-    rows, outputs_axis = _as_rows(*training_data(x, y, out_size, 1), mask, noise_scale)
+    data = training_data(x, y, out_size, features=1, mask=mask)
+    rows = _as_rows(data, noise_scale)
     if len(rows.x):
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
-    return _checked(_condition(fresh(model.prior), source, rows, outputs_axis, mask is not None))
+    masked = mask is not None
+    return _checked(_condition(fresh(model.prior), source, rows, data.outputs_axis, masked))
 
 
 def is_safely_ok(process: Process) -> Array:
@@ -274,15 +290,22 @@ def is_safely_ok(process: Process) -> Array:
 
 def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
     """The rows that a process was conditioned on, as matrices on the host."""
-    rows = to_host(process._rows)
-    return rows.x[rows.mask], rows.y[rows.mask]
+    rows = process._rows
+    mask = np.asarray(rows.mask)
+    return np.asarray(rows.x)[mask], np.asarray(rows.y)[mask]
 
 
-def training_data(x: Any, y: Any, out_size: int | None, features: int) -> tuple[Any, Any]:
-    """`x` and `y` as given, or no rows of each when both are `None`, which means the prior."""
+def training_data(
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    out_size: int | None,
+    features: int,
+    mask: ArrayLike | None = None,
+) -> Data:
+    """The checked `x` and `y`, or no rows of each when both are `None`, which means the prior."""
     if x is None and y is None:
         outputs = () if out_size is None else (as_count(out_size, "out_size"),)
-        return np.zeros((0, features)), np.zeros((0, *outputs))
-    if out_size is not None:
+        x, y = np.zeros((0, features)), np.zeros((0, *outputs))
+    elif out_size is not None:
         raise JaxtpError("out_size is for the prior (x=None, y=None); with data, y decides it.")
-    return x, y
+    return as_data(x, y, mask)

@@ -1,13 +1,14 @@
 """The hypotheses of the convergence theorem (Caporali, Favaro and Trevisan, Theorem 3.4)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import as_data
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import driver_precision
 from jaxtp.kernels.kernel import kernel
-from jaxtp.model.checks import as_data
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.model.priors import InverseGamma
 
@@ -30,14 +31,18 @@ class TheoremConditions(NamedTuple):
     def __str__(self) -> str:
         if self.holds:
             return f"the theorem's conditions hold (a > 1/2 and b > {self.min_b:.4g})"
-        needs = ["a > 1/2"] * (not self.a_holds) + [f"b > {self.min_b:.4g}"] * (not self.b_holds)
+        needs = []
+        if not self.a_holds:
+            needs.append("a > 1/2")
+        if not self.b_holds:
+            needs.append(f"b > {self.min_b:.4g}")
         return (
             f"the theorem's conditions do not hold (they need {' and '.join(needs)}); "
             "they are sufficient, not necessary"
         )
 
 
-def theorem_conditions(model: Model, x: Any, y: Any) -> TheoremConditions:
+def theorem_conditions(model: Model, x: ArrayLike, y: ArrayLike) -> TheoremConditions:
     """Check a > 1/2 and b > (1 + (ε + 2) / (2ε + 2)) ‖y‖², at ε = 1/‖K′‖.
 
     The theorem has unit noise ratio, so for a ratio τ this uses y/√τ and K′/τ.

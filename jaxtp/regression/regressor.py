@@ -5,12 +5,14 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import as_data, as_inputs
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import Array, driver_precision, to_host
-from jaxtp.model.checks import as_data, as_inputs
+from jaxtp._runtime.precision import driver_precision, to_host
+from jaxtp._runtime.types import Key
+from jaxtp.laws.marginals import Marginals
 from jaxtp.model.model import Model
-from jaxtp.process.laws import Marginals
 from jaxtp.process.process import Process, condition
 from jaxtp.regression.scaling import Scaling
 
@@ -45,7 +47,7 @@ class Regressor:
             x, y = self.x_scaling.apply(self.x), self.y_scaling.apply(self.y)
             return to_host(condition(self.model, x, y))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
@@ -64,42 +66,43 @@ class Regressor:
             if missing := [name for name in self.features if name not in x.columns]:
                 raise JaxtpError(f"x lacks the columns {missing}; it has {list(x.columns)}.")
             x = x[list(self.features)]
-        return self.x_scaling.apply(as_inputs(x, "x", like=self.x))
+        return self.x_scaling.apply(np.asarray(as_inputs(x, "x", like=self.x)))
 
-    def _law(self, x: Any) -> Marginals:
+    def _law(self, x: ArrayLike | None) -> Marginals:
         """The law of observations at `x`, or of each training target given the others."""
         process = self._process
         law = process.loo() if x is None else process.predict(self._inputs(x), noisy=True)
         law = to_host(law)
         return Marginals(law.law, self.y_scaling.undo(law.loc), self.y_scaling.scale * law.scale)
 
-    def summarise(self, x: Any = None, level: float = 0.9) -> dict[str, np.ndarray]:
+    def summarise(self, x: ArrayLike | None = None, level: float = 0.9) -> dict[str, np.ndarray]:
         """`mean`, `std`, `lower` and `upper` at `x`; by default leave-one-out at the data."""
         with driver_precision():
             law = self._law(x)
-            lower, upper = to_host(law.interval(level))
-        return {"mean": law.mean, "std": law.std, "lower": lower, "upper": upper}
+            lower, upper = law.interval(level)
+        summary = {"mean": law.mean, "std": law.std, "lower": lower, "upper": upper}
+        return {name: np.asarray(values) for name, values in summary.items()}
 
-    def predict(self, x: Any, return_std: bool = False) -> Any:
+    def predict(self, x: ArrayLike, return_std: bool = False) -> Any:
         """The predictive mean, and on request the standard deviation."""
         with driver_precision():
             law = self._law(x)
         return (law.mean, law.std) if return_std else law.mean
 
-    def predict_interval(self, x: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(self, x: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds an observation with probability `level`."""
         summary = self.summarise(x, level)
         return summary["lower"], summary["upper"]
 
-    def log_predictive_density(self, x: Any, y: Any) -> np.ndarray:
+    def log_predictive_density(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
         """The log density of each observation."""
-        targets = as_data(self._inputs(x), y)[1]
+        targets = as_data(self._inputs(x), y).y
         if targets.shape[1] != 1:
             raise JaxtpError(f"y must have one value per row, got shape {targets.shape}.")
         with driver_precision():
             return np.asarray(self._law(x).log_prob(targets[:, 0]))
 
-    def sample(self, key: Array, x: Any, num_samples: int) -> np.ndarray:
+    def sample(self, key: Key, x: ArrayLike, num_samples: int) -> np.ndarray:
         """Joint draws of observations, with shape (num_samples, rows)."""
         with driver_precision():
             joint = self._process.joint(self._inputs(x), noisy=True)

@@ -1,27 +1,32 @@
 """Fitting a regressor, with the activation and depth chosen by the evidence."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxtp._runtime.checks import as_count, as_data
 from jaxtp._runtime.errors import JaxtpError, TooLargeError
 from jaxtp._runtime.memory import format_bytes
-from jaxtp._runtime.precision import Array
 from jaxtp._runtime.progress import show_progress
-from jaxtp.model.checks import as_count, as_data
+from jaxtp._runtime.types import Key
+from jaxtp.layers.activations import ActivationLike
 from jaxtp.model.model import Model
 from jaxtp.model.network import MLP
-from jaxtp.model.priors import InverseGamma, Prior
+from jaxtp.model.priors import InverseGamma
+from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process.fit import FIT_ROWS, Fit, fit, random_subset
 from jaxtp.process.process import require_room
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
 
 MAX_ROWS = 20_000
-ACTIVATIONS, DEPTHS = ("erf", "relu", "gelu"), (1, 3)
+ACTIVATIONS = ("erf", "relu", "gelu")
+DEPTHS = (1, 3)
 START_NOISE = 0.05
-_SCREENING_STEPS, _SCREENING_ROWS = 30, 500
+_SCREENING_STEPS = 30
+_SCREENING_ROWS = 500
 
 
 def start_prior(a: float = 3.0) -> InverseGamma:
@@ -29,31 +34,35 @@ def start_prior(a: float = 3.0) -> InverseGamma:
     return InverseGamma(a, a, START_NOISE)
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _candidates(activation: Any, depth: Any) -> list[MLP]:
-    listed = isinstance(activation, list | tuple)
-    depths = ((len(activation),) if listed else DEPTHS) if _is_auto(depth) else (depth,)
-    activations = ACTIVATIONS if _is_auto(activation) else (activation,)
+def _candidates(
+    activation: ActivationLike | Sequence[ActivationLike], depth: int | str
+) -> list[MLP]:
+    if depth != "auto":
+        depths = [as_count(depth, "depth")]
+    elif isinstance(activation, list | tuple):
+        depths = [len(activation)]
+    else:
+        depths = list(DEPTHS)
+    choose = isinstance(activation, str) and activation == "auto"
+    activations = list(ACTIVATIONS) if choose else [activation]
     return [MLP(layers, each, 1.5, 0.5) for each in activations for layers in depths]
 
 
 def fit_regressor(
-    x: Any,
-    y: Any,
-    prior: Prior,
+    x: ArrayLike,
+    y: ArrayLike,
+    prior: ScalePrior,
     *,
-    activation: Any = "auto",
-    depth: Any = "auto",
-    key: Array = None,
+    activation: ActivationLike | Sequence[ActivationLike] = "auto",
+    depth: int | str = "auto",
+    key: Key | None = None,
     num_restarts: int = 0,
     max_fit_rows: int = FIT_ROWS,
     progress: bool = False,
 ) -> Regressor:
     """Standardise, fit each architecture briefly from `prior`, and finish the best one."""
-    x, y = (array.astype(np.float64) for array in as_data(x, y)[:2])
+    data = as_data(x, y)
+    x, y = np.asarray(data.x, np.float64), np.asarray(data.y, np.float64)
     if len(x) < 2 or y.shape[1] != 1:
         raise JaxtpError(f"Regression needs at least 2 rows and one target, but y is {y.shape}.")
     if len(x) > MAX_ROWS:

@@ -1,34 +1,37 @@
 """A cell of a sweep: one setting, width and seed."""
 
 import dataclasses
-import hashlib
 import importlib.metadata
-import json
 import re
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
+from jaxtp._numerics.statistics import normalised, resample
+from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.devices import describe_devices, use_platform
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report
+from jaxtp._runtime.types import Key
 from jaxtp._version import __version__
-from jaxtp.distance.gap import DISTANCES
-from jaxtp.distance.limit import DistanceOptions, limit_of, measure
-from jaxtp.finite.driver import Checkpoint, Run
+from jaxtp.distance.gap import estimates_of
+from jaxtp.distance.limit import limit_of, measure
+from jaxtp.finite.checkpoint import Checkpoint
+from jaxtp.finite.driver import AnyRun
+from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.statistics import normalised, resample
+from jaxtp.finite.samplers.base import AnySampler
+from jaxtp.model.model import Description
 from jaxtp.plot.posteriors import Picture, make_picture
 from jaxtp.process.process import Process
+from jaxtp.sweeps.identity import digest, sampler_identity
 
-_CURVES, _GRID, _DOTS = 40, 80, 2000
-
-
-def digest(value: Any) -> bytes:
-    """A hash of JSON values that is the same in every process."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+Figures: TypeAlias = dict[str, Any]  # What a cell found, as JSON values.
+_CURVES = 40
+_GRID = 80
+_DOTS = 2000
 
 
 class Cell(NamedTuple):
@@ -44,50 +47,70 @@ class Cell(NamedTuple):
         setting = re.sub(r"[^A-Za-z0-9]+", "-", self.setting).strip("-")[:40] or "setting"
         return f"{setting}_w{min(self.widths)}_s{self.seed}_{digest(self).hex()[:10]}"
 
+    @property
+    def width_text(self) -> str:
+        """Such as `64`, or `64x512` if the layers differ."""
+        return "x".join(map(str, self.widths)) if len(set(self.widths)) > 1 else str(self.widths[0])
+
     def __str__(self) -> str:
-        width = "x".join(map(str, self.widths)) if len(set(self.widths)) > 1 else self.widths[0]
         setting = "" if self.setting == "default" else f"{self.setting}, "
-        return f"{setting}width {width}, seed {self.seed}"
+        return f"{setting}width {self.width_text}, seed {self.seed}"
 
 
 class Result(NamedTuple):
     """A finished cell: its figures as JSON values, and its picture if it has one."""
 
     cell: Cell
-    figures: dict[str, Any]
+    figures: Figures
     picture: Picture | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """All that a worker needs to compute a cell. It holds no JAX array, so it can be pickled."""
+    """All that a worker needs to compute a cell. It holds no JAX array, so it can be pickled.
+
+    `method` is the class that `options` names. Unpickling it imports, and so registers, a sampler
+    from outside the package.
+    """
 
     cell: Cell
     key_data: np.ndarray
-    description: dict[str, Any]
+    description: Description
     problem: Problem
     options: DistanceOptions
+    method: type[AnySampler]
+    observables: tuple[Observable, ...]
     platform: str | None
 
-    def key(self) -> jax.Array:
+    def key(self) -> Key:
         """The cell's key, from the sweep's key and the cell's model, widths and seed alone."""
         identity = [self.key_data.tolist(), self.description, self.cell.widths, self.cell.seed]
         words = jax.numpy.asarray(np.frombuffer(digest(identity)[:8], "<u4"))
         return jax.random.wrap_key_data(words, impl="threefry2x32")
 
+    def fingerprint(self) -> str:
+        """A hash of all that decides the cell's draws, the versions of the packages included."""
+        problem = self.problem
+        names = [observable.name for observable in self.observables]
+        sampler = sampler_identity(self.options, observables=names, dtype=problem.x.dtype.name)
+        data = [array.tolist() for array in (problem.x, problem.y, problem.x_test)]
+        identity = [self.key_data.tolist(), self.cell, self.description, sampler, data, versions()]
+        return digest(identity).hex()
 
-def _picture(run: Run, limit: Process) -> Picture | None:
-    problem = run.sampler.problem
+
+def _picture(run: AnyRun, limit: Process) -> Picture | None:
+    problem = run.problem
     if not problem.joint:
         return None
-    if problem.x.shape[1] == 1 and run.store.count >= run.target:
+    one_feature = problem.x.shape[1] == 1
+    if one_feature and not run.fell_short:
         points = np.concatenate([problem.x, problem.x_test])
         x_test = np.linspace(points.min(), points.max(), _GRID, dtype=points.dtype)[:, None]
-        f = run.continued_at(x_test, _CURVES).column("f")
+        f = np.asarray(run.continued_at(x_test, _CURVES).column(lambda record: record.f))
     else:
-        count = _CURVES if problem.x.shape[1] == 1 else _DOTS
-        chosen = resample(normalised(run.column("log_weight")), count, 0.5)
-        x_test, f = problem.x_test, run.column("f")[chosen]
+        x_test = np.asarray(problem.x_test)
+        chosen = resample(normalised(run.log_weights), _CURVES if one_feature else _DOTS, 0.5)
+        f = np.asarray(run.column(lambda record: record.f))[chosen]
     return make_picture(x_test, f.astype(np.float32), limit)
 
 
@@ -96,11 +119,15 @@ def compute(task: Task, report: Report, checkpoint: Checkpoint | None, picture: 
     start = time.monotonic()
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
         limit = limit_of(task.problem)
-        gap, run = measure(task.key(), task.problem, limit, task.options, report, checkpoint)
-        drawn, device = _picture(run, limit) if picture else None, describe_devices()
-    figures: dict[str, Any] = {"method": gap.diagnostics.method, "ess": gap.diagnostics.ess}
-    for name in DISTANCES:
-        figures[name], figures[f"{name}_se"] = getattr(gap, name) or (None, None)
+        gap, run = measure(
+            task.key(), task.problem, limit, task.options, task.observables, report, checkpoint
+        )
+        drawn = _picture(run, limit) if picture else None
+        device = describe_devices()
+    figures: Figures = {"method": gap.diagnostics.method, "ess": gap.diagnostics.ess}
+    for name, estimate in estimates_of(gap).items():
+        figures[name] = None if estimate is None else estimate.value
+        figures[f"{name}_se"] = None if estimate is None else estimate.se
     figures |= {
         "resolved": gap.resolved,
         "seconds": round(time.monotonic() - start, 2),

@@ -3,69 +3,33 @@
 import contextlib
 import glob
 import json
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
-from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive, write_json
+from jaxtp.io.files import (
+    DamagedFileError,
+    Header,
+    check_version,
+    read_archive,
+    write_archive,
+    write_json,
+)
 from jaxtp.plot.posteriors import Picture
-from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.cell import Cell, Result, Task
+from jaxtp.sweeps.checkpoints import FileCheckpoint
+from jaxtp.sweeps.identity import Settings, differences
 from jaxtp.sweeps.study import Study
 
 FORMAT_VERSION = 1
-CHECKPOINT_SECONDS = 30.0
 _SETTINGS = "settings.json"
 
 
-def _cell_of(header: dict[str, Any]) -> Cell:
+def _cell_of(header: Header) -> Cell:
     setting, widths, seed = header["cell"]
     return Cell(setting, tuple(widths), seed)
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    """In words, each way in which two sweeps would give different numbers."""
-    for name, values in new["data"].items():
-        before, after = np.array(old["data"][name]), np.array(values)
-        if before.shape != after.shape:
-            yield f"the data differ: {name} had shape {before.shape} and now has {after.shape}"
-        # Standardising on another machine may change the last digits.
-        elif not np.allclose(before, after, rtol=1e-12, atol=1e-14):
-            yield f"the data differ in the values of {name}"
-    pairs = [("", old["sampler"], new["sampler"])]
-    shared = [name for name in new["models"] if name in old["models"]]
-    if not shared:
-        yield f"the settings were {list(old['models'])} and are now {list(new['models'])}"
-    pairs += [(f" in {name!r}", old["models"][name], new["models"][name]) for name in shared]
-    for where, earlier, later in pairs:
-        for name, value in later.items():
-            if earlier.get(name) != value:
-                yield f"{name}{where} was {earlier.get(name)} and is now {value}"
-
-
-class FileCheckpoint:
-    """The `Checkpoint` of one cell."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._saved = path, time.monotonic()
-
-    def load(self) -> dict[str, np.ndarray] | None:
-        try:
-            return read_archive(self._path)[1]
-        except (FileNotFoundError, DamagedFileError):
-            return None
-
-    def due(self) -> bool:
-        return time.monotonic() - self._saved >= CHECKPOINT_SECONDS
-
-    def save(self, arrays: dict[str, np.ndarray]) -> None:
-        write_archive(self._path, {}, arrays)
-        self._saved = time.monotonic()
 
 
 class Folder:
@@ -78,7 +42,7 @@ class Folder:
         """A lock that the system releases if its holder dies."""
         return FileLock(self.path / "locks" / f"{name}.lock", timeout=-1 if wait else 0)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         """What the sweep was made with."""
         path = self.path / _SETTINGS
         if not path.exists():
@@ -94,7 +58,7 @@ class Folder:
             raise DamagedFileError(f"{path} is damaged. Restore it, or start a new folder.")
         return settings
 
-    def merged(self, settings: dict[str, Any]) -> dict[str, Any]:
+    def merged(self, settings: Settings) -> Settings:
         """The settings that the folder would have with these added, if they may be."""
         if self.path.exists() and not self.path.is_dir():
             raise JaxtpError(f"{self.path} is a file. Choose another folder for the results.")
@@ -105,14 +69,14 @@ class Folder:
                 raise JaxtpError(f"{self.path} holds other files. Choose a new or empty folder.")
             return {"format_version": FORMAT_VERSION} | settings
         old = self.settings()
-        if differences := list(_differences(old, settings)):
+        if found := list(differences(old, settings)):
             raise JaxtpError(
-                f"{self.path} holds a different sweep: {'; '.join(differences)}. "
+                f"{self.path} holds a different sweep: {'; '.join(found)}. "
                 "Choose another folder, or repeat its settings to resume."
             )
         return old | {name: old[name] | settings[name] for name in ("models", "notes")}
 
-    def claim(self, settings: dict[str, Any]) -> None:
+    def claim(self, settings: Settings) -> None:
         """Start a sweep here, or join the one that is here."""
         self.merged(settings)  # Refuse before making anything in a folder that is not ours.
         (self.path / "locks").mkdir(parents=True, exist_ok=True)
@@ -124,9 +88,9 @@ class Folder:
     def _file(self, kind: str, cell: Cell) -> Path:
         return self.path / kind / f"{cell.name}.{'json' if kind == 'failures' else 'npz'}"
 
-    def checkpoint(self, cell: Cell) -> FileCheckpoint:
+    def checkpoint(self, task: Task) -> FileCheckpoint:
         """Where a cell's run is saved while it is unfinished."""
-        return FileCheckpoint(self._file("checkpoints", cell))
+        return FileCheckpoint(self._file("checkpoints", task.cell), task)
 
     def _read(self, path: Path) -> Result:
         header, arrays = read_archive(path)

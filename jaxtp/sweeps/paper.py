@@ -1,31 +1,36 @@
 """Figures 2, 3 and 4 of Caporali, Favaro and Trevisan, with the settings of their captions."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.checks import Width, as_widths
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import say
 from jaxtp.finite.posterior import sample_posterior
-from jaxtp.finite.problem import Options
-from jaxtp.model.checks import as_widths
+from jaxtp.finite.samplers.choice import first_method
 from jaxtp.plot.posteriors import GREEN, Picture, limit_picture, panels, thin
 from jaxtp.process.process import condition
 from jaxtp.sweeps.experiment import model_from
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 STUDENT = model_from({})
 GAUSSIAN = model_from({"prior": "fixed", "weight_var": 2.0, "bias_var": 2.0})
-_SHOWN, _GRID = 100, np.linspace(-1.5, 1.5, 120)[:, None]
+_SHOWN = 100
+_GRID = np.linspace(-1.5, 1.5, 120)[:, None]
 _DRAWN = 1000  # The curves are thinned from enough draws for the diagnostics to mean something.
 
 
 def paper_figures(
-    x: np.ndarray, y: np.ndarray, widths: list[Any], method: str, seed: int
-) -> Iterator[tuple[str, Any]]:
+    x: np.ndarray, y: np.ndarray, widths: Sequence[Width], method: str, seed: int
+) -> Iterator[tuple[str, "Figure"]]:
     """Each figure with its name."""
-    Options(method)
+    first_method(SamplerOptions(method))
     for width in widths:
         as_widths(width, STUDENT.net.depth)
     limits: dict[str, Picture] = {}
@@ -43,12 +48,12 @@ def paper_figures(
             )
             say(f"{name}, width {width}: {draws.diagnostics.method}")
             title = f"width {width}" + ("" if draws.diagnostics.ok else " (diagnostics failed)")
-            pictures[title] = limits[process]._replace(f=thin(draws.f, _SHOWN))
+            pictures[title] = limits[process]._replace(f=thin(np.asarray(draws.f), _SHOWN))
         yield name, _captioned(panels(pictures), f"Finite posteriors and their limit, a {process}")
     figure = panels(dict(reversed(limits.items())), label="limit, draws", colour=GREEN)
     yield "figure4", _captioned(figure, "The two limits")
 
 
-def _captioned(figure: Any, title: str) -> Any:
+def _captioned(figure: "Figure", title: str) -> "Figure":
     figure.suptitle(f"{title} (on jaxtp's sine data)", fontsize=11)
     return figure

@@ -1,96 +1,109 @@
 """From a sweep's arguments to its checked cells, before anything is computed."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp._runtime.checks import Width, as_count, as_key, is_listed
 from jaxtp._runtime.devices import PLATFORMS, local_devices
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.precision import Array, dtype_name
-from jaxtp.distance.limit import DistanceOptions, check_has_mean
+from jaxtp._runtime.precision import dtype_name
+from jaxtp._runtime.types import Key
+from jaxtp.distance.limit import as_observables, check_has_mean
+from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import build_problem
-from jaxtp.model.checks import as_count, as_key
-from jaxtp.model.model import Model, check_model, describe_model
+from jaxtp.finite.samplers.choice import first_method
+from jaxtp.model.model import Model, check_model
 from jaxtp.sweeps.cell import Cell, Task
+from jaxtp.sweeps.identity import Settings, model_identity, sampler_identity
+from jaxtp.sweeps.study import check_observed_names
+
+Entry = TypeVar("Entry")
 
 
 class Plan(NamedTuple):
     """The cells to compute, and the settings that decide their numbers."""
 
     tasks: list[Task]
-    settings: dict[str, Any]
+    settings: Settings
 
 
-def _listed(values: Any, name: str) -> list[Any]:
-    if isinstance(values, str) or not np.iterable(values) or not (values := list(values)):
+def _listed(values: Iterable[Entry], name: str) -> list[Entry]:
+    entries = list(values) if is_listed(values) else []
+    if not entries:
         raise JaxtpError(f"{name} must be a list with at least one entry, got {values!r}.")
-    return values
+    return entries
 
 
-def _identity(model: Model) -> dict[str, Any]:
-    """The model's description, with one variance written like the same one for every layer."""
-    description = describe_model(model)
-    for name in ("weight_var", "bias_var"):
-        description[name] = np.broadcast_to(description[name], model.net.depth).tolist()
-    return description
-
-
-def make_plan(
-    key: Array,
-    model: Model | Mapping[str, Model],
-    data: tuple[Any, Any, Any],
-    widths: Any,
-    seeds: Any,
-    options: DistanceOptions,
-    *,
-    shard: tuple[int, int] | None = None,
-    device: str | None = None,
-    dtype: Any = None,
-    marginals_only: bool = False,
-    out_size: int | None = None,
-    layer: int | None = None,
-) -> Plan:
-    """Check a sweep's arguments."""
-    key_data = np.asarray(jax.random.key_data(as_key(key)))
+def _named_models(model: Model | Mapping[str, Model]) -> dict[str, Model]:
     models = dict(model) if isinstance(model, Mapping) else {"default": model}
     if not models or not all(isinstance(name, str) for name in models):
         raise JaxtpError("model must be a Model, or a dict of them with text for names.")
+    for each in models.values():
+        check_model(each)
+    return models
+
+
+def _share(tasks: list[Task], shard: tuple[int, int]) -> list[Task]:
+    index = as_count(shard[0], "The shard", 0)
+    count = as_count(shard[1], "The number of shards")
+    if index >= count:
+        raise JaxtpError(f"Shards count from 0, so {index}/{count} must be 0 to {count - 1}.")
+    return tasks[index::count]
+
+
+def make_plan(
+    key: Key,
+    model: Model | Mapping[str, Model],
+    data: tuple[ArrayLike | None, ArrayLike | None, ArrayLike],
+    widths: Iterable[Width],
+    seeds: Iterable[int],
+    options: DistanceOptions,
+    *,
+    observables: Sequence[Observable] = (),
+    shard: tuple[int, int] | None = None,
+    device: str | None = None,
+    dtype: DTypeLike | None = None,
+) -> Plan:
+    """Check a sweep's arguments."""
+    key_data = np.asarray(jax.random.key_data(as_key(key)))
+    models = _named_models(model)
+    method = first_method(options)
+    observables = as_observables(observables)
+    observed = [observable.name for observable in observables]
+    check_observed_names(observed)
     if device is not None and device not in PLATFORMS:
         raise unknown("device", device, PLATFORMS)
     dtype = dtype_name(dtype, device or local_devices()[0].platform)
-    widths, seeds = _listed(widths, "widths"), _listed(seeds, "seeds")
-    seeds = [as_count(seed, "seed", 0) for seed in seeds]
+    widths = _listed(widths, "widths")
+    seeds = [as_count(seed, "seed", 0) for seed in _listed(seeds, "seeds")]
 
-    shape: dict[str, Any] = {"marginals_only": marginals_only, "out_size": out_size, "layer": layer}
-    tasks: dict[Cell, Task] = {}
+    identities = {name: model_identity(each) for name, each in models.items()}
+    by_cell: dict[Cell, Task] = {}
     for name, each in models.items():
-        check_model(each)
         for width in widths:
-            problem = build_problem(each, *data, width, dtype, **shape)
+            problem = build_problem(each, *data, width, np.dtype(dtype), options)
             check_has_mean(problem)
-            for cell in (Cell(name, problem.width_tuple, seed) for seed in seeds):
-                tasks[cell] = Task(cell, key_data, _identity(each), problem, options, device)
-    chosen = list(tasks.values())
-    if shard is not None:
-        index, count = (
-            as_count(shard[0], "The shard", 0),
-            as_count(shard[1], "The number of shards"),
-        )
-        if index >= count:
-            raise JaxtpError(f"Shards count from 0, so {index}/{count} must be 0 to {count - 1}.")
-        chosen = chosen[index::count]
-
-    return Plan(
-        chosen,
-        {
-            "models": {name: _identity(each) for name, each in models.items()},
-            "sampler": dataclasses.asdict(options)
-            | shape
-            | {"key": key_data.tolist(), "dtype": dtype},
-            "notes": {},
-            "data": {name: getattr(problem, name).tolist() for name in ("x", "y", "x_test")},
+            for seed in seeds:
+                cell = Cell(name, problem.width_tuple, seed)
+                by_cell[cell] = Task(
+                    cell, key_data, identities[name], problem, options, method, observables, device
+                )
+    tasks = list(by_cell.values())
+    settings = {
+        "models": identities,
+        "sampler": sampler_identity(
+            options, key=key_data.tolist(), dtype=dtype, observables=observed
+        ),
+        "notes": {},
+        "data": {
+            "x": problem.x.tolist(),
+            "y": problem.y.tolist(),
+            "x_test": problem.x_test.tolist(),
         },
-    )
+    }
+    return Plan(tasks if shard is None else _share(tasks, shard), settings)

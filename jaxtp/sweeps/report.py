@@ -1,7 +1,7 @@
 """A sweep's report: the table, the summary and the pictures, rebuilt from its cells."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,15 +10,22 @@ from jaxtp.io.files import write_atomically, write_json
 from jaxtp.io.tables import csv_bytes
 from jaxtp.plot.canvas import save_figure
 from jaxtp.plot.distances import convergence_panels
-from jaxtp.plot.posteriors import panels, thin
+from jaxtp.plot.posteriors import Picture, panels, thin
 from jaxtp.sweeps.cell import Result, versions
 from jaxtp.sweeps.folder import FORMAT_VERSION, Folder
 from jaxtp.sweeps.study import Study
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _PICTURED_SETTINGS = 6
+_HEADINGS = (
+    *("width", "seed", "method", "ess"),
+    *("marginal", "max_marginal", "coupling", "sinkhorn", "floor", "resolved"),
+)
 
 
-def _summary(study: Study) -> dict[str, Any]:
+def _summary(study: Study) -> dict[str, object]:
     figures = [result.figures for result in study.results]
     return {
         "format_version": FORMAT_VERSION,
@@ -36,19 +43,21 @@ def _summary(study: Study) -> dict[str, Any]:
     }
 
 
-def _posterior_panels(study: Study) -> Any:
-    by_setting: dict[str, dict[tuple[int, ...], Result]] = {}
-    for result in study.results:
-        if result.picture is not None:
-            by_setting.setdefault(result.cell.setting, {}).setdefault(result.cell.widths, result)
-    pictures = {}
-    for results in list(by_setting.values())[:_PICTURED_SETTINGS]:
-        listed = list(results.values())
-        for index in thin(np.arange(len(listed)), 8 if len(by_setting) == 1 else 4):
-            cell, figures, picture = listed[index]
-            title = str(cell).rpartition(", seed")[0].replace(", width", "\nwidth")
-            pictures[title + ("" if figures["resolved"] else " (not resolved)")] = picture
-    return panels(pictures, 3 if len(pictures) in (5, 6) else 4)  # type: ignore[arg-type]
+def _posterior_panels(study: Study) -> "Figure":
+    # Of each setting's seeds at one width, the first is shown.
+    by_setting: dict[str, dict[tuple[int, ...], tuple[str, Picture]]] = {}
+    for cell, figures, picture in study.results:
+        if picture is not None:
+            setting = "" if cell.setting == "default" else f"{cell.setting}\n"
+            status = "" if figures["resolved"] else " (not resolved)"
+            title = f"{setting}width {cell.width_text}{status}"
+            by_setting.setdefault(cell.setting, {}).setdefault(cell.widths, (title, picture))
+    most = 8 if len(by_setting) == 1 else 4
+    shown = []
+    for by_width in list(by_setting.values())[:_PICTURED_SETTINGS]:
+        titled = list(by_width.values())
+        shown += [titled[index] for index in thin(np.arange(len(titled)), most)]
+    return panels(dict(shown), columns=3 if len(shown) in (5, 6) else 4)
 
 
 def write_report(folder: Folder) -> Study:
@@ -63,21 +72,21 @@ def write_report(folder: Folder) -> Study:
     return study
 
 
+def _row(result: Result) -> list[str]:
+    cell, figures, _ = result
+    shown = {name: "-" if figures[name] is None else f"{figures[name]:.3g}" for name in DISTANCES}
+    shown["marginal"] += f" ± {figures['marginal_se']:.2g}"
+    sampler = [figures["method"], f"{figures['ess']:.0f}"]
+    resolved = "yes" if figures["resolved"] else "NO"
+    return [cell.width_text, str(cell.seed), *sampler, *shown.values(), resolved]
+
+
 def describe(study: Study) -> str:
     """The table, the rates and the notes as plain text."""
     lines = []
     for setting, rates in study.rates.items():
         results = [result for result in study.results if result.cell.setting == setting]
-        rows = [["width", "seed", "method", "ess", "marginal", "max_marginal", "coupling"]]
-        rows[0] += ["sinkhorn", "floor", "resolved"]
-        for (_, widths, seed), figures, _ in results:
-            width = "x".join(map(str, widths if len(set(widths)) > 1 else widths[:1]))
-            shown = ["-" if figures[name] is None else f"{figures[name]:.3g}" for name in DISTANCES]
-            shown[0] += f" ± {figures['marginal_se']:.2g}"
-            resolved = "yes" if figures["resolved"] else "NO"
-            rows.append(
-                [width, str(seed), figures["method"], f"{figures['ess']:.0f}", *shown, resolved]
-            )
+        rows = [list(_HEADINGS), *map(_row, results)]
         sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += [""] if list(study.rates) == ["default"] else ["", setting]
         lines += ["  ".join(map(str.rjust, row, sizes)) for row in rows]

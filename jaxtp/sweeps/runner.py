@@ -4,8 +4,8 @@ import collections
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import filelock
 
@@ -20,8 +20,43 @@ from jaxtp.sweeps.plan import Plan
 from jaxtp.sweeps.report import write_report
 from jaxtp.sweeps.study import Study
 
-_POLL_SECONDS, _NOTE_ROWS = 0.1, 2000
-Outcome = tuple[Cell, Result | str]  # Text is the reason for a failure.
+_POLL_SECONDS = 0.1
+_NOTE_ROWS = 2000
+
+
+class Failure(NamedTuple):
+    """A cell that could not be computed."""
+
+    cell: Cell
+    reason: str
+
+
+Outcomes = Generator[Result | Failure, None, None]
+
+
+class Pending(Protocol):
+    """As much of a `Future` as a sweep uses."""
+
+    def done(self) -> bool: ...
+
+    def result(self) -> Result: ...
+
+    def cancel(self) -> object: ...
+
+
+class Submitter(Protocol):
+    """As much of an `Executor` as a sweep uses."""
+
+    def submit(
+        self, fn: Callable[[Task, Folder | None], Result], task: Task, folder: Folder | None, /
+    ) -> Pending: ...
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """An executor, like submitit's, that makes one job array of what is submitted together."""
+
+    def batch(self) -> contextlib.AbstractContextManager[None]: ...
 
 
 def run_task(
@@ -32,25 +67,27 @@ def run_task(
         return compute(task, report, None, picture=False)
     with folder.lock(task.cell.name, wait):
         if (result := folder.result(task.cell)) is None:
-            result = compute(task, report, folder.checkpoint(task.cell), picture=True)
+            result = compute(task, report, folder.checkpoint(task), picture=True)
             folder.write_result(result)
     return result
 
 
-def _reason(error: BaseException) -> str:
+def _failure(cell: Cell, error: BaseException) -> Failure:
     text = " ".join(str(error).split())[:1000]
-    return text if isinstance(error, JaxtpError) else f"{type(error).__name__}: {text}"
+    known = isinstance(error, JaxtpError)
+    return Failure(cell, text if known else f"{type(error).__name__}: {text}")
 
 
-def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Iterator[Outcome]:
-    queue, done = collections.deque((task, False) for task in tasks), 0
+def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outcomes:
+    queue = collections.deque((task, False) for task in tasks)
+    done = 0
 
     def overall(cell: Cell, fraction: float, note: str) -> None:
         report((done + fraction) / len(tasks), f"{cell}: {note}")
 
     while queue:
         task, wait = queue.popleft()
-        outcome: Result | str
+        outcome: Result | Failure
         try:
             outcome = run_task(task, folder, functools.partial(overall, task.cell), wait)
         except filelock.Timeout:  # Another process has it. Come back when the rest are done.
@@ -59,32 +96,34 @@ def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Itera
         except OSError:  # A full disk would fail every later cell too.
             raise
         except Exception as error:
-            outcome = _reason(error)
+            outcome = _failure(task.cell, error)
         done += 1
-        yield task.cell, outcome
+        yield outcome
 
 
 def _run_on(
-    executor: Any, tasks: list[Task], folder: Folder | None, report: Report
-) -> Iterator[Outcome]:
+    executor: Submitter, tasks: list[Task], folder: Folder | None, report: Report
+) -> Outcomes:
     # The widest go first, so that no worker is left with a long cell at the end.
-    tasks, pending = sorted(tasks, key=lambda task: -sum(task.cell.widths)), {}
+    tasks = sorted(tasks, key=lambda task: -sum(task.cell.widths))
+    pending: dict[Cell, Pending] = {}
     try:
-        with getattr(executor, "batch", contextlib.nullcontext)():
+        with executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext():
             for task in tasks:
                 try:
                     pending[task.cell] = executor.submit(run_task, task, folder)
                 except RuntimeError as error:  # A pool that has lost a worker takes no more.
-                    yield task.cell, _reason(error)
+                    yield _failure(task.cell, error)
         while pending:
             report(1 - len(pending) / len(tasks), f"{len(pending)} cells to go")
             time.sleep(_POLL_SECONDS)
             for cell in [cell for cell, future in pending.items() if future.done()]:
+                outcome: Result | Failure
                 try:
                     outcome = pending.pop(cell).result()
                 except Exception as error:
-                    outcome = _reason(error)
-                yield cell, outcome
+                    outcome = _failure(cell, error)
+                yield outcome
     finally:
         for future in pending.values():
             future.cancel()
@@ -100,9 +139,12 @@ def _theorem_notes(plan: Plan) -> dict[str, str]:
     return notes
 
 
-def run_plan(plan: Plan, executor: Any, folder: Folder | None, progress: bool) -> Study:
+def run_plan(
+    plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool
+) -> Study:
     """Compute the cells that are missing, and return all that the folder then holds."""
-    tasks, tell = plan.tasks, say if progress else lambda message: None
+    tasks = plan.tasks
+    tell = say if progress else lambda message: None
     if executor is None and tasks:
         with use_platform(tasks[0].platform):  # Refuse a missing device once, not in every cell.
             pass
@@ -125,15 +167,19 @@ def run_plan(plan: Plan, executor: Any, folder: Folder | None, progress: bool) -
 
     results, failures = [], {}
     with show_progress("Sweep", progress) as report:
-        run = _run_here if executor is None else functools.partial(_run_on, executor)
-        with contextlib.closing(run(tasks, folder, report)) as outcomes:  # type: ignore[type-var]
-            for count, (cell, outcome) in enumerate(outcomes, 1):
+        if executor is None:
+            outcomes = _run_here(tasks, folder, report)
+        else:
+            outcomes = _run_on(executor, tasks, folder, report)
+        with contextlib.closing(outcomes):
+            for count, outcome in enumerate(outcomes, 1):
                 if isinstance(outcome, Result):
                     results.append(outcome)
                     status = f"{outcome.figures['method']}, {outcome.figures['seconds']:.1f} s"
                 else:
-                    failures[cell], status = outcome, f"failed: {outcome}"
+                    failures[outcome.cell] = outcome.reason
+                    status = f"failed: {outcome.reason}"
                     if folder is not None:
-                        folder.write_failure(cell, outcome)
-                tell(f"[{count}/{len(tasks)}] {cell}: {status}")
+                        folder.write_failure(outcome.cell, outcome.reason)
+                tell(f"[{count}/{len(tasks)}] {outcome.cell}: {status}")
     return Study(settings, results, failures) if folder is None else write_report(folder)

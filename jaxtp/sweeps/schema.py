@@ -1,141 +1,127 @@
-"""The settings file of a sweep: its keys, their types, and how flags override it."""
+"""The settings file of a sweep: reading it, checking it, and how flags override it."""
 
 import difflib
+import functools
+import operator
 import tomllib
 import types
 import typing
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import pydantic
+
+from jaxtp._options.option import Option
+from jaxtp._options.sweeps import TOP, Tables, file_options
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp.io.text import read_text
 
-Settings = dict[str, dict[str, Any]]  # By table; the top level is "".
-
-_NUMBERS = float | list[float]
-_MODEL: dict[str, Any] = {
-    "depth": int,
-    "activation": str | list[str],
-    "weight_var": _NUMBERS,
-    "bias_var": _NUMBERS,
-    "readout_weight_var": float,
-    "readout_bias_var": float,
-    "input_scale": _NUMBERS,
-    "prior": str,
-    "a": float,
-    "b": float,
-    "noise_ratio": float,
-    "variance": float,
-    "noise_var": float,
+Schema = dict[str, tuple[Option, ...]]
+_STRICT = pydantic.ConfigDict(strict=True, extra="forbid", protected_namespaces=())
+_WORDS: dict[object, str] = {
+    int: "a whole number",
+    float: "a number",
+    str: "text in quotes",
+    bool: "true or false",
 }
-SCHEMA: dict[str, dict[str, Any]] = {
-    "": {"widths": list[int | list[int]], "seeds": list[int], "out": str, "tolerance": float},
-    "data": {
-        "path": str,
-        "target": str,
-        "features": list[str],
-        "rows": int,
-        "test_rows": int,
-        "seed": int,
-        "decimal": str,
-        "drop_incomplete": bool,
-    },
-    "model": _MODEL | {"path": str},
-    "grid": {name: list[kind] for name, kind in _MODEL.items()},  # type: ignore[valid-type]
-    "sampler": {
-        "method": str,
-        "num_samples": int,
-        "num_chains": int,
-        "num_warmup": int,
-        "budget": float,
-        "rtol": float,
-        "num_transport_samples": int,
-    },
-    "run": {"executor": str, "workers": int, "device": str, "dtype": str},
-    "slurm": {
-        "partition": str,
-        "account": str,
-        "gpus": int,
-        "cpus": int,
-        "memory": str,
-        "time": int | str,
-        "max_parallel": int,
-    },
-}
-_WORDS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 
 
-def _fits(value: Any, kind: Any) -> bool:
-    if isinstance(kind, types.UnionType):
-        return any(_fits(value, each) for each in typing.get_args(kind))
-    if typing.get_origin(kind) is list:
-        return (
-            isinstance(value, list)
-            and bool(value)
-            and all(_fits(v, *typing.get_args(kind)) for v in value)
-        )
-    return type(value) is kind or (kind is float and type(value) is int)
+def _alternatives(kind: object) -> list[object]:
+    """The members of a union. TOML cannot write `None`."""
+    members = typing.get_args(kind) if isinstance(kind, types.UnionType) else (kind,)
+    return [member for member in members if member is not type(None)]
 
 
-def _in_words(kind: Any) -> str:
-    if isinstance(kind, types.UnionType):
-        return " or ".join(map(_in_words, typing.get_args(kind)))
-    return _WORDS.get(kind) or f"a list (each entry {_in_words(*typing.get_args(kind))})"
+def _without_empty_lists(kind: object) -> object:
+    members = []
+    for member in _alternatives(kind):
+        if typing.get_origin(member) is list:
+            entries = types.GenericAlias(list, _without_empty_lists(*typing.get_args(member)))
+            member = Annotated[entries, pydantic.Field(min_length=1)]
+        members.append(member)
+    return functools.reduce(operator.or_, members)
 
 
-def _unknown_key(path: Path, table: str, name: str) -> JaxtpError:
-    homes = {key: home for home in reversed(SCHEMA) for key in SCHEMA[home]}
-    homes |= dict.fromkeys(SCHEMA.get(table, ()), table)
-    nearest = difflib.get_close_matches(name, [*homes, *filter(None, SCHEMA)], n=1, cutoff=0.5)
-
-    def place(table: str) -> str:
-        return f"in [{table}]" if table else "at the top, before any table"
-
-    hint = f"The keys there are: {', '.join(SCHEMA[table])}."
-    if nearest:
-        key = nearest[0]
-        hint = (
-            f"Did you mean {key!r} {place(homes[key])}?"
-            if key in homes
-            else f"Did you mean [{key}]?"
-        )
-    return JaxtpError(f"{path}: unknown key {name!r} {place(table)}. {hint}")
+def _in_words(kind: object) -> str:
+    return " or ".join(
+        _WORDS.get(member) or f"a list (each entry {_in_words(*typing.get_args(member))})"
+        for member in _alternatives(kind)
+    )
 
 
-def read_settings(path: Path | None) -> Settings:
+def _document_model(schema: Schema) -> type[pydantic.BaseModel]:
+    def fields(table: str) -> dict[str, Any]:
+        return {each.name: (_without_empty_lists(each.kind), None) for each in schema[table]}
+
+    tables: dict[str, Any] = {
+        table: (pydantic.create_model(table, __config__=_STRICT, **fields(table)), None)
+        for table in schema
+        if table != TOP
+    }
+    return pydantic.create_model("settings", __config__=_STRICT, **fields(TOP), **tables)
+
+
+def _place(table: str) -> str:
+    return "at the top, before any table" if table == TOP else f"in [{table}]"
+
+
+def _unknown_key(schema: Schema, table: str, name: str) -> str:
+    # A key that several tables have is looked for in this one, and then in the first.
+    homes = {each.name: home for home in (*reversed(schema), table) for each in schema[home]}
+    tables = [other for other in schema if other != TOP]
+    nearest = difflib.get_close_matches(name, [*homes, *tables], n=1, cutoff=0.5)
+    if not nearest:
+        hint = f"The keys there are: {', '.join(each.name for each in schema[table])}."
+    elif nearest[0] in homes:
+        hint = f"Did you mean {nearest[0]!r} {_place(homes[nearest[0]])}?"
+    else:
+        hint = f"Did you mean [{nearest[0]}]?"
+    return f"unknown key {name!r} {_place(table)}. {hint}"
+
+
+def _mistake(schema: Schema, document: dict[str, Any], location: Sequence[int | str]) -> str:
+    """What pydantic found wrong at this location, in the user's terms."""
+    table, key = TOP, str(location[0])
+    if key != TOP and key in schema:
+        if len(location) == 1:
+            return f"{key} must be a table, written [{key}]."
+        table, key = key, str(location[1])
+    kinds = {each.name: each.kind for each in schema[table]}
+    if key not in kinds:
+        return _unknown_key(schema, table, key)
+    if table == TOP:
+        return f"{key} must be {_in_words(kinds[key])}, got {document[key]!r}."
+    return f"{table}.{key} must be {_in_words(kinds[key])}, got {document[table][key]!r}."
+
+
+def read_settings(path: Path | None) -> Tables:
     """The checked content of a settings file. Paths in it are relative to the file."""
-    settings: Settings = {table: {} for table in SCHEMA}
+    schema = file_options()
     if path is None:
-        return settings
-    content = path.read_bytes()
+        return {table: {} for table in schema}
     try:
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        document = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
-    except ValueError as error:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
         hint = " A table goes after --data." if path.suffix.lower() == ".csv" else ""
-        raise JaxtpError(f"{path} is not valid TOML in UTF-8: {error}.{hint}") from None
-    for name, value in document.items():
-        is_table = bool(name) and name in SCHEMA
-        if is_table and not isinstance(value, dict):
-            raise JaxtpError(f"{path}: {name} must be a table, written [{name}].")
-        table, entries = (name, value) if is_table else ("", {name: value})
-        for key, entry in entries.items():
-            if key not in SCHEMA[table]:
-                raise _unknown_key(path, table, key)
-            if not _fits(entry, SCHEMA[table][key]):
-                label = f"{table}.{key}".lstrip(".")
-                raise JaxtpError(
-                    f"{path}: {label} must be {_in_words(SCHEMA[table][key])}, got {entry!r}."
-                )
-            relative = key in ("path", "out")
-            settings[table][key] = (
-                str(path.parent / Path(entry).expanduser()) if relative else entry
-            )
-    return settings
+        raise JaxtpError(f"{path} is not valid TOML: {error}.{hint}") from None
+    try:
+        _document_model(schema).model_validate(document)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise JaxtpError(f"{path}: {_mistake(schema, document, first['loc'])}") from None
+
+    tables: Tables = {table: document.pop(table, {}) for table in schema}
+    tables[TOP] = document
+    for values in tables.values():
+        for key in values.keys() & {"path", "out"}:
+            values[key] = str(path.parent / Path(str(values[key])).expanduser())
+    return tables
 
 
-def overridden(settings: Settings, flags: Settings) -> Settings:
+def overridden(tables: Tables, flags: Tables) -> Tables:
     """The settings with each flag that was given. A model's flag also replaces its grid axis."""
-    given = {t: {k: v for k, v in flags.get(t, {}).items() if v is not None} for t in settings}
-    merged = {table: settings[table] | given[table] for table in settings}
-    merged["grid"] = {k: v for k, v in merged["grid"].items() if k not in given["model"]}
+    merged = {table: values | flags.get(table, {}) for table, values in tables.items()}
+    for name in flags.get("model", {}):
+        merged["grid"].pop(name, None)
     return merged

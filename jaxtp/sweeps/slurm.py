@@ -1,16 +1,22 @@
 """Cells as a Slurm job array, through submitit."""
 
 import contextlib
+import math
 import re
 import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Generic, TypeVar
 
+from jaxtp._options.sweeps import SlurmOptions
 from jaxtp._runtime.errors import JaxtpError
 
+if TYPE_CHECKING:
+    import submitit
+
+Returned = TypeVar("Returned")
 _QUEUE_SECONDS = 5.0
 _GRACE_SECONDS = 15.0  # A shared file system may show a result some time after the job has gone.
 
@@ -22,26 +28,28 @@ def minutes_of(limit: int | str) -> int:
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(limit))):
         raise JaxtpError(f'slurm.time must be minutes, or like "02:30:00", got {limit!r}.')
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return max(1440 * days + 60 * hours + minutes + (seconds > 0), 1)
+    return max(1440 * days + 60 * hours + minutes + math.ceil(seconds / 60), 1)
 
 
 class _Requeued:
     """A call that submitit puts back in the queue when it is pre-empted or runs out of time."""
 
-    def __call__(self, fn: Callable[..., Any], *args: Any) -> Any:
+    def __call__(self, fn: Callable[..., Returned], *args: object) -> Returned:
         return fn(*args)
 
-    def checkpoint(self, *args: Any) -> Any:
+    def checkpoint(self, *args: object) -> "submitit.helpers.DelayedSubmission":
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, *args)
 
 
-class _Job:
+class _Job(Generic[Returned]):
     """A submitit job as a future. Without accounting, submitit never sees a job vanish."""
 
-    def __init__(self, job: Any, array: "SlurmArray") -> None:
-        self._job, self._array, self._last_seen = job, array, time.monotonic()
+    def __init__(self, job: "submitit.Job[Returned]", array: "SlurmArray") -> None:
+        self._job = job
+        self._array = array
+        self._last_seen = time.monotonic()
 
     def done(self) -> bool:
         if self._job.paths.result_pickle.exists():
@@ -50,7 +58,7 @@ class _Job:
             self._last_seen = time.monotonic()
         return time.monotonic() - self._last_seen > _GRACE_SECONDS
 
-    def result(self) -> Any:
+    def result(self) -> Returned:
         if not self._job.paths.result_pickle.exists():
             raise JaxtpError(
                 f"Slurm job {self._job.job_id} ended without a result: it was cancelled, or ran "
@@ -66,18 +74,7 @@ class _Job:
 class SlurmArray:
     """An executor whose calls, submitted inside `batch()`, become one job array."""
 
-    def __init__(
-        self,
-        logs: Path,
-        *,
-        partition: str | None = None,
-        account: str | None = None,
-        gpus: int = 0,
-        cpus: int = 1,
-        memory: str | None = None,
-        time: int | str = 60,
-        max_parallel: int = 256,
-    ) -> None:
+    def __init__(self, logs: Path, options: SlurmOptions) -> None:
         try:
             import submitit
         except ImportError:
@@ -88,18 +85,18 @@ class SlurmArray:
             raise JaxtpError("Slurm's commands are not on the PATH. Run this on the cluster.")
         self._executor = submitit.SlurmExecutor(logs, max_num_timeout=100)
         given = {
-            "partition": partition,
-            "account": account,
-            "mem": memory,
-            "gres": gpus and f"gpu:{gpus}",
+            "partition": options.partition,
+            "account": options.account,
+            "mem": options.memory,
+            "gres": f"gpu:{options.gpus}" if options.gpus else None,
         }
         self._executor.update_parameters(
             job_name="jaxtp",
-            time=minutes_of(time),
+            time=minutes_of(options.time),
             # Slurm warns this long before the limit, and submitit then requeues the job.
             signal_delay_s=20,
-            cpus_per_task=cpus,
-            array_parallelism=max_parallel,
+            cpus_per_task=options.cpus,
+            array_parallelism=options.max_parallel,
             **{name: value for name, value in given.items() if value},
         )
         self._queued: set[str] | None = None
@@ -118,7 +115,7 @@ class SlurmArray:
                 f"Slurm refused the job array: {' '.join(str(error).split())}"
             ) from None
 
-    def submit(self, fn: Callable[..., Any], *args: Any) -> _Job:
+    def submit(self, fn: Callable[..., Returned], *args: object) -> _Job[Returned]:
         """Add a call to the array."""
         return _Job(self._executor.submit(_Requeued(), fn, *args), self)
 

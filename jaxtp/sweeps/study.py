@@ -1,12 +1,12 @@
 """The result of a sweep: its table, its rates, and how wide is wide enough."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from jaxtp._runtime.checks import as_parameter
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp.distance.gap import DISTANCES
 from jaxtp.distance.rates import (
@@ -17,22 +17,30 @@ from jaxtp.distance.rates import (
     fit_sinkhorn_rate,
     solve_for_width,
 )
-from jaxtp.model.checks import as_parameter
 from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.identity import Settings
 
-_FIGURES = [column for name in DISTANCES for column in (name, f"{name}_se")]
-_COLUMNS = [
-    "setting",
-    "width",
-    "layer_widths",
-    "seed",
-    "method",
-    "ess",
-    *_FIGURES,
-    "resolved",
-    "seconds",
-]
+_FIRST_COLUMNS = ("setting", "width", "layer_widths", "seed", "method", "ess")
+_LAST_COLUMNS = ("resolved", "seconds")
+_OTHER_FIGURES = ("num_samples", "reasons", "device", "versions")
 _RATED = ("marginal", "max_marginal", "coupling", "sinkhorn")
+
+
+def _with_errors(names: Sequence[str]) -> list[str]:
+    return [column for name in names for column in (name, f"{name}_se")]
+
+
+def check_observed_names(names: Sequence[str]) -> None:
+    """Refuse observables whose columns would replace others."""
+    taken = {*_FIRST_COLUMNS, *_with_errors(DISTANCES), *_LAST_COLUMNS, *_OTHER_FIGURES}
+    for column in _with_errors(names):
+        if column in taken:
+            raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")
+        taken.add(column)
+
+
+def _pooled_error(errors: "pd.Series[float]") -> float:
+    return float(np.linalg.norm(errors) / len(errors))
 
 
 class Study:
@@ -46,23 +54,33 @@ class Study:
 
     table: pd.DataFrame
     failures: dict[Cell, str]
-    settings: dict[str, Any]
+    settings: Settings
 
     def __init__(
-        self, settings: dict[str, Any], results: Iterable[Result], failures: dict[Cell, str]
+        self, settings: Settings, results: Iterable[Result], failures: dict[Cell, str]
     ) -> None:
         names = list(settings["models"])
-        self.settings, self.failures = settings, failures
+        self.settings = settings
+        self.failures = failures
         self.results = sorted(
             results, key=lambda r: (names.index(r.cell.setting), min(r.cell.widths), r.cell)
         )
+        self._estimated = [*DISTANCES, *settings["sampler"].get("observables", [])]
         rows = [
-            {"setting": name, "width": min(widths), "layer_widths": "x".join(map(str, widths))}
-            | {"seed": seed, **figures}
-            for (name, widths, seed), figures, _ in self.results
+            {
+                "setting": result.cell.setting,
+                "width": min(result.cell.widths),
+                "layer_widths": "x".join(map(str, result.cell.widths)),
+                "seed": result.cell.seed,
+                **result.figures,
+            }
+            for result in self.results
         ]
-        types = dict.fromkeys(_FIGURES, float) | {"resolved": bool, "width": int}
-        self.table = pd.DataFrame(rows, columns=_COLUMNS).astype(types)
+        estimates = _with_errors(self._estimated)
+        table = pd.DataFrame(rows, columns=[*_FIRST_COLUMNS, *estimates, *_LAST_COLUMNS])
+        self.table = table.astype(
+            dict.fromkeys(estimates, float) | {"resolved": bool, "width": int}
+        )
 
     def __repr__(self) -> str:
         return f"<Study of {len(self.table)} cells in the settings {list(self.settings['models'])}>"
@@ -82,8 +100,10 @@ class Study:
         is resolved if all its seeds are.
         """
         rows = self.table[self.table.setting == self._setting(setting)]
-        ways: dict[str, Any] = dict.fromkeys(DISTANCES, "mean") | {"resolved": "all"}
-        ways |= {f"{name}_se": lambda se: np.linalg.norm(se) / len(se) for name in DISTANCES}
+        ways: dict[str, str | Callable[..., float]] = dict.fromkeys(self._estimated, "mean")
+        ways["resolved"] = "all"
+        for name in self._estimated:
+            ways[f"{name}_se"] = _pooled_error
         return rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
 
     def _points(self, setting: str, distance: str) -> pd.DataFrame:

@@ -2,58 +2,65 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxtp._options.option import takes
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp._runtime.checks import Width
 from jaxtp._runtime.errors import SamplerWarning
-from jaxtp._runtime.precision import Array
-from jaxtp.distance.clouds import NUM_TRANSPORT_SAMPLES
-from jaxtp.distance.limit import DistanceOptions
-from jaxtp.finite.problem import NUM_CHAINS, NUM_SAMPLES
+from jaxtp._runtime.types import Key
+from jaxtp.finite.observables import Observable
 from jaxtp.model.model import Model
 
 if TYPE_CHECKING:
     from jaxtp.sweeps.study import Study
 
 
+@takes(DistanceOptions)
 def sweep(
-    key: Array,
+    key: Key,
     model: Model | Mapping[str, Model],
-    x: Any,
-    y: Any,
-    x_test: Any,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
     *,
-    widths: Iterable[Any],
+    widths: Iterable[Width],
     seeds: Iterable[int] = (0,),
     executor: Executor | None = None,
     out: str | os.PathLike[str] | None = None,
     shard: tuple[int, int] | None = None,
-    method: str = "auto",
-    num_samples: int = NUM_SAMPLES,
-    num_chains: int = NUM_CHAINS,
-    num_warmup: int | None = None,
-    marginals_only: bool = False,
-    out_size: int | None = None,
-    layer: int | None = None,
-    budget: float = 1.0,
-    rtol: float | None = None,
-    num_transport_samples: int = NUM_TRANSPORT_SAMPLES,
+    observables: Sequence[Observable] = (),
     device: str | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     progress: bool = True,
+    **options: object,
 ) -> "Study":
     """`distance_to_limit` for each setting, width and seed, with the rates that they show.
 
-    `model` may be a dict of named settings; a lone one is named `default`. Each entry of `widths`
-    is one width, or one per hidden layer. A cell that fails does not stop the others: it is
-    listed in `failures`, with a warning.
+    A cell that fails does not stop the others: it is listed in `failures`, with a warning.
 
-    `out` is a folder for the results. Running again with it resumes, and returns all the cells
-    that it holds. `executor` is any `concurrent.futures.Executor`; processes must be started by
-    `spawn`. `shard=(i, n)` computes every n-th cell, from the i-th. `device` is `cpu`, `gpu` or
-    `tpu`. The other arguments are those of `distance_to_limit`.
+    Args:
+        key: The random key.
+        model: A model, which is the setting `default`, or a dict of named settings.
+        x: Training inputs. `x=None, y=None` means the prior.
+        y: Training targets.
+        x_test: Where to compare the two laws of f.
+        widths: Each entry is one width, or one per hidden layer.
+        seeds: Each is an independent repeat of every cell.
+        executor: Any `concurrent.futures.Executor`. Processes must be started by `spawn`.
+        out: A folder for the results. Running again with it resumes, and returns all the cells
+            that it holds.
+        shard: `(i, n)` computes every n-th cell, from the i-th.
+        observables: Quantities of your own, whose posterior means become columns of the table.
+        device: `cpu`, `gpu` or `tpu`.
+        dtype: `float64`, or `float32`, which is the default on a TPU.
+        progress: Whether to show progress.
+        **options: Those of `DistanceOptions`.
 
     Example:
         ```python
@@ -66,26 +73,20 @@ def sweep(
     from jaxtp.sweeps.plan import make_plan
     from jaxtp.sweeps.runner import run_plan
 
-    options = DistanceOptions(
-        method, num_samples, num_chains, num_warmup, budget, rtol, num_transport_samples
-    )
     plan = make_plan(
         key,
         model,
         (x, y, x_test),
         widths,
         seeds,
-        options,
+        DistanceOptions.of(options),
+        observables=observables,
         shard=shard,
         device=device,
         dtype=dtype,
-        marginals_only=marginals_only,
-        out_size=out_size,
-        layer=layer,
     )
-    study = run_plan(
-        plan, executor, None if out is None else Folder(Path(out).absolute()), progress
-    )
+    folder = None if out is None else Folder(Path(out).absolute())
+    study = run_plan(plan, executor, folder, progress)
     trouble = [f"{cell} failed: {reason}" for cell, reason in study.failures.items()]
     trouble += [
         f"{cell} is not resolved: {' '.join(figures['reasons'])}"

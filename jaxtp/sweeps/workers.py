@@ -1,6 +1,7 @@
 """Worker processes on this machine, each with its own GPU or its own cores."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import queue
@@ -9,9 +10,13 @@ import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import Any
+from multiprocessing.connection import Connection
+from typing import ParamSpec, TypeVar
 
 from jaxtp._runtime.errors import JaxtpError
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 def visible_gpus() -> list[str]:
@@ -38,7 +43,9 @@ def worker_environment(index: int, count: int, device: str | None) -> dict[str, 
     }
 
 
-def _start_worker(index: int, count: int, environment: dict[str, str], lifeline: Any) -> None:
+def _start_worker(
+    index: int, count: int, environment: dict[str, str], lifeline: "Connection[None, None]"
+) -> None:
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
     if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
@@ -74,22 +81,29 @@ class Workers(ThreadPoolExecutor):
         arguments = index, self._count, environment, self._lifeline
         return ProcessPoolExecutor(1, self._context, _start_worker, arguments)
 
-    def _call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _call(self, call: Callable[[], Returned]) -> Returned:
         index, pool = self._idle.get()
         try:
-            return pool.submit(fn, *args, **kwargs).result()
+            return pool.submit(call).result()
         except BrokenExecutor:
             pool = self._new_pool(index)
             raise JaxtpError("The worker died: it was killed, or ran out of memory.") from None
         finally:
             self._idle.put((index, pool))
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(self._call, fn, *args, **kwargs)
+    def submit(
+        self,
+        fn: Callable[Arguments, Returned],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Returned]:
+        return super().submit(self._call, functools.partial(fn, *args, **kwargs))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait=False, cancel_futures=True)
         self._held_end.close()
         super().shutdown(wait=True)
         while not self._idle.empty():
-            self._idle.get()[1].shutdown()
+            _, pool = self._idle.get()
+            pool.shutdown()

@@ -6,9 +6,14 @@ import pytest
 from scipy import integrate, stats
 
 import jaxtp
-from jaxtp.distance.limit import DistanceOptions, limit_of, measure
-from jaxtp.distance.marginal import components, marginal_distance
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp.distance.limit import limit_of, measure
+from jaxtp.distance.marginal import marginal_distance
+from jaxtp.distance.sides import LawSide
 from jaxtp.finite.problem import build_problem
+from jaxtp.laws.law import Components, Law
+from jaxtp.laws.standard import StandardNormal
+from jaxtp.laws.student import StandardT
 from tests.references import POSTERIORS, entries, problem
 
 MODEL, X, Y, X_TEST = SINE = problem("sine")
@@ -52,8 +57,9 @@ def test_the_integral_against_quadrature(df):
         np.tile([0.05, 2.0], 8),
         np.tile([0.3, 0.7], 8) / 8,
     )
-    mixture = components(df, loc[:, None], scale[:, None], weights)
-    one = components(df, np.zeros((1, 1)), np.ones((1, 1)), np.ones(1))
+    standard = StandardNormal() if np.isinf(df) else StandardT(np.array(df))
+    mixture = LawSide(Law.of(standard, Components(weights, loc[:, None], scale[:, None])))
+    one = LawSide(Law.single(standard, np.zeros(1), np.ones(1)))
 
     def gap(u):
         t = np.sinh(u)[:, None]
@@ -63,7 +69,7 @@ def test_the_integral_against_quadrature(df):
 
     u = np.linspace(-20, 20, 40_001)
     expected = integrate.trapezoid(gap(u), u)
-    assert marginal_distance(mixture, one, 1, 8).mean.value == pytest.approx(expected, rel=0.01)
+    assert marginal_distance(mixture, one, 8).mean.value == pytest.approx(expected, rel=0.01)
 
 
 def test_error_bars_match_the_spread_over_seeds():
@@ -75,17 +81,16 @@ def test_error_bars_match_the_spread_over_seeds():
 
 def test_a_sampler_with_the_wrong_noise_stops_converging(key):
     wrong = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(3.0, 2.0, 0.11))
-    limit = limit_of(build_problem(*SINE, 1, float))
     options = DistanceOptions(num_samples=1000, num_transport_samples=64)
+    limit = limit_of(build_problem(*SINE, 1, float, options))
+
+    def marginal(model, width):
+        sampled = build_problem(model, X, Y, X_TEST, width, float, options)
+        gap, _ = measure(key, sampled, limit, options)
+        return gap.marginal.value
 
     def fall(model):
-        narrow, wide = (
-            measure(key, build_problem(model, X, Y, X_TEST, width, float), limit, options)[
-                0
-            ].marginal.value
-            for width in (512, 2048)
-        )
-        return narrow / wide
+        return marginal(model, 512) / marginal(model, 2048)
 
     assert fall(wrong) < 1.3 and fall(MODEL) > 3
 

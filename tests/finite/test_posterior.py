@@ -7,23 +7,15 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.finite import hmc, importance, records, store
-from tests.calibration import ranks, uniformity
+from jaxtp.finite import proposals, records, store
+from jaxtp.finite.samplers.chains import Move
+from jaxtp.finite.samplers.hmc import Hmc
 from tests.references import POSTERIORS, problem, worst_score
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = SINE = problem("sine")
 SLOW = pytest.mark.slow
 sample = functools.partial(jaxtp.sample_posterior, jax.random.key(0))
-
-
-@pytest.mark.parametrize("method", ["importance", "hmc", pytest.param("gibbs", marks=SLOW)])
-def test_simulation_based_calibration(method):
-    assert uniformity(ranks(method, 50, 60)) > 0.005
-
-
-def test_calibration_notices_a_wrong_noise():
-    assert uniformity(ranks("importance", 50, 60, noise_factor=4)) < 0.005
 
 
 @pytest.mark.parametrize("method", ["importance", "hmc", pytest.param("gibbs", marks=SLOW)])
@@ -38,14 +30,16 @@ def test_kept_weights_reproduce_f_and_are_posterior_draws(method):
         assert abs(products.mean() + 1) < 4 * products.std() / draws.diagnostics.ess**0.5
 
 
-def test_a_frozen_chain_is_caught_although_f_looks_mixed(monkeypatch):
-    class Frozen(hmc.Hmc):
-        def step(self, key, common_key, problem, chain, iteration):
-            return chain, jnp.array(1), jnp.array(False)
+def test_a_frozen_chain_is_caught_although_f_looks_mixed(registries):
+    class Frozen(Hmc):
+        name = "frozen"
 
-    monkeypatch.setattr("jaxtp.finite.choice.Hmc", Frozen)
+        @staticmethod
+        def move(key, target, chain, clock):
+            return Move(chain)
+
     with pytest.warns(jaxtp.SamplerWarning, match="chains disagree. Raise num_warmup"):
-        draws = sample(*SINE, width=512, method="hmc", num_samples=1000, num_warmup=0)
+        draws = sample(*SINE, width=512, method="frozen", num_samples=1000, num_warmup=0)
     assert not draws.diagnostics.ok and draws.diagnostics.ess < 10
     assert jaxtp.compare(jax.random.key(1), draws.f, draws, num_chains=4).diagnostics.r_hat < 1.05
 
@@ -91,7 +85,7 @@ def test_new_data_and_widths_do_not_recompile(compilations):
 
 def test_drivers_use_float64_whatever_jaxs_setting_and_any_batch_size(monkeypatch):
     expected = sample(*SINE, width=8, num_samples=300)
-    monkeypatch.setattr(importance, "batch_size", lambda *_: 7)
+    monkeypatch.setattr(proposals, "batch_size", lambda *_: 7)
     with jax.enable_x64(False):
         draws = sample(*SINE, width=8, num_samples=300)
     assert isinstance(draws.f, np.ndarray) and draws.f.dtype == np.float64
@@ -164,6 +158,11 @@ def test_bad_requests_are_refused_before_anything_compiles(
     with pytest.raises(jaxtp.JaxtpError, match=message):
         sample(*SINE, **options)
     assert compilations() == before
+
+
+def test_an_unknown_option_is_a_type_error_with_a_hint():
+    with pytest.raises(TypeError, match=r"'num_sample'\. Did you mean 'num_samples'"):
+        sample(*SINE, width=8, num_sample=10)
 
 
 def test_a_driver_inside_jit_says_so():

@@ -2,14 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import jaxtp
-from jaxtp.finite.gibbs import update_sigma2
-from jaxtp.finite.records import weights_given
-from jaxtp.model.half_normal import sample_modified_half_normal
-from jaxtp.model.network import affines
-from jaxtp.model.weights import design, hidden_features, split_bias
+from jaxtp._numerics.half_normal import sample_modified_half_normal
+from jaxtp.finite.records import Readout
+from jaxtp.finite.samplers.gibbs import update_sigma2
+from jaxtp.layers.dense import Dense
 from tests.references import problem
 
 draw = jax.jit(jax.vmap(sample_modified_half_normal, (0, None, None, None)))
@@ -46,18 +45,21 @@ def test_equation_53_as_printed_fails_where_the_corrected_step_passes(key, step)
     # With the hidden layers fixed, the posterior of σ² is a known Inverse-Gamma law.
     model, x, y, _ = problem("sine")
     x, y = x[:, None], y[:, None]
-    hidden = jaxtp.sample_weights(key, model, width=8, in_size=1).layers[:-1]
-    inputs = design(affines(model.net)[-1], hidden_features(model.net, hidden, x))
+    weights = jaxtp.sample_weights(key, model, width=8, in_size=1)
+    features = special.erf(jaxtp.apply(model.net, weights, x, layer=2))
+    inputs = np.hstack([features / 8**0.5, np.ones((8, 1))])
     quadratic = (y.T @ np.linalg.solve(inputs @ inputs.T + 0.1 * np.eye(8), y)).item()
     exact = stats.invgamma(3 + 4, scale=2 + quadratic / 2)
 
     def sweep(log_sigma2, key):
         first, second = jax.random.split(key)
         sigma = jnp.exp(log_sigma2 / 2)
-        readout = weights_given(first, inputs, y / sigma, jnp.array(0.1))
+        w, b = Dense(1.0, 1.0).weights_given(first, features, y / sigma, jnp.array(0.1))
+        readout = jnp.vstack([w, b])
         if step == "printed":
             return printed_equation_53(second, model, (readout, sigma), inputs, y), None
-        return update_sigma2(second, model, (*hidden, split_bias(readout)), x, y).log_sigma2, None
+        moved = update_sigma2(second, model.prior, Readout((w, b), log_sigma2), inputs @ readout, y)
+        return moved.log_sigma2, None
 
     chains = jax.jit(jax.vmap(lambda keys: jax.lax.scan(sweep, 0.0, keys)[0]))
     sigma2 = np.exp(chains(jax.random.split(key, (20_000, 30))))

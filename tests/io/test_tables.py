@@ -3,9 +3,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxtp
 from jaxtp.io.tables import read_dataset, to_csv
+from jaxtp.io.text import read_text
 
 CLEAN = "größe,fly ash,price\n1.5,-2,1250.5\n0.25,3,980\n4,0.001,35000\n"
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
@@ -18,6 +21,7 @@ VARIANTS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": COMMAS.replace("\n", "\r\n").encode("cp1252"),
+    "dos": CLEAN.encode("cp1252") + b"\x1a",
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "blank rows": CLEAN.replace("\n", "\n\n,,\n").encode(),
     "trailing separators": CLEAN.replace("\n", ",,\n").encode(),
@@ -73,6 +77,25 @@ def test_files_as_people_save_them(tmp_path, name):
 def test_doubts_are_named(tmp_path, content, message):
     with pytest.raises(jaxtp.JaxtpError, match=message):
         read(tmp_path, content)
+
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+NAMES = ["°C", "µm", "größe", "prix €", "Å", "x²", "“q”", "año", "a", "price"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    names=st.lists(st.sampled_from(NAMES), min_size=1, max_size=4),
+    separator=st.sampled_from(",;\t|"),
+    rows=st.integers(1, 300),
+    encoding=st.sampled_from(ENCODINGS),
+)
+def test_names_survive_every_encoding(tmp_path_factory, names, separator, rows, encoding):
+    body = [[f"{row / 7:.3f}"] * len(names) for row in range(rows)]
+    text = "\r\n".join(separator.join(cells) for cells in [names, *body])
+    path = tmp_path_factory.getbasetemp() / "encoded.csv"
+    path.write_bytes(text.encode(encoding))
+    assert read_text(path) == text
 
 
 def test_the_ways_out(tmp_path, capsys):

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import jaxtp
-from jaxtp.kernels.recursion import pair_kernel
-from jaxtp.model.activations import as_activation
+from jaxtp.layers.activations import as_activation
+from jaxtp.layers.elementwise import pair_kernel
+from jaxtp.layers.layer import Integration
 from tests.references import KERNELS, net_of
 
 CLOSED = ["erf", "relu", "leaky_relu(0.3)", "abs", "gelu", "sin", "identity", "tanh", "sigmoid"]
@@ -56,7 +57,9 @@ def test_quadrature_against_an_independent_integral(name):
         for r in (-1, -0.9, 0, 0.5, 0.99, 1)
     ]
     var1, var2, rho = np.array(cases).T
-    values = jax.jit(pair_kernel(as_activation(name)))(var1, var2, rho * np.sqrt(var1 * var2))
+    values = jax.jit(pair_kernel(as_activation(name), Integration()))(
+        var1, var2, rho * np.sqrt(var1 * var2)
+    )
     np.testing.assert_allclose(values, [cartesian(PLAIN[name], *case) for case in cases], rtol=1e-6)
 
 

@@ -23,15 +23,35 @@ def test_finds_a_maximum_the_relevant_feature_and_the_noise():
     assert result.model.prior.a == 3
 
 
-def test_fixed_restarts_subsets_and_honesty(key):
+def test_restarts_leave_a_start_that_leads_nowhere(key):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 60)
+    y = np.sin(12 * x) + 0.1 * random.normal(size=60)
+    # From this start the nearest maximum takes all the waves for noise.
+    start = jaxtp.Model(jaxtp.MLP(1, "sin"), jaxtp.InverseGamma(3.0, 2.0, 1.0))
+    restarted = jaxtp.fit(start, x, y, num_restarts=12, key=key)
+    assert restarted.log_evidence > jaxtp.fit(start, x, y).log_evidence + 50
+    mean = jaxtp.condition(restarted.model, x, y).predict(x).mean
+    assert np.std(mean - np.sin(12 * x)) < 0.1
+
+
+def test_the_best_run_is_kept_and_the_key_chooses_the_starts():
+    best = jaxtp.fit(START, X, Y)
+    # With no steps each run stays at its start, and no random one matches the maximum.
+    kept = jaxtp.fit(best.model, X, Y, max_steps=0, num_restarts=3)
+    assert kept.log_evidence == pytest.approx(best.log_evidence)
+    found = [
+        jaxtp.fit(START, X, Y, max_steps=0, num_restarts=20, key=jax.random.key(seed)).log_evidence
+        for seed in (0, 0, 1)
+    ]
+    assert found[0] == found[1] != found[2]
+
+
+def test_fixed_parameters_subsets_and_honesty():
     held = jaxtp.fit(START, X, Y, fixed=("noise_ratio",))
     assert held.model.prior.noise_ratio == 0.1 and held.model.prior.a != 3
     short = jaxtp.fit(START, X, Y, max_steps=2)
     assert not short.converged
-    assert (
-        jaxtp.fit(START, X, Y, max_steps=2, num_restarts=3, key=key).log_evidence
-        >= short.log_evidence
-    )
     part = jaxtp.fit(START, X, Y, max_rows=30)
     assert part.log_evidence == pytest.approx(jaxtp.condition(part.model, X, Y).log_evidence)
     with pytest.raises(jaxtp.JaxtpError, match="Did you mean 'noise_ratio'"):

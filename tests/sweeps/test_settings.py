@@ -55,12 +55,24 @@ def test_rows_are_standardised_and_chosen_by_the_data_seed(tmp_path):
         ("[grid]\ndepth = 2", "grid.depth must be a list"),
         ("[model]\na = 2\nvariance = 1", "variance would have no effect"),
         ("[data]\nrows = 4", "no effect without --data"),
+        ("widths = []", r"widths must be a list \(each entry a whole number or a list"),
+        ("[model]\nweight_var = true", "model.weight_var must be a number or a list"),
+        ("[sampler]\nnum_warmup = 1.5", "sampler.num_warmup must be a whole number, got 1.5"),
+        ("[sampler]\nlayer = 2", r"unknown key 'layer' in \[sampler\]"),
+        ("model = 3", r"model must be a table, written \[model\]"),
+        ("[model]\nprior = 'fxed'", "Did you mean 'fixed'"),
         ("widths = [1,", "not valid TOML"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(jaxtp.JaxtpError, match=message):
         experiment(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_settings_file_in_any_usual_encoding(tmp_path, encoding):
+    (tmp_path / "experiment.toml").write_bytes('[data]\r\ntarget = "°C"'.encode(encoding))
+    assert read_settings(tmp_path / "experiment.toml")["data"] == {"target": "°C"}
 
 
 def test_slurm_time_limits():

@@ -2,7 +2,6 @@ import errno
 import functools
 import json
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -12,9 +11,9 @@ import pytest
 
 import jaxtp
 from jaxtp.finite.driver import Run
-from jaxtp.sweeps import folder, runner
+from jaxtp.sweeps import checkpoints
 from jaxtp.sweeps.workers import Workers, worker_environment
-from tests.references import DATA, problem
+from tests.references import problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = SINE = problem("sine")
@@ -25,15 +24,6 @@ sweep = functools.partial(
 
 def numbers(study):
     return study.table.drop(columns="seconds")
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    cells, compute = [], runner.compute
-    monkeypatch.setattr(
-        runner, "compute", lambda task, *a, **k: cells.append(task.cell) or compute(task, *a, **k)
-    )
-    return cells
 
 
 def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
@@ -133,7 +123,7 @@ def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch):
 )
 def test_a_full_disk_at_any_checkpoint_resumes_to_the_same_numbers(tmp_path, monkeypatch, options):
     unbroken = sweep(*SINE, **options)
-    monkeypatch.setattr(folder, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
     writes, breaks, fsync = 0, 0, os.fsync
 
     def fill_up(descriptor):
@@ -159,10 +149,10 @@ def test_a_full_disk_at_any_checkpoint_resumes_to_the_same_numbers(tmp_path, mon
 def test_a_draw_that_is_not_finite_fails_its_cell_alone(monkeypatch):
     draw = Run.draw
 
-    def spoil(run):
+    def spoil(run, *arguments):
         if run.sampler.problem.width_tuple[0] == 64:
             run.sampler.problem.y[0] = float("nan")
-        draw(run)
+        draw(run, *arguments)
 
     monkeypatch.setattr(Run, "draw", spoil)
     study = sweep(*SINE, widths=[64, 128])
@@ -181,13 +171,3 @@ def test_each_worker_gets_its_own_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     given = [tuple(worker_environment(index, 3, None).values()) for index in range(3)]
     assert given == [("3", "0.375"), ("5", "0.750"), ("3", "0.375")]
-
-
-def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path, computed):
-    path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
-    pd.testing.assert_frame_equal(jaxtp.load(path).table, pd.read_csv(path / "results.csv"))
-    assert len(sweep(*SINE, widths=[4, 64, 128], out=path).table) == 3 and len(computed) == 1
-    settings = json.loads((path / "settings.json").read_text())
-    (path / "settings.json").write_text(json.dumps(settings | {"format_version": 2}))
-    with pytest.raises(jaxtp.JaxtpError, match="Upgrade jaxtp"):
-        jaxtp.load(path)

@@ -1,0 +1,1 @@
+"""Special functions, Gaussian integrals, matrix roots, random numbers and statistics."""

@@ -1,0 +1,60 @@
+"""Estimates, and their errors from a jackknife over consecutive groups of draws."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxtp._runtime.types import PerDraw
+
+
+class Estimate(NamedTuple):
+    """A Monte Carlo estimate, `value`, with its standard error, `se`."""
+
+    value: float
+    se: float
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        return f"{self.value:.3g} ± {self.se:.2g}"
+
+
+class Jackknifed(NamedTuple):
+    """A quantity from all the draws, and the same with each group left out in turn."""
+
+    whole: Float[np.ndarray, "*shape"]
+    left_out: Float[np.ndarray, " groups *shape"]
+
+
+def count_groups(ess: float, count: int) -> int:
+    """How many groups to make: many for a steady error, but each with several effective draws."""
+    return min(int(np.clip(ess / 10, 8, 64)), count)
+
+
+def group_sums(values: Float[np.ndarray, " draws *shape"], groups: int) -> np.ndarray:
+    """Sums over consecutive groups of the first axis."""
+    return np.array([part.sum(axis=0) for part in np.array_split(values, groups)])
+
+
+def jackknife_mean(
+    sums: Float[np.ndarray, " groups *shape"], weights: Float[np.ndarray, " groups"]
+) -> Jackknifed:
+    """The weighted mean, from each group's weighted sum and its total weight."""
+    # One group can hold all the weight only when the sampler has collapsed, which it reports.
+    others = np.maximum(weights.sum() - weights, 1e-12 * weights.sum())
+    total = sums.sum(axis=0)
+    return Jackknifed(total / weights.sum(), ((total - sums).T / others).T)
+
+
+def jackknife_se(left_out: Float[np.ndarray, " groups"]) -> float:
+    """The standard error of an estimate, from its values with each group left out in turn."""
+    return float(math.sqrt(len(left_out) - 1) * np.std(left_out))
+
+
+def weighted_mean(values: PerDraw, weights: PerDraw, groups: int) -> Estimate:
+    """A posterior mean with its error."""
+    mean = jackknife_mean(group_sums(values * weights, groups), group_sums(weights, groups))
+    return Estimate(float(mean.whole), jackknife_se(mean.left_out))

@@ -1,0 +1,54 @@
+"""Square roots of covariance matrices, which may be singular."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from jaxtp._numerics.special import safe_sqrt
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, PerPoint, Square
+
+
+def add_diagonal(matrix: Square, diagonal: Array) -> jax.Array:
+    """`matrix + diag(diagonal)`, where `diagonal` may be one number."""
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0) + matrix
+
+
+def cholesky(matrix: Square, diagonal: Array) -> Square:
+    """The lower Cholesky factor of `matrix + diag(diagonal)`."""
+    return jax.lax.linalg.cholesky(add_diagonal(matrix, diagonal), symmetrize_input=False)
+
+
+def whiten(lower: Square, values: Array) -> Array:
+    """`lower⁻¹ values`."""
+    return solve_triangular(lower, values, lower=True)
+
+
+def _spectrum(matrix: Square) -> tuple[PerPoint, Square]:
+    values, vectors = jnp.linalg.eigh(matrix)
+    return safe_sqrt(values), vectors
+
+
+@jax.custom_jvp
+def symmetric_root(matrix: Square) -> Square:
+    """The symmetric square root.
+
+    Its derivative stays bounded where Cholesky's explodes at a tiny pivot, and is defined at
+    repeated eigenvalues, where that of `eigh` is not.
+    """
+    roots, vectors = _spectrum(matrix)
+    return dot(vectors * roots, vectors.T)
+
+
+@symmetric_root.defjvp
+def _symmetric_root_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[Square, Square]:
+    roots, vectors = _spectrum(primals[0])
+    sums = roots[:, None] + roots
+    rotated = dot(dot(vectors.T, tangents[0]), vectors) / jnp.where(sums > 0, sums, jnp.inf)
+    return dot(vectors * roots, vectors.T), dot(dot(vectors, rotated), vectors.T)
+
+
+def triangular_root(matrix: Square) -> Square:
+    """A lower-triangular root, which exists even where Cholesky's algorithm fails."""
+    lower = jnp.linalg.qr(symmetric_root(matrix), mode="r").T
+    return lower * jnp.where(jnp.diag(lower) < 0, -1, 1)

@@ -1,0 +1,145 @@
+"""Elementary functions as polynomials.
+
+In float64 on a CPU, XLA calls the C library once per element for `erf`, `arcsin` and `log`,
+and those calls dominate the samplers and the kernels. Polynomials vectorise, which makes those
+jobs well over 20% faster, and agree with the library to 1e-14 or better.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from numpy.polynomial import chebyshev
+
+from jaxtp._runtime.precision import namespace
+from jaxtp._runtime.types import Array
+
+# The middle and the half-width of an interval that holds [1/√2 − 1, √2 − 1].
+_LOG_CENTRE = 0.0607
+_LOG_REACH = 0.3537
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """The polynomial with these coefficients, the constant first, by Estrin's scheme.
+
+    Its terms do not wait for one another as Horner's do, so a CPU overlaps them.
+    """
+    terms = [
+        low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)
+    ]
+    if len(coefficients) % 2:
+        terms.append(jnp.full_like(x, coefficients[-1]))
+    while len(terms) > 1:
+        x = x * x
+        unpaired = terms[-1:] if len(terms) % 2 else []
+        terms = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms += unpaired
+    return terms[0]
+
+
+def safe_sqrt(x: Array) -> Array:
+    """The root of a variance. At zero, or below by rounding, it and its derivative are zero."""
+    vanishes = x <= 0
+    xp = namespace(x)
+    return xp.where(vanishes, 0, xp.sqrt(xp.where(vanishes, 1, x)))
+
+
+def safe_rsqrt(x: Array) -> Array:
+    """`1 / sqrt(x)`, and zero where a variance vanishes."""
+    vanishes = x <= 0
+    return jnp.where(vanishes, 0, 1 / jnp.sqrt(jnp.where(vanishes, 1, x)))
+
+
+def log_gamma_ratio(a: Array, shift: Array | float) -> Array:
+    """ln Γ(a + shift) − ln Γ(a), without the cancellation of that difference at large `a`."""
+    large = (a > 30) & (a + shift > 30)
+    low = jnp.where(large, a, 31)
+    high = low + shift
+
+    def series(x: Array) -> Array:
+        return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * x * x)) / (x * x)) / (x * x)) / x
+
+    stirling = (low - 0.5) * jnp.log1p(shift / low) + shift * (jnp.log(high) - 1)
+    direct = gammaln(a + shift) - gammaln(a)
+    return jnp.where(large, stirling + series(high) - series(low), direct)
+
+
+def _fit(fn: Callable[[float], float], degree: int) -> list[float]:
+    nodes = chebyshev.chebpts1(256)
+    return chebyshev.cheb2poly(chebyshev.chebfit(nodes, [fn(u) for u in nodes], degree)).tolist()
+
+
+@functools.cache
+def _log_coefficients() -> list[float]:
+    def ratio(u: float) -> float:
+        x = _LOG_CENTRE + _LOG_REACH * u
+        return math.log1p(x) / x
+
+    return _fit(ratio, 19)
+
+
+def log_of_uniform(u: Array) -> Array:
+    """The logarithm of a positive float64 that is within the normal range of float32.
+
+    It has no division, at which XLA would cut the pass and compute the random bits twice.
+    """
+    # u = 2^exponent × (1 + x), with 1 + x between 1/√2 and √2.
+    single = (u * math.sqrt(2)).astype(np.float32)
+    exponent = (jax.lax.bitcast_convert_type(single, np.int32) >> 23) - 127
+    inverse_power = jax.lax.bitcast_convert_type((127 - exponent) << 23, np.float32)
+    x = u * inverse_power.astype(np.float64) - 1
+    series = polynomial(_log_coefficients(), (x - _LOG_CENTRE) * (1 / _LOG_REACH))
+    return exponent.astype(np.float64) * math.log(2) + x * series
+
+
+@functools.cache
+def _erf_coefficients() -> list[float]:
+    def ratio(u: float) -> float:
+        x = math.sqrt(416 / (9 * u + 17) - 16)
+        return math.erf(x) / x
+
+    return _fit(ratio, 24)
+
+
+@jax.custom_jvp
+def erf(x: Array) -> Array:
+    """The error function."""
+    x = jnp.asarray(x)
+    if x.dtype != np.float64:
+        return jax.scipy.special.erf(x)
+    x = jnp.clip(x, -6, 6)  # erf(6) rounds to one.
+    # This map of [0, 6] onto [-1, 1] halves the degree that erf(x) / x needs.
+    return x * polynomial(_erf_coefficients(), (416 / 9) / (16 + x * x) - 17 / 9)
+
+
+erf.defjvps(lambda dx, _, x: dx * (2 / math.sqrt(math.pi)) * jnp.exp(-x * x))
+
+
+@functools.cache
+def _arcsin_coefficients(degree: int) -> list[float]:
+    def remainder(u: float) -> float:
+        # (arcsin(x) / x - 1) / x² at x² = (u + 1) / 8, by its series, which does not cancel.
+        z = (u + 1) / 8
+        return sum(math.comb(2 * n, n) / 4**n / (2 * n + 1) * z ** (n - 1) for n in range(1, 30))
+
+    return _fit(remainder, degree)
+
+
+@jax.custom_jvp
+def arcsin(x: Array) -> Array:
+    """The arcsine of a correlation, which rounding may have pushed just past ±1."""
+    size = jnp.minimum(jnp.abs(x), 1)
+    inner = size <= 0.5
+    z = jnp.where(inner, size * size, 0.5 - 0.5 * size)
+    root = jnp.sqrt(z)
+    coefficients = _arcsin_coefficients(11 if z.dtype == np.float64 else 4)
+    factor = 1 + z * polynomial(coefficients, 8 * z - 1)
+    value = jnp.where(inner, size * factor, math.pi / 2 - 2 * root * factor)
+    return jnp.where(x < 0, -value, value)
+
+
+arcsin.defjvps(lambda dx, _, x: dx * safe_rsqrt((1 - x) * (1 + x)))

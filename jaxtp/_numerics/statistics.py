@@ -1,0 +1,108 @@
+"""Statistics of importance weights and of chains. BlackJAX computes R-hat, ESS and Pareto k."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import special
+
+from jaxtp._runtime.precision import driver_precision
+from jaxtp._runtime.types import Array, PerDraw
+
+# Each size of tail is a compilation, so there are few.
+_TAIL_SIZES = 5 * 4 ** np.arange(8)
+
+
+def normalised(log_weights: PerDraw) -> PerDraw:
+    """Weights that sum to one."""
+    return special.softmax(log_weights.astype(np.float64))
+
+
+def weight_ess(weights: PerDraw) -> float:
+    """Kish's effective number of independent draws with these weights."""
+    return float(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def distinct_ess(weights: PerDraw, draws: np.ndarray) -> float:
+    """The same when copies of one draw, wherever they stand, count as one heavier draw."""
+    source = np.unique(draws, axis=0, return_inverse=True)[1].ravel()
+    return weight_ess(np.bincount(source, weights))
+
+
+def resample(weights: PerDraw, count: int, offset: float) -> Int[np.ndarray, " count"]:
+    """Systematic resampling from one uniform `offset`. The indices come in order."""
+    edges = np.cumsum(weights)
+    levels = (np.arange(count) + offset) / count * edges[-1]
+    return np.searchsorted(edges, levels, side="right").clip(max=len(weights) - 1)
+
+
+@jax.jit
+def _tail_shape(top: Float[Array, " tail+1"]) -> jax.Array:
+    from blackjax.diagnostics import pareto_khat
+
+    # The least value is the threshold, and all the others are the tail.
+    return pareto_khat(top, "upper", tail_frac=1 - 0.5 / len(top))
+
+
+def pareto_k(weights: PerDraw) -> float:
+    """The shape of the weights' upper tail. Above 0.7 it is too heavy (Vehtari et al., 2024)."""
+    if weights.min() >= weights.max() * (1 - 1e-6):
+        return -math.inf  # Equal weights have no tail.
+    sizes = _TAIL_SIZES[: np.searchsorted(_TAIL_SIZES, len(weights) / 5, side="right")]
+    if not len(sizes):
+        return math.inf  # Too few to tell.
+    advised = 3 * math.sqrt(len(weights))
+    size = sizes[np.abs(np.log(sizes / advised)).argmin()]
+    top = np.sort(weights)[-size - 1 :] / weights.max()
+    if top[0] >= 1 - 1e-6:
+        return -math.inf
+    with driver_precision():
+        shape = float(_tail_shape(top))
+    # The fit fails when a few weights hold everything, and the rest underflow.
+    return math.inf if math.isnan(shape) else shape
+
+
+class Mixing(NamedTuple):
+    """The least bulk effective size and the largest R-hat, both rank-normalised and split."""
+
+    ess: float
+    r_hat: float
+
+
+@jax.jit
+def _r_hat(chains: Float[Array, "chains draws"]) -> jax.Array:
+    from blackjax.diagnostics import rhat
+
+    return rhat(chains)
+
+
+@jax.jit
+def _bulk_ess(chains: Float[Array, "chains draws"]) -> jax.Array:
+    from blackjax.diagnostics import ess_bulk
+
+    return ess_bulk(chains)
+
+
+def _varying(series: Float[np.ndarray, "chains draws quantities"]) -> list[np.ndarray]:
+    """Each quantity's chains, but for those that never differ: the constants of the model."""
+    if series.shape[1] < 4:
+        return []
+    return [chains for chains in np.moveaxis(series.astype(np.float64), 2, 0) if np.ptp(chains)]
+
+
+def largest_r_hat(series: Float[np.ndarray, "chains draws quantities"]) -> float:
+    """The largest R-hat of the quantities; infinite where nothing moves."""
+    with driver_precision():
+        values = np.array([_r_hat(chains) for chains in _varying(series)])
+    return float(values.max()) if len(values) and np.isfinite(values).all() else math.inf
+
+
+def mixing(series: Float[np.ndarray, "chains draws quantities"]) -> Mixing:
+    """How well chains have mixed, in the quantity that has mixed least."""
+    with driver_precision():
+        sizes = [float(_bulk_ess(chains)) for chains in _varying(series)]
+    # Antithetic chains can beat independent draws in the mean, but not in the spread.
+    ess = np.clip(min(sizes, default=1), 1, max(series[..., 0].size, 1))
+    return Mixing(float(ess), largest_r_hat(series))

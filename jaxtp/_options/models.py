@@ -1,0 +1,61 @@
+"""The options that describe a model: the tables `[model]` and `[grid]`.
+
+The defaults are those of a sweep, not of `MLP`: the settings of the paper's Figure 2, and the
+fixed prior of its Figure 3.
+"""
+
+from typing import ClassVar, Protocol
+
+from jaxtp._options.option import Option
+from jaxtp._runtime.registry import Registry
+
+_NUMBERS = float | list[float]
+
+NETWORK = (
+    Option("depth", int, 2, "The number of hidden layers."),
+    Option("activation", str | list[str], "erf", "The activation: one, or one per layer."),
+    Option("weight_var", _NUMBERS, 5.0, "The hidden weights' variance: one, or one per layer."),
+    Option("bias_var", _NUMBERS, 5.0, "The hidden biases' variance: one, or one per layer."),
+    Option("readout_weight_var", float, 1.0, "The readout weights' variance, over sigma^2."),
+    Option("readout_bias_var", float, 1.0, "The readout bias's variance, over sigma^2."),
+    Option("input_scale", _NUMBERS, 1.0, "Multiplies the inputs: one, or one per feature."),
+)
+INVERSE_GAMMA = (
+    Option("a", float, 3.0, "The shape of the prior inverse_gamma."),
+    Option("b", float, 2.0, "The scale of the prior inverse_gamma."),
+    Option("noise_ratio", float, 0.1, "The noise variance over sigma^2."),
+)
+FIXED = (
+    Option("variance", float, 2.0, "sigma^2, under the prior fixed."),
+    Option("noise_var", float, 0.1, "The noise variance, under the prior fixed."),
+)
+SAVED_MODEL = Option(
+    "path", str, None, "A saved model, with the table it was fitted on.", flags=("--model",)
+)
+
+
+class DescribedPrior(Protocol):
+    """As much of a `ScalePrior` as can be known without JAX."""
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[Option, ...]]
+
+
+PRIORS = Registry[DescribedPrior]("prior")
+
+
+def prior_options() -> dict[str, tuple[Option, ...]]:
+    """Each prior's options. The built-in classes need JAX, so they may not be registered yet."""
+    built_in: dict[str, tuple[Option, ...]] = {"inverse_gamma": INVERSE_GAMMA, "fixed": FIXED}
+    return built_in | {name: PRIORS[name].options for name in PRIORS}
+
+
+def model_options() -> tuple[Option, ...]:
+    """The options of the network and of every prior. Priors may share one."""
+    priors = prior_options()
+    choice = Option("prior", str, "inverse_gamma", f"The prior on sigma^2: {', '.join(priors)}.")
+    by_name: dict[str, Option] = {}
+    for options in (NETWORK, (choice,), *priors.values()):
+        for each in options:
+            by_name.setdefault(each.name, each)
+    return tuple(by_name.values())

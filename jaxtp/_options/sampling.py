@@ -1,0 +1,64 @@
+"""The options of `sample_posterior`, `distance_to_limit` and `sweep`: the table `[sampler]`."""
+
+import dataclasses
+
+from jaxtp._options.option import Options, option
+from jaxtp._runtime.errors import JaxtpError
+
+MIN_SAMPLES = 16  # The fewest draws that an error can be estimated from.
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplerOptions(Options):
+    """How to sample, and what."""
+
+    method: str = option("auto", "importance, hmc, gibbs, or auto, which chooses by a pilot run.")
+    num_samples: int = option(4000, "The number of draws, over all chains.", least=1)
+    num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1)
+    num_warmup: int | None = option(
+        None, "The tuning iterations of a chain. Default: 200 for hmc, 500 for gibbs.", least=0
+    )
+    budget: float = option(
+        1.0,
+        "The most work that auto and importance may do at one width. 1 is roughly a quarter of "
+        "an hour of one CPU core.",
+        positive=True,
+    )
+    marginals_only: bool = option(
+        False,
+        "Treat each test point alone, so that there may be thousands. There are then no draws "
+        "of f and no joint distances.",
+        python_only=True,
+    )
+    out_size: int | None = option(
+        None,
+        "The number of outputs of the prior, if it is to have an outputs axis.",
+        least=1,
+        python_only=True,
+    )
+    layer: int | None = option(
+        None,
+        "For the prior: take a neuron's pre-activations in this hidden layer, from 2, as f.",
+        least=1,
+        python_only=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class DistanceOptions(SamplerOptions):
+    """How to sample, and how to measure."""
+
+    rtol: float | None = option(
+        None,
+        "Keep drawing until the marginal distance has this relative standard error.",
+        positive=True,
+    )
+    num_transport_samples: int = option(256, "The size of the clouds given to Sinkhorn.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_samples < MIN_SAMPLES:
+            raise JaxtpError(
+                f"num_samples must be a whole number of at least {MIN_SAMPLES}, got "
+                f"{self.num_samples}: fewer draws give no error bar."
+            )

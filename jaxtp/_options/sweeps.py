@@ -1,0 +1,87 @@
+"""The other options of `jaxtp sweep`, and the table of a settings file that each stands in."""
+
+import dataclasses
+from types import GenericAlias
+
+from jaxtp._options.models import SAVED_MODEL, model_options
+from jaxtp._options.option import Option, Options, Value, option
+from jaxtp._options.sampling import DistanceOptions
+
+TOP = ""  # The name of the keys that come before any table.
+ROWS = 40
+TEST_ROWS = 8
+SINE_SAMPLES = 2 * DistanceOptions.num_samples
+
+Tables = dict[str, dict[str, Value]]  # The values that were given, by table.
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepOptions(Options):
+    """The keys at the top of the file."""
+
+    out: str | None = option(None, "The result folder. Default: named after the settings.")
+    widths: list[int | list[int]] | None = option(
+        None, "Such as 4,16,64, or 8x32 for one per layer. Default: 1,2,4 ... 4096."
+    )
+    seeds: list[int] | None = option(
+        None, "The sampler's seeds. Default: 0.", flags=("--seed", "--seeds")
+    )
+    tolerance: float = option(
+        0.01, "Report the width at which the distance falls to this value.", positive=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class DataOptions(Options):
+    """`[data]`."""
+
+    path: str | None = option(
+        None, "A table. Default: the built-in sine problem.", flags=("--data",)
+    )
+    target: str | None = option(None, "The column to predict.")
+    features: list[str] | None = option(
+        None, "Columns to use, with commas. Default: all but the target."
+    )
+    rows: int | None = option(None, f"Training rows. Default: up to {ROWS}.", least=2)
+    test_rows: int | None = option(None, f"Test rows. Default: up to {TEST_ROWS}.", least=1)
+    seed: int = option(0, "Chooses the training and test rows.", least=0, flags=("--data-seed",))
+    decimal: str | None = option(None, "The decimal mark, . or , where the file leaves a doubt.")
+    drop_incomplete: bool = option(False, "Drop rows with a cell that is empty or not a number.")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunOptions(Options):
+    """`[run]`."""
+
+    executor: str = option("local", "Where the cells run: local or slurm.")
+    workers: int = option(1, "Worker processes on this machine.", least=1)
+    device: str | None = option(None, "cpu, gpu or tpu. Default: JAX's choice.")
+    dtype: str | None = option(None, "float64 or float32. Default: float64, but float32 on a TPU.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SlurmOptions(Options):
+    """`[slurm]`. These have no flags."""
+
+    partition: str | None = option(None, "The partition to submit to.")
+    account: str | None = option(None, "The account to charge.")
+    gpus: int = option(0, "GPUs for each job.")
+    cpus: int = option(1, "CPUs for each job.")
+    memory: str | None = option(None, 'Memory for each job, such as "8G".')
+    time: int | str = option(60, 'The time limit of a job: minutes, or "[days-]hh:mm:ss".')
+    max_parallel: int = option(256, "The most jobs that run at once.")
+
+
+def file_options() -> dict[str, tuple[Option, ...]]:
+    """The options that a settings file can hold, by table."""
+    model = model_options()
+    axes = [dataclasses.replace(each, kind=GenericAlias(list, each.kind)) for each in model]
+    return {
+        TOP: SweepOptions.described(),
+        "data": DataOptions.described(),
+        "model": (*model, SAVED_MODEL),
+        "grid": tuple(axes),
+        "sampler": tuple(each for each in DistanceOptions.described() if not each.python_only),
+        "run": RunOptions.described(),
+        "slurm": SlurmOptions.described(),
+    }

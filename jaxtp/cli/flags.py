@@ -1,0 +1,95 @@
+"""Flags made from the options that a settings file has too, and lists typed with commas."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, NamedTuple, TypeVar
+
+import typer
+
+from jaxtp._options.option import Option, Options, Value
+from jaxtp._runtime.errors import JaxtpError
+
+Entry = TypeVar("Entry")
+
+
+def flag(text: str, *names: str) -> object:
+    """A flag whose help states its default, if it has one."""
+    return typer.Option(*names, help=text, show_default=False)
+
+
+def _names(option: Option) -> tuple[str, ...]:
+    return option.flags or (f"--{option.name.replace('_', '-')}",)
+
+
+def _flag_of(option: Option) -> object:
+    text = option.help
+    if option.default is not None and option.default is not False:
+        text += f" Default: {str(option.default).removesuffix('.0')}."
+    return flag(text, *_names(option))
+
+
+def shared_flag(group: type[Options], name: str) -> object:
+    """The flag of one of `jaxtp sweep`'s options, for another command."""
+    return next(_flag_of(each) for each in group.described() if each.name == name)
+
+
+def parse_list(text: str, convert: Callable[[str], Entry], name: str) -> list[Entry]:
+    """The values of a flag that takes several, with commas between them."""
+    try:
+        return [convert(part.strip()) for part in text.split(",")]
+    except ValueError:
+        raise JaxtpError(
+            f"{name} must be numbers with commas between them, got {text!r}."
+        ) from None
+
+
+def parse_per_layer(text: str, convert: Callable[[str], Entry], name: str) -> Entry | list[Entry]:
+    """One value, or a list with one per layer."""
+    values = parse_list(text, convert, name)
+    return values[0] if len(values) == 1 else values
+
+
+def parse_widths(text: str, name: str = "--widths") -> list[int | list[int]]:
+    """Widths such as `4,16,8x32`, where the last has one width per layer."""
+
+    def width(part: str) -> int | list[int]:
+        return [int(each) for each in part.split("x")] if "x" in part else int(part)
+
+    return parse_list(text, width, name)
+
+
+# A flag for an option of any of these types takes text, and parses it so.
+_PARSERS: dict[object, Callable[[str, str], object]] = {
+    list[str] | None: lambda text, name: parse_list(text, str, name),
+    list[int] | None: lambda text, name: parse_list(text, int, name),
+    list[int | list[int]] | None: parse_widths,
+    str | list[str]: lambda text, name: parse_per_layer(text, str, name),
+    float | list[float]: lambda text, name: parse_per_layer(text, float, name),
+}
+
+
+class TableFlag(NamedTuple):
+    """The flag that overrides an option in a table of the settings file."""
+
+    table: str
+    option: Option
+
+    @property
+    def argument(self) -> str:
+        """Its name in Python. Two tables may have a key of one name."""
+        return f"{self.table or 'top'}_{self.option.name}"
+
+    def parameter(self) -> inspect.Parameter:
+        """How typer is told of it. Its value is `None` unless it is given."""
+        kind = str if self.option.kind in _PARSERS else self.option.kind
+        annotation = Annotated[kind, _flag_of(self.option)]  # type: ignore[valid-type]
+        return inspect.Parameter(
+            self.argument, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        )
+
+    def parse(self, given: Value) -> Value:
+        """The value as the settings file would hold it."""
+        parser = _PARSERS.get(self.option.kind)
+        if parser is None:
+            return given
+        return parser(str(given), _names(self.option)[0])  # type: ignore[return-value]

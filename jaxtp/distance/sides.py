@@ -1,0 +1,135 @@
+"""The two sides of a marginal distance: a law, or draws. A *column* is one output at one point.
+
+Draws are split into consecutive groups, long enough to be nearly independent, for a jackknife.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxtp._numerics.estimate import Jackknifed, group_sums, jackknife_mean
+from jaxtp._runtime.trees import join_rows
+from jaxtp._runtime.types import Array, PerDraw
+from jaxtp.distance.observables import Control
+from jaxtp.laws.law import Law
+from jaxtp.laws.table import CdfTable
+
+Grid = Float[np.ndarray, " nodes"]
+TINY_SCALE = 1e-100  # Stands in for the zero scale of a point that has no variance.
+_CHUNK = 256
+
+
+class Extent(NamedTuple):
+    """A centre, a scale, and the two ends beyond which there is no mass to speak of."""
+
+    centre: float
+    scale: float
+    low: float
+    high: float
+
+
+class Side(Protocol):
+    """One of the two laws."""
+
+    @property
+    def columns(self) -> int:
+        """The number of columns."""
+
+    def extent(self, column: int) -> Extent:
+        """Where a column's mass lies."""
+
+    def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
+        """A column's distribution function."""
+
+
+def _as_columns(values: Array) -> Float[np.ndarray, "draws columns"]:
+    return np.asarray(values, np.float64).reshape(len(values), -1)
+
+
+class LawSide:
+    """A `Law` on the host, whose components are the draws."""
+
+    def __init__(self, law: Law) -> None:
+        components = join_rows(list(law.blocks))
+        scale = np.broadcast_to(components.scale, components.loc.shape)
+        self.weights = np.asarray(components.weights, np.float64)
+        self.loc = _as_columns(components.loc)
+        self.scale = np.maximum(_as_columns(scale), TINY_SCALE)
+        self.table = CdfTable(law.standard)
+        self._reach = min(-float(law.standard.quantile(np.array(1e-8))), 1e6)
+
+    @property
+    def columns(self) -> int:
+        return self.loc.shape[1]
+
+    def extent(self, column: int) -> Extent:
+        loc, scale = self.loc[:, column], self.scale[:, column]
+        centre = float(self.weights @ loc)
+        spread = float(self.weights @ (scale + np.abs(loc - centre)))
+        reach = self._reach * scale
+        return Extent(centre, spread, (loc - reach).min(), (loc + reach).max())
+
+    def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
+        """Each group's weighted sum of its components' distribution functions."""
+        sums = np.zeros((groups, len(grid)))
+        members = np.array_split(np.arange(len(self.weights)), groups)
+        for total, group in zip(sums, members, strict=True):
+            for rows in np.array_split(group, len(group) // _CHUNK + 1):
+                z = (grid - self.loc[rows, column, None]) / self.scale[rows, column, None]
+                total += self.weights[rows] @ self.table.cdf(z)
+        return sums
+
+    def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
+        if len(self.weights) == 1:
+            (exact,) = self._sums(column, grid, groups=1)
+            return Jackknifed(exact, np.broadcast_to(exact, (groups, len(grid))))
+        return jackknife_mean(self._sums(column, grid, groups), group_sums(self.weights, groups))
+
+
+class ControlledSide(LawSide):
+    """The same with less noise: the limit's first-order change along `control` is taken off."""
+
+    def __init__(self, law: Law, limit: LawSide, control: Control) -> None:
+        super().__init__(law)
+        self._limit = limit
+        self._loc_change = _as_columns(control.loc)
+        self._scale_change = _as_columns(control.scale)
+
+    def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
+        sums = super()._sums(column, grid, groups)
+        scale = self._limit.scale[0, column]
+        z = (grid - self._limit.loc[0, column]) / scale
+        by_loc = group_sums(self._loc_change[:, column], groups)[:, None]
+        by_scale = group_sums(self._scale_change[:, column], groups)[:, None]
+        linear = -self._limit.table.density(z) * (by_loc + z * by_scale) / scale
+
+        # The multiple is fitted, so that a poor linearisation cannot add noise.
+        weights = group_sums(self.weights, groups)
+        residual = sums - np.outer(weights, sums.sum(axis=0) / weights.sum())
+        centred = linear - linear.mean(axis=0)
+        multiple = np.sum(residual * centred) / (np.sum(centred**2) or 1)
+        return sums - multiple * linear
+
+
+class DrawsSide(NamedTuple):
+    """Weighted draws, and their empirical distribution function."""
+
+    f: Float[np.ndarray, "draws columns"]
+    weights: PerDraw
+
+    @property
+    def columns(self) -> int:
+        return self.f.shape[1]
+
+    def extent(self, column: int) -> Extent:
+        values = self.f[:, column]
+        centre = float(self.weights @ values)
+        spread = float(self.weights @ np.abs(values - centre))
+        return Extent(centre, spread, values.min(), values.max())
+
+    def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
+        places = np.array_split(np.searchsorted(grid, self.f[:, column]), groups)
+        pairs = zip(places, np.array_split(self.weights, groups), strict=True)
+        counts = np.array([np.bincount(place, weights, len(grid) + 1) for place, weights in pairs])
+        return jackknife_mean(counts.cumsum(axis=1)[:, :-1], group_sums(self.weights, groups))

@@ -1,0 +1,78 @@
+"""What a caller can have kept of each draw, beyond what every record holds."""
+
+import abc
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import equinox as eqx
+
+from jaxtp._runtime.types import Array, Key, PerPoint, Scalar, Square, Targets
+from jaxtp.layers.moments import Gram
+from jaxtp.layers.stack import PerLayer
+from jaxtp.model.scale_prior import ScalePrior
+
+if TYPE_CHECKING:
+    from jaxtp.finite.problem import Problem
+
+
+class Conditional(NamedTuple):
+    """The posterior given one kernel, at the test points.
+
+    Attributes:
+        log_evidence: ln p(y | kernel).
+        loc: The location of f.
+        scale: The scale of f at each point.
+        spread: S, with which f has covariance σ² S; `None` with `marginals_only`.
+        sigma2: The posterior of σ².
+    """
+
+    log_evidence: Scalar
+    loc: Targets
+    scale: PerPoint
+    spread: Square | None
+    sigma2: ScalePrior
+
+
+class LayerDraw(NamedTuple):
+    """The second moments that entered a layer which averages over neurons, and that left it."""
+
+    before: Gram
+    after: Gram
+
+
+class HiddenDraw(NamedTuple):
+    """One draw of the hidden layers, as an `Observable` sees it.
+
+    Attributes:
+        problem: The model and the data.
+        kernel: The readout's covariance, on the training and then the test points.
+        given: The posterior given that kernel.
+        sigma2: A draw of σ² from it.
+        layers: For a draw from the prior, each layer's moments, or `None` if it does not average.
+            For any other draw the list is empty.
+    """
+
+    problem: "Problem"
+    kernel: Gram
+    given: Conditional
+    sigma2: Scalar
+    layers: PerLayer[LayerDraw | None]
+
+
+class Observable(eqx.Module):
+    """A quantity to compute from each draw, inside the sampler's compiled step.
+
+    Attributes:
+        name: Names its column. A sweep's folder knows it by this alone.
+        per_point: Whether its first axis is the test points. With `marginals_only` those come a
+            chunk at a time, and an observable that is not per point sees only the first chunk.
+        needs_prior_draws: Whether it means something only for weighted draws from the prior.
+            It is then left out when the sampler makes any others.
+    """
+
+    name: eqx.AbstractClassVar[str]
+    per_point: ClassVar[bool] = False
+    needs_prior_draws: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def observe(self, key: Key, draw: HiddenDraw) -> Array:
+        """What to keep. It is traced, so write it with `jax.numpy`."""

@@ -1,0 +1,123 @@
+"""What a sampler is, and the registry of methods."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
+
+from jaxtp._numerics.estimate import Estimate
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.registry import Registry
+from jaxtp._runtime.types import Inputs, Key
+from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.problem import Problem
+from jaxtp.finite.records import Batch
+from jaxtp.finite.store import Store
+from jaxtp.finite.target import Cost, Target
+
+State = TypeVar("State")
+AUTO = "auto"
+WORK = 8e11  # The work that one unit of `budget` buys.
+
+
+class Tally(NamedTuple):
+    """The driver's count: the records wanted, the records made, and the work done."""
+
+    wanted: int
+    drawn: int = 0
+    work: float = 0.0
+
+
+class Step(NamedTuple, Generic[State]):
+    """What one `advance` gives: the next state, any new records, and the work that it took."""
+
+    state: State
+    batch: Batch | None
+    work: float
+
+
+class Summary(NamedTuple):
+    """A sampler's account of a run."""
+
+    diagnostics: Diagnostics
+    log_evidence: Estimate | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler(abc.ABC, Generic[State]):
+    """Pure steps over a state, which is a tree of arrays and numbers and so can be saved.
+
+    Random keys come from `key` and from counters, so that a resumed run repeats an unbroken one.
+    A subclass with a `name` of its own is the `method` of that name.
+
+    Attributes:
+        draws_from_prior: Whether its records are of draws from the prior, with weights.
+    """
+
+    name: ClassVar[str]
+    draws_from_prior: ClassVar[bool] = False
+
+    key: Key
+    target: Target
+    options: SamplerOptions
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            SAMPLERS.add(cls)
+
+    @classmethod
+    def prepare(
+        cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
+    ) -> "AnySampler":
+        """The sampler to run. Unless `allow_weights`, its records must weigh the same."""
+        return cls(key, target, options)
+
+    @classmethod
+    @abc.abstractmethod
+    def cost(cls, target: Target, options: SamplerOptions) -> Cost:
+        """The work of one step, and the least memory that a run needs beside its records."""
+
+    @abc.abstractmethod
+    def init(self) -> State:
+        """The first state."""
+
+    @abc.abstractmethod
+    def advance(self, state: State, tally: Tally) -> Step[State]:
+        """A short piece of work towards the records wanted, and never past them."""
+
+    @abc.abstractmethod
+    def finish(self, state: State, store: Store) -> Summary:
+        """Judge the records."""
+
+    def progress(self, state: State, tally: Tally) -> float:
+        """The share of the work that is done; one when the sampler will do no more."""
+        return tally.drawn / tally.wanted
+
+    @property
+    def problem(self) -> Problem:
+        """What is recorded."""
+        return self.target.problem
+
+    @property
+    def num_chains(self) -> int:
+        """The number of chains, whose records come in turn."""
+        return 1
+
+    @property
+    def allowance(self) -> float:
+        """The work after which it stops. A method that was asked for by name never does."""
+        return self.options.budget * WORK if self.options.method == AUTO else math.inf
+
+    def with_problem(self, problem: Problem) -> Self:
+        """The same sampler, recording at other test points or with other observables."""
+        return dataclasses.replace(self, target=self.target.with_problem(problem))
+
+    def continued_at(self, state: State, x_test: Inputs) -> tuple["AnySampler", object]:
+        """A sampler and its state that make further, equally weighted draws at other points."""
+        named = dataclasses.replace(self.options, method=self.name)
+        return dataclasses.replace(self.with_problem(self.problem.at(x_test)), options=named), state
+
+
+AnySampler: TypeAlias = Sampler[Any]
+SAMPLERS = Registry[AnySampler]("method")

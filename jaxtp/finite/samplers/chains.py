@@ -1,0 +1,204 @@
+"""Markov chains in lockstep. A method of this kind says only how one chain starts and moves."""
+
+import abc
+import functools
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Bool
+
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.devices import map_batch
+from jaxtp._runtime.trees import Tree, take_rows
+from jaxtp._runtime.types import Array, Count, Key
+from jaxtp.finite.diagnostics import MIN_CHAINS, diagnose_chains, watched_points
+from jaxtp.finite.problem import Problem
+from jaxtp.finite.records import Batch, Record, record_in_chunks
+from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
+from jaxtp.finite.store import Store
+from jaxtp.finite.target import Cost, Target
+
+Chain = TypeVar("Chain")  # One chain's state: a tree of arrays.
+_FEW_DRAWS = 4
+
+
+class Clock(NamedTuple):
+    """Where the chains are in their run. `common_key` is this iteration's, for all chains alike."""
+
+    iteration: Count
+    num_warmup: int
+    common_key: Key
+
+
+class Move(NamedTuple, Generic[Chain]):
+    """A chain after an iteration, the target's evaluations in it, and whether it diverged."""
+
+    chain: Chain
+    evaluations: Count = 1
+    diverged: Bool[Array, ""] | bool = False
+
+
+class State(NamedTuple, Generic[Chain]):
+    """The chains, stacked, and counters."""
+
+    chains: Chain
+    iteration: int = 0
+    divergences: int = 0
+
+
+class Chains(Sampler[State[Chain]]):
+    """Records come an iteration at a time, one from each chain.
+
+    `start`, `move` and `record` are traced for one chain. Only `record` sees the test points.
+    """
+
+    default_warmup: ClassVar[int] = 200
+
+    @staticmethod
+    @abc.abstractmethod
+    def start(key: Key, target: Target, num_warmup: int) -> Chain:
+        """A chain at a draw from the prior."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def move(key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
+        """One iteration."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def record(key: Key, target: Target, chain: Chain) -> Record:
+        """The record of the chain's state."""
+
+    @classmethod
+    def cost(cls, target: Target, options: SamplerOptions) -> Cost:
+        one = target.gradient_cost()
+        return Cost(one.work, options.num_chains * one.bytes)
+
+    @property
+    def num_chains(self) -> int:
+        return self.options.num_chains
+
+    @property
+    def num_warmup(self) -> int:
+        """The iterations that tune the chains, and are not recorded."""
+        return self.default_warmup if self.options.num_warmup is None else self.options.num_warmup
+
+    @functools.cached_property
+    def _evaluation_work(self) -> float:
+        return self.cost(self.target, self.options).work
+
+    @functools.cached_property
+    def _training(self) -> "_Shared[Chain]":
+        return self._shared(self.problem.training())
+
+    @functools.cached_property
+    def _keys(self) -> "_Keys":
+        return _Keys(*jax.random.split(self.key, len(_Keys._fields)))
+
+    def _shared(self, problem: Problem) -> "_Shared[Chain]":
+        return _Shared(type(self), self.num_warmup, self._keys, self.target.with_problem(problem))
+
+    def init(self) -> State[Chain]:
+        return State(map_batch(_start, self._training, np.arange(self.num_chains)))
+
+    def progress(self, state: State[Chain], tally: Tally) -> float:
+        if tally.drawn >= tally.wanted:
+            return 1.0
+        spent = tally.work / self.allowance
+        # Even when the budget is spent, there must be a few draws to report on.
+        if spent >= 1 and tally.drawn >= _FEW_DRAWS * self.num_chains:
+            return 1.0
+        iterations = self.num_warmup + tally.wanted / self.num_chains
+        return min(max(state.iteration / iterations, spent), 0.99)
+
+    def advance(self, state: State[Chain], tally: Tally) -> Step[State[Chain]]:
+        numbers = np.arange(self.num_chains)
+        iterations = np.full(self.num_chains, state.iteration)
+        moves = map_batch(_move, self._training, _Turn(numbers, iterations, state.chains))
+        work = int(np.sum(np.asarray(moves.evaluations))) * self._evaluation_work
+        if state.iteration < self.num_warmup and tally.work < self.allowance:
+            return Step(State(moves.chain, state.iteration + 1, state.divergences), None, work)
+
+        turns = _Turn(numbers, iterations, moves.chain)
+        records = record_in_chunks(
+            lambda problem: map_batch(_record, self._shared(problem), turns), self.problem
+        )
+        count = min(self.num_chains, tally.wanted - tally.drawn)
+        batch = Batch(
+            take_rows(records, slice(count)),
+            log_weight=np.zeros(count),
+            source=tally.drawn + np.arange(count),
+        )
+        divergences = state.divergences + int(np.asarray(moves.diverged)[:count].sum())
+        return Step(State(moves.chain, state.iteration + 1, divergences), batch, work)
+
+    def finish(self, state: State[Chain], store: Store) -> Summary:
+        points = watched_points(len(self.problem.x_test))
+
+        # Fresh readout noise makes f look well mixed even in a frozen chain, so the evidence
+        # and the conditional means, which depend on the hidden layers alone, are watched too.
+        def watched(record: Record) -> np.ndarray:
+            columns = [record.log_evidence, np.log(record.sigma2), record.loc[:, points]]
+            if record.f is not None:
+                columns.append(record.f[:, points])
+            return np.hstack([column.reshape(len(column), -1) for column in columns])
+
+        table = store.column(watched)
+        length = store.count // self.num_chains
+        series = table[: length * self.num_chains].reshape(length, self.num_chains, table.shape[1])
+        result = diagnose_chains(self.name, series.swapaxes(0, 1), state.divergences)
+        if self.num_chains < MIN_CHAINS:
+            result = result.noting(
+                f"Agreement cannot be judged from fewer than {MIN_CHAINS} chains. Raise num_chains."
+            )
+        return Summary(result)
+
+
+class _Keys(NamedTuple):
+    start: Key
+    move: Key
+    common: Key
+    record: Key
+
+
+class _Shared(eqx.Module, Generic[Chain]):
+    """What all the chains' compiled calls take."""
+
+    method: type[Chains[Chain]] = eqx.field(static=True)
+    num_warmup: int = eqx.field(static=True)
+    keys: _Keys
+    target: Target
+
+
+class _Turn(NamedTuple, Generic[Chain]):
+    """What one chain's call takes."""
+
+    number: Count
+    iteration: Count
+    chain: Chain
+
+    def own(self, key: Key) -> Key:
+        """The key for this chain at this iteration."""
+        return jax.random.fold_in(jax.random.fold_in(key, self.iteration), self.number)
+
+
+def _start(shared: _Shared[Chain], number: Count) -> Chain:
+    key = jax.random.fold_in(shared.keys.start, number)
+    return _firm(shared.method.start(key, shared.target, shared.num_warmup))
+
+
+def _move(shared: _Shared[Chain], turn: _Turn[Chain]) -> Move[Chain]:
+    common_key = jax.random.fold_in(shared.keys.common, turn.iteration)
+    clock = Clock(turn.iteration, shared.num_warmup, common_key)
+    return _firm(shared.method.move(turn.own(shared.keys.move), shared.target, turn.chain, clock))
+
+
+def _record(shared: _Shared[Chain], turn: _Turn[Chain]) -> Record:
+    return shared.method.record(turn.own(shared.keys.record), shared.target, turn.chain)
+
+
+def _firm(tree: Tree) -> Tree:
+    """The tree without weak types, so that fresh, moved and restored states compile alike."""
+    return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jax.numpy.result_type(x)), tree)

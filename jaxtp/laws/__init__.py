@@ -1,0 +1,1 @@
+"""Standard laws, and the laws made of their shifted and scaled copies."""

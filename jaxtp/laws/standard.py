@@ -1,0 +1,103 @@
+"""What a standard law is, and the normal one."""
+
+import abc
+import math
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+from jaxtp._runtime.precision import on_host
+from jaxtp._runtime.types import Array, Key, Shape
+
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
+
+
+class StandardLaw(eqx.Module):
+    """A spherical law with unit scale: a standard normal vector times a random radius.
+
+    Its functions answer in NumPy when the law and the argument are both NumPy's, and otherwise
+    in JAX, where they can be traced and differentiated.
+
+    Attributes:
+        df: Moments exist up to, but not at, this order. It is for users, and for messages.
+    """
+
+    if TYPE_CHECKING:  # A type checker lets a field or a constant override only a property.
+
+        @property
+        def df(self) -> Array | float: ...
+
+    else:
+        df: eqx.AbstractVar[Array | float]
+
+    @property
+    @abc.abstractmethod
+    def mean(self) -> Array | float:
+        """Zero, or NaN if there is no mean."""
+
+    @property
+    @abc.abstractmethod
+    def variance(self) -> Array | float:
+        """The variance of one coordinate."""
+
+    @abc.abstractmethod
+    def log_prob(self, square: Array, dim: int = 1) -> Array:
+        """The log density in `dim` dimensions at a point with this squared norm."""
+
+    @abc.abstractmethod
+    def cdf(self, z: Array) -> Array:
+        """The distribution function of one coordinate."""
+
+    @abc.abstractmethod
+    def quantile(self, q: Array) -> Array:
+        """The inverse of `cdf`."""
+
+    @abc.abstractmethod
+    def sample_radius(self, key: Key, shape: Shape, dtype: np.dtype) -> Array:
+        """The factor that turns a standard normal vector into a draw of this law."""
+
+    @abc.abstractmethod
+    def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
+        """The law of `loc + lower @ t` in NumPyro."""
+
+    def sample(self, key: Key, count: int, shape: Shape, dtype: np.dtype) -> Array:
+        """`count` draws of this shape, each with a radius of its own."""
+        normal_key, radius_key = jax.random.split(key)
+        radius = self.sample_radius(radius_key, (count,), dtype).reshape(count, *[1] * len(shape))
+        return radius * jax.random.normal(normal_key, (count, *shape), dtype)
+
+
+class StandardNormal(StandardLaw):
+    """The standard normal law."""
+
+    df = math.inf
+
+    @property
+    def mean(self) -> float:
+        return 0.0
+
+    @property
+    def variance(self) -> float:
+        return 1.0
+
+    def log_prob(self, square: Array, dim: int = 1) -> Array:
+        return -0.5 * (square + dim * math.log(2 * math.pi))
+
+    def cdf(self, z: Array) -> Array:
+        return scipy.special.ndtr(z) if on_host(z) else jax.scipy.special.ndtr(z)
+
+    def quantile(self, q: Array) -> Array:
+        return scipy.special.ndtri(q) if on_host(q) else jax.scipy.special.ndtri(q)
+
+    def sample_radius(self, key: Key, shape: Shape, dtype: np.dtype) -> Array:
+        return jnp.ones(shape, dtype)
+
+    def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
+        from numpyro.distributions import MultivariateNormal
+
+        return MultivariateNormal(loc, scale_tril=lower)

@@ -1,0 +1,1 @@
+"""The kinds of layer, and the one fold over them."""

@@ -1,0 +1,133 @@
+"""The fully connected layer, with its fast paths: Gram space, and circulant weights."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from jaxtp._numerics.roots import add_diagonal, cholesky, symmetric_root, whiten
+from jaxtp._numerics.special import safe_sqrt
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.trees import Tree
+from jaxtp._runtime.types import Array, Count, Inputs, Key, Scalar, Shape
+from jaxtp.layers.layer import (
+    AnyMoments,
+    Integration,
+    Layer,
+    Parameters,
+    Points,
+    Size,
+    Work,
+    standard_normals,
+)
+from jaxtp.layers.moments import Root, cholesky_root, gram_of, jitter
+from jaxtp.layers.signals import Features, Gaussian, Noise, Signal
+
+_FEW_FEATURES = 32
+
+
+def _in_gram_space(fan_in: int, train: int) -> bool:
+    # Until the weights are twice as many, they cost less than Gram space's eigendecomposition.
+    return 2 * train <= fan_in
+
+
+class Dense(Layer):
+    """Weights N(0, weight_var / fan_in) and biases N(0, bias_var). Its parameters are (w, b)."""
+
+    weight_var: Scalar
+    bias_var: Scalar
+
+    def covariance(self, moments: Tree) -> Tree:
+        """The covariance Σ of each neuron, at any width, given its inputs' second moments."""
+        return jax.tree.map(lambda moment: self.weight_var * moment + self.bias_var, moments)
+
+    def _design(self, features: Inputs) -> Float[Array, "points fan_in+1"]:
+        """The matrix that takes the weights, with the bias as last row, to the outputs."""
+        gain = safe_sqrt(self.weight_var / features.shape[1])
+        bias = jnp.full((len(features), 1), safe_sqrt(self.bias_var), features.dtype)
+        return jnp.hstack([gain * features, bias])
+
+    def weight_shapes(self, size: Size) -> list[Shape]:
+        return [(size.fan_in, size.width), (size.width,)]
+
+    def apply(self, weights: Parameters, features: Inputs) -> Inputs:
+        w, b = weights
+        gain = safe_sqrt(self.weight_var / w.shape[-2])
+        return gain * dot(features, w) + safe_sqrt(self.bias_var) * b[..., None, :]
+
+    def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
+        return self.covariance(moments)
+
+    def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
+        sigma = self.covariance(signal.moments)
+        if isinstance(signal, Features) and signal.values.shape[1] < max(
+            noise.train, _FEW_FEATURES
+        ):
+            # A few weights are cheaper than a root, and serve every point alike.
+            root = Root(self._design(signal.values), own=None)
+            return Gaussian(sigma, root, noise._replace(train=root.noise_rows), width)
+        root, sigma = cholesky_root(sigma, noise.train)
+        return Gaussian(sigma, root, noise, width)
+
+    def work(self, size: Size, points: Points) -> Work:
+        train = points.train
+        if _in_gram_space(size.fan_in, train):
+            latent = train**2 * (0.2 * size.width + 0.6 * train + 90)
+        else:
+            latent = 0.2 * train * size.width * (size.fan_in + 1)
+        return Work(
+            draw=0.03 * points.total * points.anchors**2,
+            latent_gradient=latent,
+            weight_gradient=(size.fan_in + 1) * size.width * (30 + 0.2 * train),
+        )
+
+    def apply_random(self, key: Key, features: Inputs, width: int) -> Inputs:
+        """A square matrix of weights is circulant with random signs, and costs n log n, not n²."""
+        if features.shape[1] != width:
+            return super().apply_random(key, features, width)
+        row, bias, coin = jax.random.normal(key, (3, width), features.dtype)
+        spectra = jnp.fft.rfft(jnp.vstack([row, features * jnp.sign(coin)]))
+        mixed = jnp.fft.irfft(spectra[0] * spectra[1:], width)
+        return safe_sqrt(self.weight_var / width) * mixed + safe_sqrt(self.bias_var) * bias
+
+    def latent_shapes(self, size: Size, train: int) -> list[Shape]:
+        if _in_gram_space(size.fan_in, train):
+            return [(train, size.width)]
+        return self.weight_shapes(size)
+
+    def apply_latent(self, latent: Parameters, features: Inputs) -> Inputs:
+        train, fan_in = features.shape
+        if not _in_gram_space(fan_in, train):
+            return self.apply(latent, features)
+        (noise,) = latent
+        sigma = self.covariance(gram_of(features, train))
+        root = symmetric_root(add_diagonal(sigma.matrix, jitter(sigma.diagonal, train)))
+        return dot(root, noise)
+
+    def extend(self, key: Key, latent: Parameters, features: Inputs, points: Points) -> Inputs:
+        train = points.train
+        if not _in_gram_space(features.shape[1], train):
+            return self.apply(latent, features)
+        known = self.apply_latent(latent, features[:train])
+        root, _ = cholesky_root(self.covariance(gram_of(features, points.anchors)), train)
+        known_noise = whiten(root.shared[:train, :train], known)
+        new_noise = jax.random.normal(key, (root.noise_rows - train, known.shape[1]), known.dtype)
+        return root.neurons(jnp.vstack([known_noise, new_noise]))
+
+    def sample_weights(self, key: Key, latent: Parameters, features: Inputs) -> Parameters:
+        train, fan_in = features.shape
+        if not _in_gram_space(fan_in, train):
+            return latent
+        added = jitter(self.covariance(gram_of(features, train)).diagonal, train)
+        return self.weights_given(key, features, self.apply_latent(latent, features), added)
+
+    def weights_given(
+        self, key: Key, features: Inputs, outputs: Inputs, noise_var: Array
+    ) -> Parameters:
+        """A draw of the weights given outputs seen through noise, by Matheron's rule."""
+        design = self._design(features)
+        shapes = [(design.shape[1], outputs.shape[1]), outputs.shape]
+        prior, noise = standard_normals(key, shapes, design.dtype)
+        misfit = outputs - dot(design, prior) - jnp.sqrt(noise_var).reshape(-1, 1) * noise
+        lower = cholesky(dot(design, design.T), noise_var)
+        matrix = prior + dot(whiten(lower, design).T, whiten(lower, misfit))
+        return matrix[:-1], matrix[-1]

@@ -1,0 +1,59 @@
+"""An activation as a layer."""
+
+import functools
+import math
+
+import equinox as eqx
+
+from jaxtp._numerics import quadrature
+from jaxtp._numerics.closed_forms import PairKernel
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.types import Count, Inputs, Shape
+from jaxtp.layers.activations import Activation
+from jaxtp.layers.layer import AnyMoments, Integration, Layer, Parameters, Points, Size, Work
+from jaxtp.layers.signals import BLOCK, Gaussian, Noise, Signal
+
+
+def pair_kernel(activation: Activation, integration: Integration) -> PairKernel:
+    """T(var1, var2, cov) = E[φ(u) φ(v)], by the method asked for."""
+    if activation.kernel is not None and integration.method != "quadrature":
+        return activation.kernel
+    if integration.method == "closed_form":
+        raise JaxtpError(
+            f"The activation {activation.name or activation.fn!r} has no closed form. Use "
+            "method='auto', or supply one with Activation(fn, kernel=...)."
+        )
+    return functools.partial(quadrature.integrate, activation, integration.rule)
+
+
+class Elementwise(Layer):
+    """Applies an activation to each neuron. Its input must be Gaussian."""
+
+    activation: Activation = eqx.field(static=True)
+    averages = True
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.activation.kernel is not None
+
+    def weight_shapes(self, size: Size) -> list[Shape]:
+        return []
+
+    def apply(self, weights: Parameters, features: Inputs) -> Inputs:
+        return self.activation(features)
+
+    def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
+        return moments.through(pair_kernel(self.activation, integration))
+
+    def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
+        if not isinstance(signal, Gaussian):
+            raise JaxtpError("An activation needs a Gaussian input: put a dense layer before it.")
+        return signal.summed(self.activation)
+
+    def work(self, size: Size, points: Points) -> Work:
+        drawn = BLOCK * math.ceil(size.width / BLOCK)
+        return Work(
+            draw=drawn * points.total * (20 + 0.15 * points.anchors),
+            latent_gradient=18 * points.train * size.width,
+            weight_gradient=15 * points.train * size.width,
+        )

@@ -1,0 +1,76 @@
+"""What passes from layer to layer while a finite network is drawn from the prior.
+
+Its neurons need not exist. They are made a block at a time and summed into moments, so that one
+compilation and one memory serve all widths.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from jaxtp._numerics.random import normal_block
+from jaxtp._runtime.types import Array, Count, Inputs, Key
+from jaxtp.layers.moments import Gram, Root, gram_of
+
+BLOCK = 64
+
+
+class Noise(NamedTuple):
+    """The randomness of a layer's draw.
+
+    Its values at the first `train` points depend on `train_key` alone, so that test points can
+    be added to a draw afterwards.
+    """
+
+    train_key: Key
+    test_key: Key
+    train: int
+
+
+class Signal(eqx.Module):
+    """Neurons of which only the second moments are known."""
+
+    moments: Gram
+
+
+class Features(Signal):
+    """Neurons whose values are known, as the inputs' are."""
+
+    values: Inputs
+
+
+class Gaussian(Signal):
+    """`width` independent neurons with covariance `moments`, not yet drawn.
+
+    The first `noise.train` rows of the noise that `root` takes come from the training key.
+    """
+
+    root: Root
+    noise: Noise
+    width: Count
+
+    def _block(self, index: Count) -> Float[Array, "points block"]:
+        train_key, test_key, train = self.noise
+        parts = [(train_key, train), (test_key, self.root.noise_rows - train)]
+        dtype = self.root.shared.dtype
+        noise = [normal_block(key, index, rows, BLOCK, dtype) for key, rows in parts if rows]
+        if not noise:  # There are no points.
+            return jnp.zeros((0, BLOCK), dtype)
+        return self.root.neurons(jnp.vstack(noise))
+
+    def summed(self, activation: Callable[[Array], Array]) -> Signal:
+        """Draw the neurons, and keep the second moments of their activations."""
+        anchors = self.moments.matrix.shape[1]
+        width = jnp.asarray(self.width, self.moments.matrix.dtype)
+
+        def add(index: Count, total: Gram) -> Gram:
+            present = index * BLOCK + jnp.arange(BLOCK) < self.width
+            features = jnp.where(present, activation(self._block(index)), 0)
+            return jax.tree.map(jnp.add, total, gram_of(features, anchors, width))
+
+        zeros = jax.tree.map(jnp.zeros_like, self.moments)
+        return Signal(jax.lax.fori_loop(0, (self.width + BLOCK - 1) // BLOCK, add, zeros))

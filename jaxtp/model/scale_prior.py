@@ -1,0 +1,95 @@
+"""What a prior on σ² is."""
+
+import abc
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import equinox as eqx
+
+from jaxtp._options.models import NETWORK, PRIORS, SAVED_MODEL
+from jaxtp._options.option import Option
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.types import Array, Key, Scalar, Targets
+from jaxtp.laws.standard import StandardLaw
+
+
+class ScalePrior(eqx.Module):
+    """A law of σ², the variance shared by the readout and the noise, with the size of the noise.
+
+    One class is both the prior and the posterior. Data enter through `count` values that are
+    N(0, σ²) and the sum of their squares, `quadratic`.
+
+    A subclass with a `name` of its own is known by it to settings files, flags and saved models.
+
+    Attributes:
+        name: The value of `prior` that chooses it.
+        options: One for each field, which is also an argument of the class. Fields are arrays.
+        noise_field: The field that `fit` raises when the kernel plus the noise is singular.
+        noise_ratio: The noise variance over σ²; a field or a property.
+    """
+
+    name: eqx.AbstractClassVar[str]
+    options: eqx.AbstractClassVar[tuple[Option, ...]]
+    noise_field: ClassVar[str] = "noise_ratio"
+
+    if TYPE_CHECKING:  # A type checker lets a field or a property override only a property.
+
+        @property
+        def noise_ratio(self) -> Scalar: ...
+
+    else:
+        noise_ratio: eqx.AbstractVar[Scalar]
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            return
+        if not hasattr(cls, "options"):
+            raise JaxtpError(f"{cls.__name__} needs `options`, with an Option for each field.")
+        taken = {"prior", SAVED_MODEL.name, *(each.name for each in NETWORK)}
+        if clashes := sorted(taken & {each.name for each in cls.options}):
+            raise JaxtpError(f"[model] has keys named {clashes}. Rename them in {cls.__name__}.")
+        PRIORS.add(cls)
+
+    @property
+    @abc.abstractmethod
+    def mean(self) -> Array:
+        """E[σ²]."""
+
+    @property
+    @abc.abstractmethod
+    def scale(self) -> Array:
+        """σ z, for standard normal z, is √scale times a draw of `standard_law`."""
+
+    @property
+    @abc.abstractmethod
+    def standard_law(self) -> StandardLaw:
+        """The law of σ z at unit scale. The samplers need it not to depend on `quadratic`."""
+
+    @abc.abstractmethod
+    def updated(self, count: Array | int, quadratic: Array | float) -> Self:
+        """The posterior."""
+
+    @abc.abstractmethod
+    def log_marginal(self, count: Array | int, quadratic: Array) -> Array:
+        """The log density of the values, with σ² integrated out."""
+
+    @abc.abstractmethod
+    def sample_log(self, key: Key) -> Scalar:
+        """A draw of ln σ²."""
+
+    def log_prob_log(self, log_sigma2: Scalar) -> Scalar:
+        """The log density of ln σ². Only `log_density` needs it."""
+        raise JaxtpError(f"log_density needs {type(self).__name__} to define log_prob_log.")
+
+    def numpyro_site(self, name: str) -> Scalar:
+        """σ² as a site of a NumPyro model. Only `numpyro_model` needs it."""
+        raise JaxtpError(f"numpyro_model needs {type(self).__name__} to define numpyro_site.")
+
+    def move_log_given_readout(
+        self, key: Key, log_sigma2: Scalar, y: Targets, g: Targets
+    ) -> Scalar:
+        """A step of ln σ² that keeps its law given `y` and the readout `g` of whitened weights.
+
+        Standing still is such a step. A draw from that law makes `gibbs` mix faster when wide.
+        """
+        return log_sigma2

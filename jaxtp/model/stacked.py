@@ -1,0 +1,80 @@
+"""A finite network's weights as the fold takes them, with like layers stacked."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtp._runtime.types import Inputs, Key, Scalar, Shape, Targets
+from jaxtp.layers.layer import Parameters, Size
+from jaxtp.layers.stack import PerLayer, count_entries, sample_parameters
+from jaxtp.model.model import Model
+from jaxtp.model.network import MLP, finite_stack, scaled_inputs
+
+
+class StackedWeights(NamedTuple):
+    """The whitened weights of the hidden layers, and of the readout."""
+
+    hidden: PerLayer[Parameters]
+    readout: Parameters
+
+
+class FiniteNetwork(NamedTuple):
+    """A network with its sizes. With fewer widths than its depth, it ends at a hidden layer."""
+
+    net: MLP
+    in_size: int
+    widths: tuple[int, ...]
+    out_size: int
+
+    def _shapes(self) -> PerLayer[list[Shape]]:
+        stack = finite_stack(self.net, self.widths)
+        readout = stack.readout.weight_shapes(Size(self.widths[-1], self.out_size))
+        return [*stack.weight_shapes(self.in_size, self.widths), readout]
+
+    def count_weights(self) -> int:
+        """The number of weights and biases."""
+        return count_entries(self._shapes())
+
+    def sample(self, key: Key, dtype: np.dtype) -> StackedWeights:
+        """A draw from the prior."""
+        *hidden, readout = sample_parameters(key, self._shapes(), dtype)
+        return StackedWeights(hidden, readout)
+
+    def stack(self, layers: tuple[Parameters, ...]) -> StackedWeights:
+        """From the parameters of each dense layer in turn."""
+        hidden: PerLayer[Parameters] = []
+        for run in finite_stack(self.net, self.widths).runs:
+            alike = layers[run.first : run.first + run.repeats]
+            stacked = tuple(jnp.stack(parts) for parts in zip(*alike, strict=True))
+            hidden += [stacked if layer.weight_shapes(Size(1, 1)) else () for layer in run.layers]
+        return StackedWeights(hidden, layers[len(self.widths)])
+
+    def forward(self, weights: StackedWeights, x: Inputs) -> Targets:
+        """The readout g."""
+        stack = finite_stack(self.net, self.widths)
+        features = stack.features(weights.hidden, scaled_inputs(self.net, x))
+        return stack.readout.apply(weights.readout, features)
+
+
+def unstack(weights: StackedWeights) -> tuple[Parameters, ...]:
+    """The parameters of each dense layer in turn."""
+    hidden = [layer for stacked in weights.hidden for layer in zip(*stacked, strict=True)]
+    return (*hidden, weights.readout)
+
+
+def log_likelihood(model: Model, g: Targets, log_sigma2: Scalar, y: Targets) -> Scalar:
+    """ln p(y | weights, σ²), from the weights' readout `g`."""
+    noise = model.prior.noise_ratio
+    misfit = y * jnp.exp(-log_sigma2 / 2) - g
+    log_noise = jnp.log(2 * math.pi * noise) + log_sigma2
+    return -0.5 * (jnp.sum(misfit**2) / noise + y.size * log_noise)
+
+
+def log_standard_normal(tree: object) -> Scalar:
+    """The standard normal log density of every entry of a tree."""
+    leaves = jax.tree.leaves(tree)
+    squares = jnp.stack([jnp.sum(leaf**2) for leaf in leaves]).sum()
+    return -0.5 * (squares + sum(leaf.size for leaf in leaves) * math.log(2 * math.pi))

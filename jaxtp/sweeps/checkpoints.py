@@ -1,0 +1,46 @@
+"""The file in which a running cell saves its progress."""
+
+import time
+from pathlib import Path
+
+from jaxtp._runtime.progress import say
+from jaxtp.finite.checkpoint import Snapshot
+from jaxtp.io.files import DamagedFileError, read_archive, write_archive
+from jaxtp.sweeps.cell import Task
+
+CHECKPOINT_SECONDS = 30.0
+
+
+class FileCheckpoint:
+    """The `Checkpoint` of one cell. Only the task that saved it may load it."""
+
+    def __init__(self, path: Path, task: Task) -> None:
+        self._path = path
+        self._cell = task.cell
+        self._fingerprint = task.fingerprint()
+        self._saved = time.monotonic()
+
+    def load(self) -> Snapshot | None:
+        if not self._path.exists():
+            return None
+        try:
+            label, arrays = read_archive(self._path)
+            if label.pop("task", None) == self._fingerprint:
+                return Snapshot(label, arrays)
+        except DamagedFileError:
+            pass
+        self.discard()
+        return None
+
+    def discard(self) -> None:
+        say(
+            f"The checkpoint of {self._cell} is from other versions or settings, or is damaged, "
+            "so that cell starts again."
+        )
+
+    def due(self) -> bool:
+        return time.monotonic() - self._saved >= CHECKPOINT_SECONDS
+
+    def save(self, snapshot: Snapshot) -> None:
+        write_archive(self._path, snapshot.label | {"task": self._fingerprint}, snapshot.arrays)
+        self._saved = time.monotonic()

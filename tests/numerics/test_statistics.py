@@ -1,0 +1,40 @@
+import arviz
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from jaxtp._numerics.statistics import mixing, pareto_k
+from jaxtp.finite.diagnostics import diagnose_chains
+
+NOISE = np.random.default_rng(0).normal(size=(4, 4000))
+
+
+@pytest.mark.parametrize("memory", [0.3, 0.9])
+def test_mixing_matches_theory_and_arviz(memory):
+    chains = signal.lfilter([1], [1, -memory], NOISE)
+    ess, r_hat = mixing(np.exp(chains)[..., None])
+    assert ess == pytest.approx(16_000 * (1 - memory) / (1 + memory), rel=0.2)
+    assert ess == pytest.approx(float(arviz.ess(chains)), rel=0.03)
+    assert r_hat == pytest.approx(float(arviz.rhat(np.exp(chains))), abs=1e-4)
+
+
+def test_weights_without_a_tail_and_weights_that_have_collapsed():
+    assert pareto_k(np.ones(500)) == -np.inf
+    assert pareto_k(np.exp(-50.0 * np.arange(500))) > 0.7
+    assert pareto_k(np.exp(-1000.0 * np.arange(500))) > 0.7
+
+
+def test_each_kind_of_bad_chain_fails():
+    series = NOISE[..., None]
+    assert diagnose_chains("test", series).ok
+    assert not diagnose_chains("test", series * np.array([1, 1, 1, 4])[:, None, None]).ok
+    assert not diagnose_chains("test", series[:, :10].repeat(100, axis=1)).ok
+    assert not diagnose_chains("test", 0 * series).ok
+    assert "diverged" in diagnose_chains("test", series, divergences=500).problems[0]
+
+
+@pytest.mark.parametrize("shape", [0.2, 0.9])
+def test_pareto_shape(shape):
+    assert pareto_k(stats.genpareto(shape).rvs(200_000, random_state=0)) == pytest.approx(
+        shape, abs=0.15
+    )

@@ -1,0 +1,123 @@
+"""Plots are checked by the points, lines and bands that they draw."""
+
+import jax
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import jaxtp
+from jaxtp.plot.distances import convergence_panels
+from jaxtp.plot.regression import fit_panels
+from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.report import _posterior_panels
+from jaxtp.sweeps.study import Study
+from tests.references import DATA, problem
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
+MODEL, X, Y, X_TEST = problem("sine")
+GRID_SWEEP = next((DATA / "sweep-v1-grid").glob("sweep-*"))
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def labelled(ax):
+    artists = [*ax.lines, *ax.collections, *ax.containers]
+    return {artist.get_label(): artist for artist in artists}
+
+
+def curves(ax):
+    return np.array([line.get_ydata() for line in ax.lines if line.get_label().startswith("_")])
+
+
+def assert_shows_the_limit(ax, limit):
+    law, shown = limit.predict(X_TEST), labelled(ax)
+    np.testing.assert_allclose(shown["limit, mean"].get_xydata(), np.c_[X_TEST, law.mean])
+    np.testing.assert_allclose(shown["data"].get_xydata(), np.c_[X, Y])
+    outline = shown["limit, 90% interval"].get_paths()[0].vertices
+    heights = [outline[outline[:, 0] == x, 1] for x in X_TEST]
+    band = [[each.min() for each in heights], [each.max() for each in heights]]
+    np.testing.assert_allclose(band, law.interval(0.9))
+
+
+def test_a_posterior_is_the_draws_over_the_limit_in_order_of_x(key, ax):
+    limit = jaxtp.condition(MODEL, X, Y)
+    draws = jaxtp.sample_posterior(key, MODEL, X, Y, X_TEST[::-1], width=8, num_samples=101)
+    assert jaxtp.plot.posterior(draws, limit, ax=ax, num_draws=3) is ax
+    assert_shows_the_limit(ax, limit)
+    np.testing.assert_array_equal(curves(ax), draws.f[[0, 50, 100], ::-1])
+
+
+def test_a_process_is_drawn_with_its_own_draws(key, ax):
+    limit = jaxtp.condition(MODEL, X, Y)
+    jaxtp.plot.process(key, limit, X_TEST, ax=ax, num_draws=5)
+    assert_shows_the_limit(ax, limit)
+    np.testing.assert_array_equal(curves(ax), limit.joint(X_TEST).sample(key, 5))
+
+
+def test_several_features_give_intervals_of_the_chosen_output(ax):
+    model, x, y, x_test = problem("mixed_two_outputs")
+    limit, key = jaxtp.condition(model, x, y), jax.random.key(1)
+    jaxtp.plot.process(key, limit, x_test, ax=ax, num_draws=200, output=1)
+    law, shown = limit.predict(x_test), labelled(ax)
+    offsets = np.asarray(limit.joint(x_test).sample(key, 200) - law.mean)[..., 1]
+    bars = [(bar.get_y(), bar.get_y() + bar.get_height()) for bar in shown["limit, 90% interval"]]
+    np.testing.assert_allclose(np.transpose(bars), (np.array(law.interval(0.9)) - law.mean)[..., 1])
+    np.testing.assert_allclose(shown["limit, draws, mean"].get_ydata(), offsets.mean(0))
+    ends = np.array(shown["limit, draws, 90% interval"].get_segments())[..., 1]
+    np.testing.assert_allclose(ends.T, np.quantile(offsets, [0.05, 0.95], axis=0))
+
+
+def power_law_study():
+    results = []
+    for width in (4, 64, 256, 1024):
+        figures = {"method": "importance", "ess": 1000, "resolved": width > 4, "seconds": 1}
+        values = {"marginal": 2 / width, "max_marginal": 3 / width, "coupling": width**-0.5}
+        for name, value in (values | {"sinkhorn": 0.5, "sinkhorn_floor": 0.4}).items():
+            figures |= {name: value, f"{name}_se": value / 100}
+        results.append(Result(Cell("default", (width,), 0), figures, None))
+    return Study({"models": {"default": {}}, "sampler": {}}, results, {})
+
+
+def test_convergence_shows_each_point_its_interval_and_the_fitted_line(ax):
+    jaxtp.plot.convergence(power_law_study(), ax=ax)
+    colour = labelled(ax)["mean marginal: −1.00 ± 0.02"].get_color()
+    hollow, solid = (each for each in ax.containers if each.lines[0].get_color() == colour)
+    assert (hollow.lines[0].get_mfc(), solid.lines[0].get_mfc()) == ("white", colour)
+    np.testing.assert_allclose(hollow.lines[0].get_xydata(), [[4, 0.5]])
+    widths = np.array([64, 256, 1024])
+    np.testing.assert_allclose(solid.lines[0].get_xydata(), np.c_[widths, 2 / widths])
+    ends = np.array(solid.lines[2][0].get_segments())[..., 1]
+    np.testing.assert_allclose(ends, np.outer(2 / widths, [1 - 0.0196, 1 + 0.0196]))
+    (fitted,) = (line for line in ax.lines if line.get_color() == colour and line.get_ls() == "-")
+    np.testing.assert_allclose(fitted.get_xydata(), [[64, 2 / 64], [1024, 2 / 1024]])
+    np.testing.assert_allclose(labelled(ax)["Sinkhorn's floor"].get_ydata(), 0.4)
+    legend = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert {"coupling: −0.50 ± 0.02", "Sinkhorn", "not resolved"} <= set(legend)
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+
+
+def test_a_reports_panels_are_titled_with_the_cells_that_they_show():
+    study = jaxtp.load(GRID_SWEEP)
+    panels = [ax for ax in _posterior_panels(study).axes if ax.get_visible()]
+    assert panels[1].get_title() == "activation=erf prior=inverse_gamma\nwidth 64x128"
+    for ax, result in zip(panels, study.results, strict=True):
+        np.testing.assert_array_equal(curves(ax), result.picture.f)
+    panels = [ax for ax in convergence_panels(study).axes if ax.get_visible()]
+    for ax, setting in zip(panels, study.rates, strict=True):
+        assert ax.get_title() == setting
+        drawn = ax.containers[-1].lines[0].get_ydata()
+        np.testing.assert_array_equal(drawn, study.pooled(setting).marginal)
+
+
+def test_a_fit_shows_its_predictions_and_ranks_its_features():
+    y = np.array([1.0, 2.0, 4.0])
+    loo = {"mean": y + 0.5, "lower": y - 1, "upper": y + 3}
+    left, right = fit_panels(y, loo, np.array([0.7, 0.1, 0.2]), ["a", "b", "$c$"], "price").axes
+    np.testing.assert_array_equal(left.lines[-1].get_xydata(), np.c_[y, y + 0.5])
+    ends = np.array(left.collections[0].get_segments())[..., 1]
+    np.testing.assert_array_equal(ends, np.c_[y - 1, y + 3])
+    assert [label.get_text() for label in right.get_yticklabels()] == ["b", r"\$c\$", "a"]
+    assert [bar.get_width() for bar in right.patches] == [0.1, 0.2, 0.7]

@@ -1,0 +1,126 @@
+"""Folders that release 444a63f wrote open and resume, whatever options have been added since."""
+
+import dataclasses
+import functools
+import json
+import shutil
+
+import equinox as eqx
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxtp
+from jaxtp._options.option import option
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp.cli import launch
+from jaxtp.sweeps import identity
+from jaxtp.sweeps.experiment import build_experiment
+from jaxtp.sweeps.plan import make_plan
+from jaxtp.sweeps.schema import read_settings
+from tests.references import DATA, problem
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
+SINE = problem("sine")
+GRID = DATA / "sweep-v1-grid"
+NAME = "sweep-d9bccad8"  # The release chose it, from a hash of grid.toml's settings.
+sweep = functools.partial(
+    jaxtp.sweep, jax.random.key(0), num_samples=1000, num_transport_samples=32
+)
+
+
+@pytest.fixture
+def grid(tmp_path, monkeypatch):
+    """The working folder holds the killed sweep. Returns the tables of its settings file."""
+    shutil.copytree(GRID, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return read_settings(tmp_path / "grid.toml")
+
+
+def grid_plan(tables, options=DistanceOptions, change=lambda model: model):
+    models = {name: change(model) for name, model in build_experiment(tables).models.items()}
+    sampler = options.of(tables["sampler"])
+    widths = tables[""]["widths"]
+    return make_plan(jax.random.key(0), models, jaxtp.datasets.sine(), widths, [0], sampler)
+
+
+def assert_is_the_released_sweep(plan):
+    keys = {task.cell.name: jax.random.key_data(task.key()).tolist() for task in plan.tasks}
+    assert keys == json.loads((GRID / "keys.json").read_text())
+    assert f"sweep-{identity.digest(plan.settings).hex()[:8]}" == NAME
+    assert not list(identity.differences(jaxtp.load(GRID / NAME).settings, plan.settings))
+
+
+def test_a_plain_folder_opens_and_resumes(tmp_path, computed):
+    path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
+    pd.testing.assert_frame_equal(jaxtp.load(path).table, pd.read_csv(path / "results.csv"))
+    assert len(sweep(*SINE, widths=[4, 64, 128], out=path).table) == 3 and len(computed) == 1
+    settings = json.loads((path / "settings.json").read_text())
+    (path / "settings.json").write_text(json.dumps(settings | {"format_version": 2}))
+    with pytest.raises(jaxtp.JaxtpError, match="Upgrade jaxtp"):
+        jaxtp.load(path)
+
+
+def test_a_killed_grid_resumes_and_restarts_the_cell_with_the_old_checkpoint(
+    grid, computed, capsys
+):
+    stored = pd.read_csv(f"{NAME}/results.csv")
+    pd.testing.assert_frame_equal(jaxtp.load(NAME).table, stored)
+    launch.launch(grid, shard=None, dry_run=False)
+    messages = capsys.readouterr().err
+    assert "7 of 8 cells are done" in messages and "that cell starts again" in messages
+    (cell,) = computed
+
+    table = jaxtp.load(NAME).table
+    pd.testing.assert_frame_equal(table[:7], stored)
+    model = build_experiment(grid).models[cell.setting]
+    unbroken = sweep(model, *jaxtp.datasets.sine(), widths=[cell.widths]).table
+    assert table.marginal[7] == unbroken.marginal[0]
+
+
+def test_the_keys_and_the_folders_name_are_the_releases(grid):
+    assert_is_the_released_sweep(grid_plan(grid))
+
+
+def test_a_new_option_changes_nothing_at_its_default(grid, monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class Later(DistanceOptions):
+        polish: bool = option(False, "An option of some later release.")
+
+    monkeypatch.setattr(identity, "DistanceOptions", Later)
+    assert_is_the_released_sweep(grid_plan(grid, Later))
+    grid["sampler"]["polish"] = True
+    found = identity.differences(jaxtp.load(NAME).settings, grid_plan(grid, Later).settings)
+    assert list(found) == ["polish was False and is now True"]
+
+
+def test_a_new_field_of_the_model_changes_nothing_at_its_default(grid, monkeypatch):
+    class Later(jaxtp.MLP):
+        gain: np.ndarray
+
+        def __init__(self, net, gain=1.0):
+            for field in dataclasses.fields(net):
+                setattr(self, field.name, getattr(net, field.name))
+            self.gain = np.array(gain)
+
+    def plan(gain):
+        def change(model):
+            return eqx.tree_at(lambda old: old.net, model, Later(model.net, gain))
+
+        return grid_plan(grid, change=change)
+
+    monkeypatch.setattr("jaxtp.model.model.MLP", Later)
+    assert_is_the_released_sweep(plan(1.0))
+    found = identity.differences(jaxtp.load(NAME).settings, plan(2.0).settings)
+    assert next(found) == "gain in 'activation=erf prior=inverse_gamma' was 1.0 and is now 2.0"
+
+
+def test_an_option_that_a_folder_lacks_has_its_default(tmp_path, computed):
+    path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
+    settings = json.loads((path / "settings.json").read_text())
+    del settings["sampler"]["budget"], settings["models"]["default"]["input_scale"]
+    (path / "settings.json").write_text(json.dumps(settings))
+    assert len(sweep(*SINE, widths=[4, 64], out=path).table) == 2 and not computed
+    with pytest.raises(jaxtp.JaxtpError, match=r"budget was 1\.0 and is now 2\.0"):
+        sweep(*SINE, widths=[4], out=path, budget=2)
