@@ -47,6 +47,12 @@ def computed(monkeypatch):
 
 
 @pytest.fixture
+def no_report(monkeypatch):
+    """Sweeps skip their pictures, which take seconds to draw."""
+    monkeypatch.setattr("jaxtp.sweeps.runner.write_report", lambda folder: folder.study())
+
+
+@pytest.fixture
 def registries(monkeypatch):
     """Forget the priors and samplers that a test defines."""
     from jaxtp._options.models import PRIORS

@@ -8,6 +8,7 @@ import textwrap
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxtp.distance.gap import Gap
 from jaxtp.finite.posterior import Draws
@@ -15,6 +16,13 @@ from jaxtp.process.process import Process
 from jaxtp.sweeps.study import Study
 from tests.commands import run
 from tests.references import DATA, POSTERIORS
+
+FROZEN = DATA / "examples-444a63f"
+QUICK_PAGES = ("README.md", "model.md", "kernels.md", "samplers.md")
+
+
+def case(page):
+    return pytest.param(page, marks=[] if page in QUICK_PAGES else [pytest.mark.slow])
 
 
 def blocks(paths, language):
@@ -54,13 +62,17 @@ def run_page(sources, page):
     np.testing.assert_allclose(names["limit"].log_evidence, expected, rtol=1e-4)
 
 
+def commands_in(pages):
+    lines = [line for code in blocks(pages, "sh") for line in code.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxtp ")]
+
+
 def run_commands(pages, folder):
     """Run each `jaxtp` command of these pages, on a small table."""
     for name in ("table.csv", "new.csv"):
         shutil.copy(DATA / "surface.csv", folder / name)
     (folder / "experiment.toml").write_text(blocks(pages, "toml")[0])
-    lines = [line for code in blocks(pages, "sh") for line in code.splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxtp ")]
+    commands = commands_in(pages)
     assert len(commands) > 5
     # Whole sweeps take minutes, so they are checked and planned; other tests run sweeps.
     shorter = {"sweep": ["--dry-run"], "figures": ["--widths", "64"]}

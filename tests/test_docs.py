@@ -1,20 +1,33 @@
-"""Every example in the README, the manual and the docstrings runs, and its results are sound."""
+"""Every example in the README, the manual and the docstrings runs, and its results are sound.
+
+A page whose examples are still the release's is run once, in tests/release.
+"""
 
 import pytest
 
 from tests.commands import ROOT
-from tests.examples import blocks, run_commands, run_examples, run_page
+from tests.examples import FROZEN, blocks, case, commands_in, run_commands, run_examples, run_page
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
 SOURCES["docstrings.md"] = blocks(sorted(ROOT.glob("jaxtp/**/*.py")), "python")
+CHANGED = [
+    page for page, examples in SOURCES.items() if examples != blocks(FROZEN.glob(page), "python")
+]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("page", [page for page, examples in SOURCES.items() if examples])
+@pytest.mark.parametrize("page", [case(page) for page in CHANGED if SOURCES[page]])
 def test_python_examples(page, tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
     run_page(SOURCES, page)
+
+
+@pytest.fixture(scope="module")
+def sound_names():
+    names = {}
+    run_examples(SOURCES["index.md"][:1], names)
+    return names
 
 
 @pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
@@ -26,11 +39,14 @@ def test_python_examples(page, tmp_path, monkeypatch, registries):
         "bad = jaxtp.distance_to_limit(key, model, x, y, x_test, width=128, num_samples=16)",
     ],
 )
-def test_an_example_with_an_unsound_result_fails(mistake):
+def test_an_example_with_an_unsound_result_fails(mistake, sound_names):
     with pytest.raises(AssertionError, match=r"\['bad'\] failed their checks"):
-        run_examples([SOURCES["index.md"][0], mistake], {})
+        run_examples([mistake], dict(sound_names))
 
 
 @pytest.mark.slow
 def test_command_examples(tmp_path):
+    frozen = sorted(FROZEN.glob("*.md"))
+    if (commands_in(PAGES), blocks(PAGES, "toml")) == (commands_in(frozen), blocks(frozen, "toml")):
+        pytest.skip("tests/release runs these very commands")
     run_commands(PAGES, tmp_path)

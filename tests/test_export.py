@@ -57,7 +57,10 @@ def sinkhorn(key, x):
     return tuple(jaxtp.wasserstein(x, x + 1))
 
 
-@pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float64"), ("tpu", "float32")])
+@pytest.mark.parametrize(
+    ("platform", "dtype"),
+    [("cuda", "float64"), pytest.param("tpu", "float32", marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(
     "fn",
     [

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.extend import Observable, StandardT
+from jaxtp.extend import Observable, Option, StandardT
 from jaxtp.finite import records
 from tests.commands import ROOT, run
 from tests.examples import blocks
@@ -44,7 +44,9 @@ def assert_matches_the_reference(row):
         assert abs(row[column] - WIDTH_8[name]) < 4 * error < 0.25 * WIDTH_8[name]
 
 
-def test_a_sweep_with_all_three_gives_the_reference_answers(key, toys, own, tmp_path, computed):
+def test_a_sweep_with_all_three_gives_the_reference_answers(
+    key, toys, own, tmp_path, computed, no_report
+):
     options = {"widths": [8], "method": "crank_nicolson", "out": tmp_path / "sweep"}
     study = jaxtp.sweep(key, own, X, Y, X_TEST, observables=[toys.Sigma2()], **options)
     (row,) = study.table.to_dict("records")
@@ -101,6 +103,7 @@ def test_gibbs_takes_the_prior(key, own):
     assert worst_score(draws, WIDTH_8) < 4
 
 
+@pytest.mark.slow
 def test_an_observable_for_each_point_is_joined_over_chunks(key, monkeypatch):
     class Inputs(Observable):
         name = "inputs"
@@ -115,7 +118,7 @@ def test_an_observable_for_each_point_is_joined_over_chunks(key, monkeypatch):
     assert gap.observed["inputs"].value == pytest.approx(1)
 
 
-def test_mistakes_are_named(key, toys):
+def test_mistakes_are_named(key, toys, tmp_path):
     class Drifting(toys.InverseChi2):
         @property
         def standard_law(self):
@@ -133,5 +136,18 @@ def test_mistakes_are_named(key, toys):
     for observables, message in [([Width()], "figure named 'width'"), ([Width], "instances")]:
         with pytest.raises(jaxtp.JaxtpError, match=message):
             jaxtp.sweep(key, MODEL, X, Y, X_TEST, widths=[8], observables=observables)
+    with pytest.raises(jaxtp.JaxtpError, match="stored as the prior 'inverse_chi2'"):
+        jaxtp.save(tmp_path / "model", drifting)
+    with pytest.raises(jaxtp.JaxtpError, match=r"options named \['tolerance'\]"):
+
+        class Clashing(toys.InverseChi2):
+            name = "clashing"
+            options = (Option("tolerance", float, 1.0, "Taken."),)
+
+    class Scalar(Width):
+        per_point = True
+
+    with pytest.raises(jaxtp.JaxtpError, match="'width' is per_point"):
+        jaxtp.distance_to_limit(key, MODEL, X, Y, X_TEST, width=64, observables=[Scalar()])
     with pytest.raises(jaxtp.JaxtpError, match="'hmc' belongs to Hmc"):
         type("Mine", (toys.CrankNicolson,), {"name": "hmc"})

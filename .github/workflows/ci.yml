@@ -16,9 +16,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { stage: lint, python: "3.11" }
+          - { stage: lint, python: "3.13" }
           - { stage: lowest, python: "3.11" }
-          - { stage: slow, python: "3.11" }
+          - { stage: slow, python: "3.13" }
           - { stage: tests, python: "3.13" }
     steps:
       - uses: actions/checkout@v4

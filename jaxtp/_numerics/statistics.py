@@ -12,7 +12,8 @@ from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.types import Array, PerDraw
 
 # Each size of tail is a compilation, so there are few.
-_TAIL_SIZES = 5 * 4 ** np.arange(8)
+_TAIL_SIZES = np.array([10, 20, 80, 320, 1280, 5120])
+_FEWEST_WEIGHTS = 20
 
 
 def normalised(log_weights: PerDraw) -> PerDraw:
@@ -48,19 +49,19 @@ def _tail_shape(top: Float[Array, " tail+1"]) -> jax.Array:
 
 def pareto_k(weights: PerDraw) -> float:
     """The shape of the weights' upper tail. Above 0.7 it is too heavy (Vehtari et al., 2024)."""
-    if weights.min() >= weights.max() * (1 - 1e-6):
+    advised = math.ceil(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
+    relative = np.sort(weights) / weights.max()
+    if relative[-min(advised + 1, len(weights))] >= 1 - 1e-6:
         return -math.inf  # Equal weights have no tail.
-    sizes = _TAIL_SIZES[: np.searchsorted(_TAIL_SIZES, len(weights) / 5, side="right")]
-    if not len(sizes):
-        return math.inf  # Too few to tell.
-    advised = 3 * math.sqrt(len(weights))
+    # Ties, as between networks whose neurons are all dead, would look like a spike to the fit.
+    distinct = np.unique(relative.astype(np.float32)).astype(np.float64)
+    if len(distinct) < _FEWEST_WEIGHTS:
+        return math.inf  # Too few to tell, or a few hold everything and the rest underflow.
+    sizes = _TAIL_SIZES[len(distinct) / 2 >= _TAIL_SIZES]
     size = sizes[np.abs(np.log(sizes / advised)).argmin()]
-    top = np.sort(weights)[-size - 1 :] / weights.max()
-    if top[0] >= 1 - 1e-6:
-        return -math.inf
+    top = distinct[-size - 1 :]
     with driver_precision():
         shape = float(_tail_shape(top))
-    # The fit fails when a few weights hold everything, and the rest underflow.
     return math.inf if math.isnan(shape) else shape
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from types import GenericAlias
 
-from jaxtp._options.models import SAVED_MODEL, model_options
+from jaxtp._options.models import NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
 from jaxtp._options.sampling import DistanceOptions
 
@@ -70,6 +70,14 @@ class SlurmOptions(Options):
     memory: str | None = option(None, 'Memory for each job, such as "8G".')
     time: int | str = option(60, 'The time limit of a job: minutes, or "[days-]hh:mm:ss".')
     max_parallel: int = option(256, "The most jobs that run at once.")
+
+
+def names_in_use() -> set[str]:
+    """The keys and flags that a prior's options must leave alone."""
+    groups = (SweepOptions, DataOptions, DistanceOptions, RunOptions)
+    options = [*NETWORK, *(each for group in groups for each in group.described())]
+    others = {"prior", "model", "data", "data_seed", "shard", "dry_run", "help"}
+    return others | {each.name for each in options}
 
 
 def file_options() -> dict[str, tuple[Option, ...]]:

@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 
 from jaxtp._numerics.roots import cholesky
 from jaxtp._numerics.special import safe_sqrt
-from jaxtp._runtime.errors import NumericalError
+from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.precision import dot, or_float64
 from jaxtp._runtime.types import Array, Key, PerDraw, Scalar
-from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw
+from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Parameters
 from jaxtp.layers.moments import Gram, gram_of, jitter
@@ -85,6 +85,21 @@ def conditional(problem: Problem, kernel: Gram) -> Conditional:
     return Conditional(given.log_evidence, loc, scale, spread, given.sigma2)
 
 
+def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Array:
+    value = observable.observe(key, draw)
+    if not isinstance(value, Array | np.generic | int | float):
+        raise JaxtpError(
+            f"The observable {observable.name!r} must return one array, got {type(value).__name__}."
+        )
+    points = len(draw.problem.x_test)
+    if observable.per_point and jnp.shape(value)[:1] != (points,):
+        raise JaxtpError(
+            f"The observable {observable.name!r} is per_point, so its first axis must be the "
+            f"{points} test points, but its shape is {jnp.shape(value)}."
+        )
+    return jnp.asarray(value)
+
+
 def record_kernel(
     key: Key, problem: Problem, kernel: Gram, layers: PerLayer[LayerDraw | None]
 ) -> Record:
@@ -100,7 +115,7 @@ def record_kernel(
         f = given.loc + jnp.sqrt(sigma2) * noise
     draw = HiddenDraw(problem, kernel, given, sigma2, layers)
     observed = {
-        observable.name: observable.observe(own_key, draw)
+        observable.name: _observe(observable, own_key, draw)
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
     return Record(given.log_evidence, given.loc, given.scale, sigma2, observed, f)

@@ -8,6 +8,7 @@ from jaxtp._version import __version__
 from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive
 from jaxtp.layers.activations import BuiltIn
 from jaxtp.model.model import Model, build_model, describe_model
+from jaxtp.model.scale_prior import check_named
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling
 
@@ -36,6 +37,7 @@ def save(path: str | os.PathLike[str], model: object) -> None:
         )
     if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
         raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
+    check_named(model.prior)
     header: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "jaxtp": __version__,

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import equinox as eqx
 
-from jaxtp._options.models import NETWORK, PRIORS, SAVED_MODEL
+from jaxtp._options.models import PRIORS
 from jaxtp._options.option import Option
+from jaxtp._options.sweeps import names_in_use
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.types import Array, Key, Scalar, Targets
 from jaxtp.laws.standard import StandardLaw
@@ -45,9 +46,8 @@ class ScalePrior(eqx.Module):
             return
         if not hasattr(cls, "options"):
             raise JaxtpError(f"{cls.__name__} needs `options`, with an Option for each field.")
-        taken = {"prior", SAVED_MODEL.name, *(each.name for each in NETWORK)}
-        if clashes := sorted(taken & {each.name for each in cls.options}):
-            raise JaxtpError(f"[model] has keys named {clashes}. Rename them in {cls.__name__}.")
+        if clashes := sorted(names_in_use() & {each.name for each in cls.options}):
+            raise JaxtpError(f"Sweeps have options named {clashes}. Rename them in {cls.__name__}.")
         PRIORS.add(cls)
 
     @property
@@ -93,3 +93,12 @@ class ScalePrior(eqx.Module):
         Standing still is such a step. A draw from that law makes `gibbs` mix faster when wide.
         """
         return log_sigma2
+
+
+def check_named(prior: ScalePrior) -> None:
+    """Refuse to store a prior under a name that it inherited: it would come back as its parent."""
+    if "name" not in vars(type(prior)):
+        raise JaxtpError(
+            f"{type(prior).__name__} would be stored as the prior {prior.name!r}. "
+            'Give it a name of its own: name = "...".'
+        )

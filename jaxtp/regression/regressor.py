@@ -58,7 +58,7 @@ class Regressor:
     @property
     def relevance(self) -> np.ndarray:
         """Each feature's share of the fitted input scales; zero for a constant feature."""
-        scales = self.model.net.input_scale * (np.ptp(self.x, axis=0) > 0)
+        scales = np.asarray(self.model.net.input_scale) * (np.ptp(self.x, axis=0) > 0)
         return scales / (scales.sum() or 1)
 
     def _inputs(self, x: Any) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxtp._runtime.devices import use_platform
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import Report, say, show_progress, silent
 from jaxtp.model.priors import InverseGamma
+from jaxtp.model.scale_prior import check_named
 from jaxtp.process.theorem import theorem_conditions
 from jaxtp.sweeps.cell import Cell, Result, Task, compute
 from jaxtp.sweeps.folder import Folder
@@ -154,6 +155,8 @@ def run_plan(
                 "A sweep with a folder needs named activations, to know them when it resumes. "
                 "Use Activation(fn, name=...)."
             )
+        for task in tasks:
+            check_named(task.problem.model.prior)
         folder.merged(plan.settings)
     settings = plan.settings | {"notes": _theorem_notes(plan)}
     if folder is not None:

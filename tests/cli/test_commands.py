@@ -9,6 +9,7 @@ from tests.commands import run
 from tests.references import DATA
 
 
+@pytest.mark.slow
 def test_sweep_resume_and_report(tmp_path):
     arguments = "sweep", "--widths", "32,64,128", "--num-samples", 1000, "--seed", 7
     assert "3 cells" in run(*arguments, "--dry-run", cwd=tmp_path).stdout
@@ -53,6 +54,7 @@ def test_failed_cells_give_a_non_zero_exit(tmp_path):
     assert "2 cells failed" in result.stderr and "Failed at width 8" in result.stdout
 
 
+@pytest.mark.slow
 def test_fit_and_predict_without_scikit_learn(tmp_path):
     (tmp_path / "sklearn.py").write_text("raise ImportError")  # Found first, in the working folder.
     fit = "fit", DATA / "surface.csv", "--target", "Y", "--out", "model", "--plot", "fit.png"

@@ -43,6 +43,7 @@ def test_references(key, name, entry):
     assert gap.marginal.value <= gap.max_marginal.value <= gap.coupling.value
 
 
+@pytest.mark.slow
 def test_marginals_only_and_a_chain(key):
     gap = distance(key, *SINE, width=512, marginals_only=True, num_samples=2000)
     assert gap.coupling is None and score(gap.marginal, POSTERIORS["sine"]["wide"][2]) < 4
@@ -72,6 +73,7 @@ def test_the_integral_against_quadrature(df):
     assert marginal_distance(mixture, one, 8).mean.value == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_error_bars_match_the_spread_over_seeds():
     gaps = [distance(jax.random.key(s), *SINE, width=64, num_samples=1000) for s in range(30)]
     for name in ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor"):
@@ -109,6 +111,7 @@ def test_noise_alone_is_not_resolved(key):
     assert "not clear of its noise" in distance(key, *SINE, width=64, num_samples=16).reasons[-1]
 
 
+@pytest.mark.slow
 def test_a_hidden_layer_of_the_prior_against_its_known_law(key):
     # With identity activations and no biases, z² at x = 1 is N(0, χ²₃ / 3).
     model = jaxtp.Model(jaxtp.MLP(2, "identity", 1.0, 0.0), jaxtp.InverseGamma(3.0, 2.0))

@@ -5,7 +5,9 @@ from tests.calibration import misfit_score, simulate, uniformity
 SLOW = pytest.mark.slow
 
 
-@pytest.mark.parametrize("method", ["importance", "hmc", pytest.param("gibbs", marks=SLOW)])
+@pytest.mark.parametrize(
+    "method", ["importance", pytest.param("hmc", marks=SLOW), pytest.param("gibbs", marks=SLOW)]
+)
 def test_simulation_based_calibration(method):
     found = simulate(method, count=50, num_samples=60)
     assert uniformity(found.ranks) > 0.005

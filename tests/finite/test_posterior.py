@@ -18,7 +18,9 @@ SLOW = pytest.mark.slow
 sample = functools.partial(jaxtp.sample_posterior, jax.random.key(0))
 
 
-@pytest.mark.parametrize("method", ["importance", "hmc", pytest.param("gibbs", marks=SLOW)])
+@pytest.mark.parametrize(
+    "method", ["importance", pytest.param("hmc", marks=SLOW), pytest.param("gibbs", marks=SLOW)]
+)
 def test_kept_weights_reproduce_f_and_are_posterior_draws(method):
     draws = sample(*SINE, width=8, method=method, keep_weights=True, num_samples=1200)
     np.testing.assert_allclose(jaxtp.apply(MODEL.net, draws.weights, X_TEST), draws.f, atol=1e-10)
@@ -44,6 +46,7 @@ def test_a_frozen_chain_is_caught_although_f_looks_mixed(registries):
     assert jaxtp.compare(jax.random.key(1), draws.f, draws, num_chains=4).diagnostics.r_hat < 1.05
 
 
+@pytest.mark.slow
 def test_collapsed_weights_and_spent_budgets_are_reported():
     surface = problem("surface")
     with pytest.warns(jaxtp.SamplerWarning, match="collapsed.*method='hmc'"):
@@ -66,6 +69,7 @@ def test_noise_below_the_precision_is_reported():
         sample(model, X, Y, X_TEST, width=64, method="importance", num_samples=50, budget=1e-5)
 
 
+@pytest.mark.slow
 def test_three_gibbs_chains_run_and_differ():
     draws = sample(*SINE, width=4, method="gibbs", num_chains=3, num_samples=31, num_warmup=10)
     chains = np.asarray(draws.to_arviz().posterior["f"])
@@ -124,6 +128,7 @@ def test_the_predictive_mixture_agrees_with_the_draws():
     np.testing.assert_allclose(np.exp(law.log_prob(upper)), slope, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_prior_on_a_dense_grid_with_two_outputs():
     model, grid = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(a=3, b=8)), np.linspace(-2, 2, 200)
     draws = sample(model, None, None, grid, width=1, out_size=2, num_samples=1000)

@@ -126,6 +126,7 @@ def test_networks_of_weights_have_the_kernel_as_covariance_and_obey_neals_identi
     )
 
 
+@pytest.mark.slow
 def test_monte_carlo_error_falls_as_the_root_of_the_samples_and_is_reported(key):
     net, sizes, errors = jaxtp.MLP(2, "erf", 2.0, 0.5), [256, 4096, 65_536], []
     for size in sizes:

@@ -24,6 +24,14 @@ def test_weights_without_a_tail_and_weights_that_have_collapsed():
     assert pareto_k(np.exp(-1000.0 * np.arange(500))) > 0.7
 
 
+@pytest.mark.parametrize("count", [24, 50, 99, 400])
+def test_light_tails_rarely_raise_an_alarm_even_with_few_or_tied_weights(count):
+    weights = np.exp(0.3 * np.random.default_rng(count).normal(size=(200, count)))
+    tied = np.hstack([weights, np.full((200, count), 1.6)])
+    for cases in (weights, tied):
+        assert np.mean([pareto_k(each) > 0.7 for each in cases]) <= 0.05
+
+
 def test_each_kind_of_bad_chain_fails():
     series = NOISE[..., None]
     assert diagnose_chains("test", series).ok

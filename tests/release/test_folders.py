@@ -63,7 +63,7 @@ def test_a_plain_folder_opens_and_resumes(tmp_path, computed):
 
 
 def test_a_killed_grid_resumes_and_restarts_the_cell_with_the_old_checkpoint(
-    grid, computed, capsys
+    grid, computed, capsys, no_report
 ):
     stored = pd.read_csv(f"{NAME}/results.csv")
     pd.testing.assert_frame_equal(jaxtp.load(NAME).table, stored)
@@ -99,14 +99,13 @@ def test_a_new_field_of_the_model_changes_nothing_at_its_default(grid, monkeypat
     class Later(jaxtp.MLP):
         gain: np.ndarray
 
-        def __init__(self, net, gain=1.0):
-            for field in dataclasses.fields(net):
-                setattr(self, field.name, getattr(net, field.name))
+        def __init__(self, gain=1.0, **fields):
+            super().__init__(**fields)
             self.gain = np.array(gain)
 
     def plan(gain):
         def change(model):
-            return eqx.tree_at(lambda old: old.net, model, Later(model.net, gain))
+            return eqx.tree_at(lambda old: old.net.gain, model, np.array(gain))
 
         return grid_plan(grid, change=change)
 
@@ -116,7 +115,7 @@ def test_a_new_field_of_the_model_changes_nothing_at_its_default(grid, monkeypat
     assert next(found) == "gain in 'activation=erf prior=inverse_gamma' was 1.0 and is now 2.0"
 
 
-def test_an_option_that_a_folder_lacks_has_its_default(tmp_path, computed):
+def test_an_option_that_a_folder_lacks_has_its_default(tmp_path, computed, no_report):
     path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
     settings = json.loads((path / "settings.json").read_text())
     del settings["sampler"]["budget"], settings["models"]["default"]["input_scale"]

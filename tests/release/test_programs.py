@@ -5,19 +5,10 @@ import importlib
 import pytest
 
 import jaxtp
-from tests.examples import blocks, run_commands, run_page
-from tests.references import DATA
-from tests.test_docs import SOURCES as TODAY
+from tests.examples import FROZEN, blocks, case, run_commands, run_page
 
-FROZEN = DATA / "examples-444a63f"
 PAGES = sorted(FROZEN.glob("*.md"))
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
-
-
-def case(page):
-    """A page that today's manual repeats is run there, so here it waits for the slow tests."""
-    repeated = all(code in TODAY.get(page, []) for code in SOURCES[page])
-    return pytest.param(page, marks=[pytest.mark.slow] if repeated else [])
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

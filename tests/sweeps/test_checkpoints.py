@@ -13,6 +13,7 @@ from jaxtp.io.files import read_archive, write_archive
 from jaxtp.sweeps import checkpoints
 from tests.references import problem
 
+pytestmark = pytest.mark.usefixtures("no_report")
 sweep = functools.partial(
     jaxtp.sweep,
     jax.random.key(0),

@@ -61,7 +61,7 @@ def test_a_cell_depends_on_its_identity_alone():
         among.width_for(0.01)
 
 
-def test_shards_additions_and_damage_compute_only_what_is_missing(tmp_path, computed):
+def test_shards_additions_and_damage_compute_only_what_is_missing(tmp_path, computed, no_report):
     sweep(*SINE, widths=[64, 128], out=tmp_path, shard=(1, 2))
     whole = sweep(*SINE, widths=[64, 128], out=tmp_path)
     assert [cell.widths[0] for cell in computed] == [128, 64]
@@ -99,7 +99,7 @@ def test_other_peoples_files_and_nameless_functions_are_refused(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]
 
 
-def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch):
+def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch, no_report):
     monkeypatch.setenv("JAXTP_MEMORY_GB", "0.0001")
     with pytest.warns(jaxtp.SamplerWarning, match="failed.*memory"):
         assert len(sweep(*SINE, widths=[64, 128], out=tmp_path).failures) == 2
@@ -113,8 +113,11 @@ def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch):
     "options",
     [
         {"widths": [2], "rtol": 0.01},
-        {"widths": [64], "rtol": 0.04},
-        {"widths": [8], "method": "hmc", "num_samples": 60, "num_warmup": 20},
+        {"widths": [64], "rtol": 0.025},
+        pytest.param(
+            {"widths": [8], "method": "hmc", "num_samples": 60, "num_warmup": 20},
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             {"widths": [4], "method": "gibbs", "num_samples": 60, "num_warmup": 20},
             marks=pytest.mark.slow,
