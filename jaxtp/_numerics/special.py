@@ -24,21 +24,17 @@ _LOG_REACH = 0.3537
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """The polynomial with these coefficients, the constant first, by Estrin's scheme.
+    """The polynomial with these coefficients, the constant first.
 
-    Its terms do not wait for one another as Horner's do, so a CPU overlaps them.
+    A long one is split into its even and odd parts, which a CPU computes side by side.
     """
-    terms = [
-        low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)
-    ]
-    if len(coefficients) % 2:
-        terms.append(jnp.full_like(x, coefficients[-1]))
-    while len(terms) > 1:
-        x = x * x
-        unpaired = terms[-1:] if len(terms) % 2 else []
-        terms = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms += unpaired
-    return terms[0]
+    if len(coefficients) > 5:
+        square = x * x
+        return polynomial(coefficients[::2], square) + x * polynomial(coefficients[1::2], square)
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
 
 
 def safe_sqrt(x: Array) -> Array:

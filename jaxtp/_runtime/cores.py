@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 import jax
@@ -28,7 +29,8 @@ def count_cores() -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_CORES, "jaxtp")
+    # Threads start only when none is idle. A cap could deadlock, since some wait for others.
+    return ThreadPoolExecutor(sys.maxsize, "jaxtp")
 
 
 @functools.cache
@@ -69,23 +71,32 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def map_on_cores(fn: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
-    """`fn` of each piece on a thread of its own, with this thread's precision and device."""
+def in_background(fn: Callable[[], Result]) -> Future[Result]:
+    """Start `fn` on another thread, with this thread's precision and device."""
     x64 = jax.enable_x64.value
     products = jax.default_matmul_precision.value
     device = jax.default_device.value
 
-    def run(piece: Piece) -> Result:
+    def run() -> Result:
         with (
             jax.enable_x64(x64),
             jax.default_matmul_precision(products),
             jax.default_device(device),
         ):
-            return jax.device_get(fn(piece))
+            return fn()
+
+    return _pool().submit(run)
+
+
+def map_on_cores(fn: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:
+    """`fn` of each piece on a thread of its own, brought to the host."""
+
+    def run(piece: Piece) -> Result:
+        return jax.device_get(fn(piece))
 
     with serial_blas():
-        others = _pool().map(run, pieces[1:])
-        return [run(pieces[0]), *others]
+        others = [in_background(functools.partial(run, piece)) for piece in pieces[1:]]
+        return [run(pieces[0]), *(other.result() for other in others)]
 
 
 def share_out(fn: Callable[[Piece], Result], items: Sequence[Piece]) -> list[Result]:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -32,6 +33,7 @@ from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, build_problem, standard_law
 from jaxtp.finite.samplers.base import WORK
 from jaxtp.finite.samplers.choice import first_method
+from jaxtp.laws.joint import Joint
 from jaxtp.laws.law import Components, Law
 from jaxtp.model.model import Model
 from jaxtp.process.process import Process, condition
@@ -124,6 +126,39 @@ def _draw_to_precision(
         run.want(min(wanted, most))
 
 
+class Measurement(NamedTuple):
+    """A finished run with its marginal distance, and what the other figures need."""
+
+    run: AnyRun
+    marginal: MarginalDistance
+    diagnostics: Diagnostics
+    joint: Joint | None
+    cloud_key: Key
+    cloud_size: int
+
+    def gap(self) -> Gap:
+        """All the figures. This only reads the run."""
+        run, joint = self.run, self.joint
+        groups = count_groups(self.diagnostics.ess, run.tally.drawn)
+        observed = {
+            each.name: _posterior_mean(run, each.name, groups)
+            for each in run.problem.observables
+            if each.name != Tangents.name
+        }
+        clouds = None
+        if joint is not None:
+            clouds = cloud_distances(
+                random_source(self.cloud_key),
+                np.asarray(run.column(lambda record: record.f)),
+                run.log_weights,
+                lambda size: np.asarray(joint.sample(self.cloud_key, size)),
+                self.cloud_size,
+            )
+        coupling = observed.pop(Coupling.name, None)
+        gap = make_gap(self.marginal, coupling, clouds, self.diagnostics, run.tally.drawn)
+        return dataclasses.replace(gap, observed=observed)
+
+
 def measure(
     key: Key,
     problem: Problem,
@@ -132,8 +167,8 @@ def measure(
     observables: Sequence[Observable] = (),
     report: Report = silent,
     checkpoint: Checkpoint | None = None,
-) -> tuple[Gap, AnyRun]:
-    """The gap between a checked problem and `limit`, and the run that measured it."""
+) -> Measurement:
+    """Draw what is needed for the gap between a checked problem and `limit`."""
     require_memory(
         _draws_bytes(problem, options.num_samples),
         f"Distances from {options.num_samples:,} draws at {len(problem.x_test):,} points",
@@ -157,25 +192,7 @@ def measure(
         checkpoint=checkpoint,
     )
     marginal, diagnostics = _draw_to_precision(run, exact, options, report, checkpoint)
-    groups = count_groups(diagnostics.ess, run.tally.drawn)
-    coupling = clouds = None
-    if joint is not None:
-        coupling = _posterior_mean(run, Coupling.name, groups)
-        clouds = cloud_distances(
-            random_source(cloud_key),
-            np.asarray(run.column(lambda record: record.f)),
-            run.log_weights,
-            lambda size: np.asarray(joint.sample(cloud_key, size)),
-            options.num_transport_samples,
-        )
-    recorded = {each.name for each in run.problem.observables}
-    observed = {
-        each.name: _posterior_mean(run, each.name, groups)
-        for each in observables
-        if each.name in recorded
-    }
-    gap = make_gap(marginal, coupling, clouds, diagnostics, run.tally.drawn)
-    return dataclasses.replace(gap, observed=observed), run
+    return Measurement(run, marginal, diagnostics, joint, cloud_key, options.num_transport_samples)
 
 
 @takes(DistanceOptions)
@@ -223,6 +240,6 @@ def distance_to_limit(
     first_method(checked)  # Refuse an unknown method before anything compiles.
     with driver_precision(dtype) as dtype, show_progress("Measuring", progress) as report:
         problem = build_problem(model, x, y, x_test, width, dtype, checked)
-        gap, _ = measure(key, problem, limit_of(problem), checked, observables, report)
+        gap = measure(key, problem, limit_of(problem), checked, observables, report).gap()
     gap.diagnostics.warn()
     return gap

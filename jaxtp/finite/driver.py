@@ -113,8 +113,8 @@ class Run(Generic[State]):
         return Summary(diagnostics, log_evidence)
 
     def continued_at(self, x_test: Inputs, count: int) -> "AnyRun":
-        """`count` further draws, equally weighted, at other test points."""
-        sampler, state = self.sampler.continued_at(self.state, x_test)
+        """`count` draws, equally weighted, at other test points."""
+        sampler, state = self.sampler.continued_at(self.state, self.store, x_test, count)
         tally = self.tally._replace(wanted=self.tally.drawn + count)
         run = Run(sampler, Progress(tally, state, batch=None))
         run.draw()

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_inputs
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.precision import to_host
 from jaxtp._runtime.types import Key
 from jaxtp.finite.posterior import Draws
+from jaxtp.laws.law import Law
 from jaxtp.plot.canvas import grid, literal, own_axes
 from jaxtp.process.process import Process, observed
 
@@ -40,17 +42,19 @@ class Picture(NamedTuple):
 def make_picture(x_test: np.ndarray, f: np.ndarray, limit: Process, output: int = 0) -> Picture:
     """The picture of draws `f` at `x_test`."""
     x, y = observed(limit)
-    law = limit.predict(x_test)
-    outputs = math.prod(law.loc.shape[1:])
+    marginals = to_host(limit.predict(x_test))
+    law = Law.single(marginals.law, marginals.loc, marginals.scale)  # NumPy compiles nothing.
+    outputs = math.prod(marginals.loc.shape[1:])
     if not 0 <= output < outputs:
         raise JaxtpError(f"output must be from 0 to {outputs - 1}, got {output}.")
 
     def chosen(values: ArrayLike) -> np.ndarray:
         return np.asarray(values).reshape(-1, outputs)[:, output]
 
-    lower, upper = law.interval(LEVEL)
+    lower = law.quantile(np.array((1 - LEVEL) / 2))
+    upper = law.quantile(np.array((1 + LEVEL) / 2))
     f = f.reshape(len(f), len(x_test), outputs)[..., output]
-    return Picture(x, chosen(y), x_test, f, chosen(law.loc), chosen(lower), chosen(upper))
+    return Picture(x, chosen(y), x_test, f, chosen(marginals.loc), chosen(lower), chosen(upper))
 
 
 def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str) -> None:

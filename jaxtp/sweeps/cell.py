@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxtp._numerics.statistics import normalised, resample
 from jaxtp._options.sampling import DistanceOptions
+from jaxtp._runtime.cores import in_background
 from jaxtp._runtime.devices import describe_devices, use_platform
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report
@@ -119,10 +120,13 @@ def compute(task: Task, report: Report, checkpoint: Checkpoint | None, picture: 
     start = time.monotonic()
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
         limit = limit_of(task.problem)
-        gap, run = measure(
+        measured = measure(
             task.key(), task.problem, limit, task.options, task.observables, report, checkpoint
         )
-        drawn = _picture(run, limit) if picture else None
+        # In a first cell both of these mostly compile, and each on one core.
+        drawing = in_background(lambda: _picture(measured.run, limit) if picture else None)
+        gap = measured.gap()
+        drawn = drawing.result()
         device = describe_devices()
     figures: Figures = {"method": gap.diagnostics.method, "ess": gap.diagnostics.ess}
     for name, estimate in estimates_of(gap).items():

@@ -39,6 +39,9 @@ def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
         and study.width_for(1e-5).extrapolated
     )
     assert study.table.marginal.nunique() == 6
+    for _, _, picture in study.results:  # A wide network's curves fill the limit's 90% band.
+        inside = (picture.lower < picture.f) & (picture.f < picture.upper)
+        assert picture.f.shape == (40, 80) and 0.8 < inside.mean() < 0.98
 
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["format_version"] == 1

@@ -113,8 +113,10 @@ class Sampler(abc.ABC, Generic[State]):
         """The same sampler, recording at other test points or with other observables."""
         return dataclasses.replace(self, target=self.target.with_problem(problem))
 
-    def continued_at(self, state: State, x_test: Inputs) -> tuple["AnySampler", object]:
-        """A sampler and its state that make further, equally weighted draws at other points."""
+    def continued_at(
+        self, state: State, store: Store, x_test: Inputs, count: int
+    ) -> tuple["AnySampler", object]:
+        """A sampler and its state that make `count` equally weighted draws at other points."""
         named = dataclasses.replace(self.options, method=self.name)
         return dataclasses.replace(self.with_problem(self.problem.at(x_test)), options=named), state
 

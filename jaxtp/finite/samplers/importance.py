@@ -5,6 +5,7 @@ passes: it weighs proposals on the training points alone until enough are effect
 makes the resampled ones again, with the test points.
 """
 
+import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -89,6 +90,15 @@ class Importance(Sampler[State]):
     def progress(self, state: State, tally: Tally) -> float:
         return tally.drawn / self._count_wanted(tally)
 
+    def continued_at(
+        self, state: State, store: Store, x_test: Inputs, count: int
+    ) -> tuple[AnySampler, object]:
+        """Some of the proposals that are weighed already, made again: there is no new search."""
+        chosen = statistics.resample(statistics.normalised(store.log_weights), count, offset=0.5)
+        target = self.target.with_problem(self.problem.at(x_test))
+        options = dataclasses.replace(self.options, method=self.name)
+        return Resampled(self.key, target, options), Rounds(queue=Queue(store.sources[chosen]))
+
     def _diagnose(self, store: Store, ess: float, shape: float) -> Diagnostics:
         # There are no chains, so R-hat compares four consecutive parts of the draws.
         if len(self.problem.x):
@@ -122,12 +132,6 @@ class Weighted(Importance[int]):
         ess = statistics.weight_ess(weights)
         diagnostics = self._diagnose(store, ess, statistics.pareto_k(weights))
         return Summary(diagnostics, _mean_evidence(store.log_weights))
-
-    def continued_at(self, state: int, x_test: Inputs) -> tuple[AnySampler, object]:
-        if not len(self.problem.x):  # The prior's draws weigh the same already.
-            return super().continued_at(state, x_test)
-        resampled = Resampled(self.key, self.target, self.options)
-        return resampled.continued_at(Rounds(Search(start=state)), x_test)
 
 
 class Search(NamedTuple):
