@@ -79,11 +79,15 @@ def compare_sweeps(label, arguments, *flags):
         scores = np.array(
             [(old[d] - new[d]) / np.hypot(old[f"{d}_se"], new[f"{d}_se"]) for d in DISTANCES]
         )
+        worst_distance, worst_cell = np.unravel_index(np.abs(scores).argmax(), scores.shape)
         agreement = (
-            f"{np.abs(scores).max():.1f} se of {scores.size} figures, root mean square "
+            f"{np.abs(scores).max():.1f} se ({DISTANCES[worst_distance]} at width "
+            f"{new.width[worst_cell]}) of {scores.size} figures, root mean square "
             f"{np.sqrt(np.mean(scores**2)):.2f}; {new.resolved.sum()} of {len(new)} resolved"
         )
         row("", *seconds, seconds[1] / seconds[0], *peaks, agreement)
+    for table in tables:
+        print(f"\n{table.drop(columns=['setting', 'layer_widths', 'seed']).to_string(index=False)}")
 
 
 def default_sweep(arguments):
