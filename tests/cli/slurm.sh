@@ -37,14 +37,21 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 KillWait=1
+# On a busy machine Slurm must not give the node up, or jobs would wait for ever.
+MessageTimeout=60
+BatchStartTimeout=120
+ReturnToService=2
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 State=UNKNOWN
 PartitionName=test Nodes=localhost Default=YES State=UP
 CONF
 echo "CgroupPlugin=cgroup/v1" >"$dir/cgroup.conf"
 slurmctld
 slurmd
-for _ in $(seq 60); do
-  [ "$(sinfo --noheader --format=%t)" = idle ] && break
-  sleep 0.5
-done
-"$@"
+# The command has its own limit, so that a job that never ends leaves Slurm's account of why.
+if ! timeout 120 bash -c 'until [ "$(sinfo --noheader --format=%t)" = idle ]; do sleep 0.5; done' ||
+  ! timeout 600 "$@"; then
+  sinfo --Node --long --list-reasons
+  squeue --long
+  tail --lines=30 "$dir"/slurm*.log
+  exit 1
+fi

@@ -33,12 +33,11 @@ def cancel_and_resume(folder):
         "--executor",
         "slurm",
     )
-    process, running = start(*arguments), []
-    while not running and process.poll() is None:
-        time.sleep(0.2)
-        running = subprocess.check_output(
-            ["squeue", "-h", "-r", "-t", "R", "-o", "%i"], text=True
-        ).split()
+    # Both jobs hold their cells' locks before one is cancelled, so the kill does not race a launch.
+    process, cells = start(*arguments), folder / "slurm"
+    while process.poll() is None and len(list(cells.glob("locks/default_*.lock"))) < 2:
+        time.sleep(0.1)
+    running = subprocess.check_output(["squeue", "-hr", "-t", "R", "-o", "%i"], text=True).split()
     assert running and "_" in running[0], process.communicate()[1]
     subprocess.run(["scancel", "--signal=KILL", running[0]], check=True)
     error = process.communicate()[1]
