@@ -25,7 +25,7 @@ from jaxtp.finite.records import (
     record_weights,
 )
 from jaxtp.finite.target import Cost, Target
-from jaxtp.layers.signals import BLOCK
+from jaxtp.layers.signals import LARGE_BLOCK
 
 Numbers = Int[np.ndarray, " draws"]
 
@@ -67,7 +67,7 @@ def proposal_cost(target: Target) -> Cost:
     """The cost of one proposal at all the target's points."""
     problem, kept = target.problem, target.count_kept_weights()
     work = target.hidden_work().draw + kept * (30 + 0.1 * problem.points.total) + 3e3
-    per_point = 5 * BLOCK + 8 * problem.points.anchors + 3 * max(problem.kept_widths or (0,))
+    per_point = 5 * LARGE_BLOCK + 8 * problem.points.anchors + 3 * max(problem.kept_widths or (0,))
     numbers = count_recorded_points(problem) * per_point + 3 * kept
     if any(observable.needs_prior_draws for observable in problem.observables):
         # Each layer's moments are held until the observables have seen them.

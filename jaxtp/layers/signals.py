@@ -4,6 +4,7 @@ Its neurons need not exist. They are made a block at a time and summed into mome
 compilation and one memory serve all widths.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxtp._runtime.types import Array, Count, Inputs, Key
 from jaxtp.layers.moments import Gram, Root, gram_of
 
 BLOCK = 64
+LARGE_BLOCK = 256  # Faster for each neuron, but a narrow layer would waste most of it.
 
 
 class Noise(NamedTuple):
@@ -53,13 +55,13 @@ class Gaussian(Signal):
     noise: Noise
     width: Count
 
-    def _block(self, index: Count) -> Float[Array, "points block"]:
+    def _block(self, first: Count, size: int) -> Float[Array, "points block"]:
         train_key, test_key, train = self.noise
         parts = [(train_key, train), (test_key, self.root.noise_rows - train)]
         dtype = self.root.shared.dtype
-        noise = [normal_block(key, index, rows, BLOCK, dtype) for key, rows in parts if rows]
+        noise = [normal_block(key, first, rows, size, dtype) for key, rows in parts if rows]
         if not noise:  # There are no points.
-            return jnp.zeros((0, BLOCK), dtype)
+            return jnp.zeros((0, size), dtype)
         return self.root.neurons(jnp.vstack(noise))
 
     def summed(self, activation: Callable[[Array], Array]) -> Signal:
@@ -67,10 +69,13 @@ class Gaussian(Signal):
         anchors = self.moments.matrix.shape[1]
         width = jnp.asarray(self.width, self.moments.matrix.dtype)
 
-        def add(index: Count, total: Gram) -> Gram:
-            present = index * BLOCK + jnp.arange(BLOCK) < self.width
-            features = jnp.where(present, activation(self._block(index)), 0)
+        def add(size: int, index: Count, total: Gram) -> Gram:
+            present = index * size + jnp.arange(size) < self.width
+            features = jnp.where(present, activation(self._block(index * size, size)), 0)
             return jax.tree.map(jnp.add, total, gram_of(features, anchors, width))
 
-        zeros = jax.tree.map(jnp.zeros_like, self.moments)
-        return Signal(jax.lax.fori_loop(0, (self.width + BLOCK - 1) // BLOCK, add, zeros))
+        large = self.width // LARGE_BLOCK
+        done, end = large * (LARGE_BLOCK // BLOCK), (self.width + BLOCK - 1) // BLOCK
+        total = jax.tree.map(jnp.zeros_like, self.moments)
+        total = jax.lax.fori_loop(0, large, functools.partial(add, LARGE_BLOCK), total)
+        return Signal(jax.lax.fori_loop(done, end, functools.partial(add, BLOCK), total))
