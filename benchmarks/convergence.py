@@ -15,6 +15,7 @@ import numpy as np
 import jaxtp
 from benchmarks.common import RESULTS
 from jaxtp import MLP, Fixed, InverseGamma, Model
+from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.plot.canvas import grid, save_figure
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.paper import GAUSSIAN, STUDENT
@@ -79,15 +80,20 @@ def cases(table, target):
 
 def rate_cell(rate):
     if rate.slope is None:
-        return "at its floor" if "floor" in rate.reason else "none"
+        return "none"
     slope = f"{rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
     return f"{slope}; {rate.constant:.2g}; {rate.widths[0]}–{rate.widths[-1]}"
+
+
+def unresolved(table, distances):
+    found = {name: table.width[~table[f"{name}_resolved"]].tolist() for name in distances}
+    return "; ".join(f"{name} {widths}" for name, widths in found.items() if widths)
 
 
 def remark(studies):
     """The Student-t distance over the Gaussian one, at the three widest widths."""
     student, gaussian = (studies[name].pooled().tail(3) for name in QUICK[:2])
-    for name in ("marginal", "coupling"):
+    for name in ("joint_lower", "joint_upper", "marginal", "coupling"):
         ratio = np.mean(student[name].to_numpy() / gaussian[name].to_numpy())
         relative = np.concatenate([t[f"{name}_se"] / t[name] for t in (student, gaussian)])
         margin = 1.96 * ratio * np.linalg.norm(relative) / 3
@@ -120,20 +126,19 @@ def main():
             jax.random.key(0), model, *data, out=out / f"case-{index}", **sizes | options
         )
 
-    distances = "marginal", "max_marginal", "coupling", "sinkhorn"
+    distances = *JOINT_DISTANCES, "marginal", "coupling"
     lines = [
         f"| Case | {' | '.join(f'`{d}`' for d in distances)} | Not resolved |",
-        "|---" * 6 + "|",
+        "|---" * (len(distances) + 2) + "|",
     ]
     figure, axes = grid(math.ceil(len(studies) / 3), 3, (4.6, 3.6))
     for ax, (name, study) in zip(axes.flat, studies.items(), strict=False):
         table = study.table
-        if study.failures or (table.max_marginal > table.coupling).any():
+        reach = 4 * np.hypot(table.joint_lower_se, table.joint_upper_se)
+        if study.failures or (table.joint_lower > table.joint_upper + reach).any():
             raise SystemExit(f"{name}: a cell failed, or a lower bound exceeds an upper one.")
         cells = [rate_cell(study.rates["default"][distance]) for distance in distances]
-        lines.append(
-            f"| {' | '.join([name, *cells, ', '.join(map(str, table.width[~table.resolved]))])} |"
-        )
+        lines.append(f"| {' | '.join([name, *cells, unresolved(table, distances)])} |")
         jaxtp.plot.convergence(study, ax=ax).set_title(name, fontsize=10)
     for ax in axes.flat[len(studies) :]:
         ax.set_visible(False)

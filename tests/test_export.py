@@ -6,7 +6,7 @@ import pytest
 
 import jaxtp
 from jaxtp._runtime.precision import fresh
-from jaxtp.distance.observables import Coupling, Tangents
+from jaxtp.distance.observables import Coupling, Roots, Tangents
 from jaxtp.finite import proposals
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import chains
@@ -34,7 +34,9 @@ def build(x, observables=()):
 
 def importance_step(key, x):
     coupling = Coupling(np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype))
-    shared = proposals._Shared(key, key, build(x, (Tangents(), coupling)))
+    shared = proposals._Shared(
+        key, key, build(x, (Tangents(coupling.root), Roots(coupling.root), coupling))
+    )
     tickets = proposals._Ticket(np.arange(4), np.arange(4))
     return jax.tree.leaves(jax.vmap(proposals._record, (None, 0))(shared, tickets))
 

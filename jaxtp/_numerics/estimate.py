@@ -1,6 +1,7 @@
 """Estimates, and their errors from a jackknife over consecutive groups of draws."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,33 @@ def jackknife_mean(
     others = np.maximum(weights.sum() - weights, 1e-12 * weights.sum())
     total = sums.sum(axis=0)
     return Jackknifed(total / weights.sum(), ((total - sums).T / others).T)
+
+
+def controlled(
+    sums: Float[np.ndarray, " groups *shape"],
+    weights: Float[np.ndarray, " groups"],
+    control: Float[np.ndarray, " groups *shape"],
+) -> Float[np.ndarray, " groups *shape"]:
+    """Groups' weighted sums with less noise, given sums of something whose mean is zero.
+
+    The multiple that is taken off is fitted, so that a poor control cannot add noise.
+    """
+    residual = sums - np.multiply.outer(weights, sums.sum(axis=0) / weights.sum())
+    centred = control - control.mean(axis=0)
+    multiple = np.vdot(residual, centred) / (np.vdot(centred, centred) or 1)
+    return sums - multiple * control
+
+
+def mean_of(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean of independent estimates. If they differ by more than their errors, that counts."""
+    values, errors = np.transpose(estimates)
+    mean = mean_of_repeats(values)
+    return Estimate(mean.value, max(mean.se, float(np.linalg.norm(errors) / len(errors))))
+
+
+def mean_of_repeats(values: Sequence[float] | np.ndarray) -> Estimate:
+    """The mean of independent repeats, with the error that their spread shows."""
+    return Estimate(float(np.mean(values)), float(np.std(values, ddof=1) / math.sqrt(len(values))))
 
 
 def jackknife_se(left_out: Float[np.ndarray, " groups"]) -> float:

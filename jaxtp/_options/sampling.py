@@ -54,6 +54,11 @@ class DistanceOptions(SamplerOptions):
         positive=True,
     )
     num_transport_samples: int = option(256, "The size of the clouds given to Sinkhorn.", least=1)
+    refine: bool = option(
+        False,
+        "Tighten the joint bounds, with a trained critic and finer paths. It takes some seconds "
+        "more at each width.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

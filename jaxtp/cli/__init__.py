@@ -1,5 +1,6 @@
 """The command line. Each command imports JAX only when it runs, so that `--help` is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -64,6 +65,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A report's signs must not stop it in Latin-1.
+        sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
     sweep.declare_flags()  # A script may have added a prior since this module was imported.
     try:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jaxtp._options.sweeps import SweepOptions
-from jaxtp._runtime.errors import JaxtpError
 from jaxtp.cli.flags import shared_flag
 
 if TYPE_CHECKING:
@@ -15,16 +14,10 @@ if TYPE_CHECKING:
 
 def show(study: "Study", folder: Path, tolerance: float) -> None:
     """Print a sweep's report, and how wide is wide enough."""
-    from jaxtp.sweeps.report import describe
+    from jaxtp.sweeps.text import describe, describe_widths
 
     print(describe(study))
-    for setting in study.rates:
-        try:
-            answer = f"{study.width_for(tolerance, setting=setting)}."
-        except JaxtpError as error:
-            answer = f"unknown. {error}"
-        where = "" if setting == "default" else f" ({setting})"
-        print(f"Marginals within {tolerance:g} of the limit{where}: {answer}")
+    print(describe_widths(study, tolerance))
     print(f"Results are in {folder}")
 
 

@@ -3,58 +3,96 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial.distance import cdist
 
-from jaxtp._numerics.estimate import Estimate
-from jaxtp._numerics.statistics import normalised, resample
+from jaxtp._numerics.estimate import mean_of_repeats
+from jaxtp._numerics.statistics import resample
 from jaxtp._runtime.cores import share_out
 from jaxtp._runtime.types import PerDraw
-from jaxtp.distance.transport import Transport, wasserstein
+from jaxtp.distance import sinkhorn
+from jaxtp.distance.gap import NOT_CONVERGED, Finding
 
+Points = Float[np.ndarray, "cloud coordinates"]
+PerPoint = Float[np.ndarray, " cloud"]
 REPLICATES = 8
-_EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for both figures.
+_MOST_COPIES = 0.03
+_EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for all figures.
+_solve = jax.jit(sinkhorn.solve, static_argnames="max_iterations")
 
 
-class Clouds(NamedTuple):
-    """The two estimates, and whether every Sinkhorn run converged."""
+class Coarse(NamedTuple):
+    """A transport cost, its dual potentials on the two clouds, and whether Sinkhorn converged."""
 
-    sinkhorn: Estimate
-    floor: Estimate
+    value: float
+    sending: PerPoint
+    receiving: PerPoint
     converged: bool
 
 
-def _mean(results: list[Transport]) -> Estimate:
-    values = np.array([result.value for result in results], np.float64)
-    return Estimate(float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values))))
+def typical_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """The median distance between independent draws, paired in order."""
+    return float(np.median(np.linalg.norm(first - second, axis=-1)))
+
+
+def coarse_transport(
+    u: Points, v: Points, spread: float, a: PerPoint | None = None, b: PerPoint | None = None
+) -> Coarse:
+    """Sinkhorn between clouds with weights `a` and `b`, at an ε that is small beside `spread`."""
+    sinkhorn.require_room(len(u), len(v), np.dtype(np.float64))
+    a = np.full(len(u), 1 / len(u)) if a is None else a / a.sum()
+    b = np.full(len(v), 1 / len(v)) if b is None else b / b.sum()
+    distance = cdist(u, v)
+    unit = float(a @ distance @ b) or 1.0
+    epsilon = _EPSILON * (spread or unit) / unit
+    # At so coarse an ε single precision loses nothing, and its exponentials are much faster.
+    arguments = (np.asarray(each, np.float32) for each in (distance / unit, a, b, 1, epsilon))
+    solution = jax.device_get(_solve(*arguments, max_iterations=sinkhorn.MAX_ITERATIONS))
+    sending = np.min(distance - unit * solution.potential, axis=1)
+    receiving = np.min((distance - sending[:, None])[a > 0], axis=0)
+    value = float(np.sum(solution.plan * distance))
+    return Coarse(value, sending, receiving, bool(solution.converged))
+
+
+def _count_replicates(weights: PerDraw, size: int) -> int:
+    """As many clouds as the draws fill with few copies, which would lift a cloud off the floor."""
+    for count in range(REPLICATES, 2, -1):
+        needed = count * size
+        if np.maximum(needed * weights - 1, 0).sum() <= _MOST_COPIES * needed:
+            return count
+    return 2
+
+
+def _finding(results: list[Coarse]) -> Finding:
+    finding = Finding(mean_of_repeats([result.value for result in results]))
+    converged = all(result.converged for result in results)
+    return finding if converged else finding.doubting(NOT_CONVERGED)
 
 
 def cloud_distances(
     random: np.random.Generator,
     f: Float[np.ndarray, " draws *shape"],
-    log_weights: PerDraw,
+    weights: PerDraw,
     reference: Callable[[int], np.ndarray],
     size: int,
-) -> Clouds:
+) -> dict[str, Finding]:
     """Average over clouds of `size` from disjoint stretches of `f`, and from `reference(count)`."""
     size = max(min(size, len(f) // 2), 1)
-    replicates = int(np.clip(len(f) // size, 2, REPLICATES))
+    replicates = _count_replicates(weights, size)
     firsts, seconds = reference(2 * replicates * size).reshape(2, replicates, size, -1)
-    spread = np.linalg.norm(firsts - seconds, axis=-1)
-    epsilon = _EPSILON * float(np.median(spread)) or None
-    clouds = []
-    for stretch in np.array_split(np.arange(len(f)), replicates):
-        chosen = stretch[resample(normalised(log_weights[stretch]), size, random.random())]
-        clouds.append(f[chosen].reshape(size, -1).astype(firsts.dtype))
+    spread = typical_distance(firsts, seconds)
+    # The chosen draws come in order, so each cloud is from a stretch of its own.
+    clouds = f[resample(weights, replicates * size, random.random())].reshape(firsts.shape)
 
-    def transport(index: int) -> tuple[Transport, Transport]:
-        distance = wasserstein(clouds[index], firsts[index], epsilon=epsilon)
-        floor = wasserstein(seconds[index], firsts[index], epsilon=epsilon)
+    def transport(index: int) -> tuple[Coarse, Coarse]:
+        distance = coarse_transport(clouds[index], firsts[index], spread)
+        floor = coarse_transport(seconds[index], firsts[index], spread)
         return distance, floor
 
     pairs = share_out(transport, range(replicates))
-    return Clouds(
-        sinkhorn=_mean([distance for distance, _ in pairs]),
-        floor=_mean([floor for _, floor in pairs]),
-        converged=all(result.converged for pair in pairs for result in pair),
-    )
+    return {
+        "sinkhorn": _finding([distance for distance, _ in pairs]),
+        "sinkhorn_floor": _finding([floor for _, floor in pairs]),
+    }

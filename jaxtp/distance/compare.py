@@ -1,8 +1,10 @@
 """Scoring a user's own draws against the limit or the exact finite posterior."""
 
 import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,17 +15,23 @@ from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, DistanceOptions
 from jaxtp._runtime.checks import as_count, as_floats, as_key, check_finite
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import cast, driver_precision, to_host
+from jaxtp._runtime.precision import driver_precision, to_host
 from jaxtp._runtime.types import Key, PerDraw, Shape
-from jaxtp.distance.clouds import REPLICATES, Clouds, cloud_distances
-from jaxtp.distance.gap import Gap, make_gap
-from jaxtp.distance.marginal import marginal_distance
+from jaxtp.distance.bases import Body, Limit, Sample, basis_bound
+from jaxtp.distance.clouds import REPLICATES, cloud_distances
+from jaxtp.distance.frame import MOST_AXES, frame_of
+from jaxtp.distance.gap import Finding, Gap, all_absent, make_gap
+from jaxtp.distance.joint import best_lower
+from jaxtp.distance.marginal import MarginalDistance, marginal_distance
 from jaxtp.distance.sides import DrawsSide, LawSide
 from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
 from jaxtp.finite.mixture import law_by_chain
 from jaxtp.finite.posterior import Draws, by_chain
 from jaxtp.laws.joint import Joint
 from jaxtp.laws.law import Law
+from jaxtp.laws.table import CdfTable
+
+_LEAST_HALF = 0.01
 
 
 def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
@@ -63,32 +71,57 @@ def _marginal_law(reference: Joint | Draws) -> tuple[Law, Shape]:
     return Law.single(limit.law, limit.loc, limit.scale), limit.loc.shape
 
 
-def _clouds(
-    key: Key,
-    f: np.ndarray,
-    log_weights: PerDraw,
-    reference: Joint | Draws,
-    size: int,
-    dtype: np.dtype,
-) -> Clouds | None:
-    random = random_source(key)
-    if isinstance(reference, Joint):
-        joint = cast(reference, dtype)
-        own_key = jax.random.fold_in(key, 1)
-        return cloud_distances(
-            random, f, log_weights, lambda count: np.asarray(joint.sample(own_key, count)), size
-        )
-    if reference.f is None:
-        return None
-    pool = reference.f.astype(dtype)
+class _Other(NamedTuple):
+    """The reference's joint law: in coordinates, as clouds for Sinkhorn, and their largest size."""
 
-    def thinned(count: int) -> np.ndarray:
-        """Evenly and in order, so that the clouds come from separate stretches."""
-        return pool[np.arange(count) * len(pool) // count]
+    body: Body
+    coordinates: Callable[[np.ndarray], np.ndarray]
+    clouds: Callable[[int], np.ndarray]
+    largest_cloud: float
 
-    return cloud_distances(
-        random, f, log_weights, thinned, min(size, len(pool) // (2 * REPLICATES))
+
+def _limit_as_other(random: np.random.Generator, joint: Joint, table: CdfTable) -> _Other:
+    frame = frame_of(to_host(joint.law), joint.loc, joint.scale_matrix)
+    longest = frame.longest(MOST_AXES)
+    return _Other(
+        Limit(longest, table),
+        coordinates=lambda f: longest.axes.T @ (f - frame.loc),
+        clouds=lambda count: frame.sample(random, count),
+        largest_cloud=math.inf,
     )
+
+
+def _draws_as_other(pool: Float[np.ndarray, "draws points outputs"]) -> _Other:
+    everything = Sample(pool, np.full(len(pool), 1 / len(pool)))
+    axes = np.linalg.eigh(everything.scatter()).eigenvectors[:, -MOST_AXES:]
+    return _Other(
+        everything._replace(f=axes.T @ pool),
+        coordinates=lambda f: axes.T @ f,
+        # Evenly and in order, so that the clouds come from separate stretches.
+        clouds=lambda count: pool[np.arange(count) * len(pool) // count],
+        largest_cloud=len(pool) // (2 * REPLICATES),
+    )
+
+
+def _by_output(f: np.ndarray) -> Float[np.ndarray, "draws points outputs"]:
+    return f.reshape(*f.shape[:2], -1).astype(np.float64)
+
+
+def _joint_findings(
+    random: np.random.Generator,
+    own: Sample,
+    other: _Other,
+    marginal: MarginalDistance,
+    size: int,
+    groups: int,
+) -> dict[str, Finding]:
+    size = int(min(size, other.largest_cloud))
+    clouds = cloud_distances(random, own.f, own.weights, other.clouds, size)
+    turned = own._replace(f=other.coordinates(own.f))
+    # Where one half holds nearly all the weight, the other can neither choose nor score.
+    balanced = _LEAST_HALF < own.weights[: len(own.f) // 2].sum() < 1 - _LEAST_HALF
+    bounds = [basis_bound(turned, other.body, groups)] if balanced and turned.f.size else []
+    return clouds | {"joint_lower": best_lower(marginal, bounds)}
 
 
 def compare(
@@ -101,7 +134,9 @@ def compare(
     num_transport_samples: int = DistanceOptions.num_transport_samples,
     dtype: DTypeLike | None = None,
 ) -> Gap:
-    """The distances from your own draws of f to a reference, without `coupling`.
+    """The distances from your own draws of f to a reference.
+
+    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor.
 
     `resolved` means that your draws differ from the reference by more than their noise. So for
     an exact sampler it should be false.
@@ -144,8 +179,19 @@ def compare(
         diagnostics = diagnostics.noting(
             *(f"In the reference: {problem}" for problem in reference.diagnostics.problems)
         )
-    with driver_precision(dtype) as dtype:
-        clouds = _clouds(key, f, log_weights, reference, size, dtype)
-        marginal = marginal_distance(DrawsSide(table, weights), LawSide(law), groups)
+    random = random_source(key)
+    findings = all_absent("It needs the law of each draw given its hidden layers, not just f.")
+    with driver_precision(dtype):
+        side = LawSide.of(law)
+        marginal = marginal_distance(DrawsSide(table, weights), side, groups)
+        own = Sample(_by_output(f), weights)
+        if isinstance(reference, Joint):
+            other = _limit_as_other(random, reference, side.table)
+            findings |= _joint_findings(random, own, other, marginal, size, groups)
+        elif reference.f is not None:
+            other = _draws_as_other(_by_output(reference.f))
+            findings |= _joint_findings(random, own, other, marginal, size, groups)
+        else:
+            findings = all_absent("The reference was sampled with marginals_only.")
     diagnostics.warn()
-    return make_gap(marginal, None, clouds, diagnostics, len(f))
+    return make_gap(findings | marginal.findings(), marginal.by_point(shape), diagnostics, len(f))

@@ -1,30 +1,42 @@
 """The report on a distance."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
-from jaxtp.distance.clouds import Clouds
-from jaxtp.distance.marginal import MarginalDistance
+from jaxtp._runtime.errors import unknown
 from jaxtp.finite.diagnostics import Diagnostics
 
-DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
+FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
+JOINT_DISTANCES = ("joint_lower", "joint_upper", "sinkhorn_signed")
+DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
+NOT_CONVERGED = "Sinkhorn did not converge. Lower num_transport_samples."
 
 
 @dataclasses.dataclass(frozen=True)
 class Gap:
     """How far apart two posteriors are. Each distance has a `value` and its error, `se`.
 
-    The joint distances are `None` with `marginals_only`, and `compare` has no `coupling`.
+    A distance that cannot be had is `None`, and `unresolved` says why.
 
     Attributes:
         marginal: The one-dimensional W₁, averaged over test points and outputs.
-        max_marginal: The largest of those, a lower bound on the joint W₁.
-        coupling: An upper bound on the joint W₁, with no floor.
+        max_marginal: The largest of those, a loose lower bound on the joint W₁.
+        coupling: A loose upper bound on the joint W₁.
         sinkhorn: The joint W₁ between two clouds of draws. It cannot fall below its floor.
         sinkhorn_floor: The same between two independent samples of the reference.
         diagnostics: The sampler's.
         num_samples: The draws that were used.
-        reasons: Why it is not resolved, if it is not.
+        reasons: Why it is not `resolved`, if it is not.
+        joint_lower: A lower bound on the joint W₁, never below `max_marginal`.
+        joint_upper: An upper bound on the joint W₁, never above `coupling`.
+        sinkhorn_signed: Sinkhorn's estimate of the joint W₁, with no floor. It leans high.
+        marginal_by_point: The one-dimensional W₁ at each test point, shaped like a mean.
+        marginal_by_point_se: Its errors.
+        unresolved: The reasons against each distance that is absent or not resolved, by its name.
         observed: The posterior mean of each of `observables`, by its name.
     """
 
@@ -36,6 +48,12 @@ class Gap:
     diagnostics: Diagnostics
     num_samples: int
     reasons: tuple[str, ...]
+    joint_lower: Estimate | None = None
+    joint_upper: Estimate | None = None
+    sinkhorn_signed: Estimate | None = None
+    marginal_by_point: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    marginal_by_point_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    unresolved: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict, hash=False)
     observed: dict[str, Estimate] = dataclasses.field(default_factory=dict, hash=False)
 
     @property
@@ -43,35 +61,94 @@ class Gap:
         """Whether `marginal` stands clear of its own noise, and the diagnostics pass."""
         return not self.reasons
 
+    def is_resolved(self, distance: str) -> bool:
+        """Whether this distance is present, clear of its own noise, and from sound draws."""
+        if distance not in DISTANCES:
+            raise unknown("distance", distance, DISTANCES)
+        return vars(self)[distance] is not None and distance not in self.unresolved
+
 
 def estimates_of(gap: Gap) -> dict[str, Estimate | None]:
     """Every figure of a gap, by the name of its column in a sweep."""
     return {name: vars(gap)[name] for name in DISTANCES} | gap.observed
 
 
+class Finding(NamedTuple):
+    """One distance, with the reasons not to trust it that are its own and not the sampler's."""
+
+    estimate: Estimate | None
+    doubts: tuple[str, ...] = ()
+
+    @classmethod
+    def absent(cls, reason: str) -> "Finding":
+        """A distance that cannot be had."""
+        return cls(None, (reason,))
+
+    def doubting(self, *reasons: str) -> "Finding":
+        """The same with more doubts."""
+        return Finding(self.estimate, self.doubts + reasons)
+
+
+def judged(subject: str, estimate: Estimate, noise: float = 0.0) -> Finding:
+    """The finding of an estimate that noise alone would make as large as `noise`."""
+    if estimate.value > max(2 * noise, 3 * estimate.se):
+        return Finding(estimate)
+    level = f" ({noise:.2g})" if noise else ""
+    return Finding(
+        estimate, (f"{subject} ({estimate}) is not clear of its noise{level}. Use more draws.",)
+    )
+
+
+class ByPoint(NamedTuple):
+    """The marginal distance at each test point, and its errors."""
+
+    values: np.ndarray
+    errors: np.ndarray
+
+
 def make_gap(
-    marginal: MarginalDistance,
-    coupling: Estimate | None,
-    clouds: Clouds | None,
+    findings: Mapping[str, Finding],
+    by_point: ByPoint,
     diagnostics: Diagnostics,
     num_samples: int,
+    *,
+    missed_rtol: tuple[str, ...] = (),
+    observed: Mapping[str, Estimate] | None = None,
 ) -> Gap:
-    """Put the figures together, and judge them."""
-    if clouds is not None and not clouds.converged:
-        diagnostics = diagnostics.noting("Sinkhorn did not converge. Lower num_transport_samples.")
-    reasons = diagnostics.problems
-    if not marginal.mean.value > max(2 * marginal.noise, 3 * marginal.mean.se):
-        reasons += (
-            f"The marginal distance ({marginal.mean}) is not clear of its noise "
-            f"({marginal.noise:.2g}). Use more draws.",
-        )
+    """Put together a finding for each of `DISTANCES`. The sampler's problems count against all."""
+    marginal, max_marginal = findings["marginal"], findings["max_marginal"]
+    assert marginal.estimate is not None and max_marginal.estimate is not None
+    unresolved = {}
+    for name in DISTANCES:
+        estimate, doubts = findings[name]
+        if name == "marginal":
+            doubts = missed_rtol + doubts
+        if estimate is not None:
+            doubts = diagnostics.problems + doubts
+        if doubts:
+            unresolved[name] = doubts
+    diagnostics = diagnostics.noting(*missed_rtol)
+    if NOT_CONVERGED in findings["sinkhorn"].doubts:
+        diagnostics = diagnostics.noting(NOT_CONVERGED)
     return Gap(
-        marginal=marginal.mean,
-        max_marginal=marginal.largest,
-        coupling=coupling,
-        sinkhorn=None if clouds is None else clouds.sinkhorn,
-        sinkhorn_floor=None if clouds is None else clouds.floor,
+        marginal=marginal.estimate,
+        max_marginal=max_marginal.estimate,
+        coupling=findings["coupling"].estimate,
+        sinkhorn=findings["sinkhorn"].estimate,
+        sinkhorn_floor=findings["sinkhorn_floor"].estimate,
         diagnostics=diagnostics,
         num_samples=num_samples,
-        reasons=reasons,
+        reasons=diagnostics.problems + marginal.doubts,
+        joint_lower=findings["joint_lower"].estimate,
+        joint_upper=findings["joint_upper"].estimate,
+        sinkhorn_signed=findings["sinkhorn_signed"].estimate,
+        marginal_by_point=by_point.values,
+        marginal_by_point_se=by_point.errors,
+        unresolved=unresolved,
+        observed=dict(observed or {}),
     )
+
+
+def all_absent(reason: str) -> dict[str, Finding]:
+    """Findings to start from, in which no distance can be had for this reason."""
+    return dict.fromkeys(DISTANCES, Finding.absent(reason))

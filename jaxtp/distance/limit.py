@@ -1,9 +1,8 @@
 """The distance from a finite network's posterior to its infinite-width limit."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -11,30 +10,34 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jaxtp._numerics.estimate import Estimate, count_groups, weighted_mean
 from jaxtp._numerics.random import random_source
-from jaxtp._numerics.roots import symmetric_root
 from jaxtp._numerics.statistics import normalised
 from jaxtp._options.option import takes
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.checks import Width, as_key, is_listed
+from jaxtp._runtime.cores import in_background, serial_blas
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import driver_precision, to_host
+from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report, show_progress, silent
 from jaxtp._runtime.types import Key
+from jaxtp.distance.bases import Limit
 from jaxtp.distance.clouds import cloud_distances
-from jaxtp.distance.gap import DISTANCES, Gap, make_gap
+from jaxtp.distance.ellipses import Change, Ellipses
+from jaxtp.distance.frame import Frame
+from jaxtp.distance.gap import DISTANCES, Finding, Gap, all_absent, judged, make_gap
+from jaxtp.distance.joint import joint_distances
 from jaxtp.distance.marginal import MarginalDistance, marginal_distance
-from jaxtp.distance.observables import Coupling, Tangents
+from jaxtp.distance.observables import Coupling, Roots, Tangent, Tangents
+from jaxtp.distance.reference import Reference, count_axes, reference_of
 from jaxtp.distance.sides import ControlledSide, LawSide
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.driver import AnyRun, rounding_error, start_run
+from jaxtp.finite.driver import AnyRun, start_run
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, build_problem, standard_law
 from jaxtp.finite.samplers.base import WORK
 from jaxtp.finite.samplers.choice import first_method
-from jaxtp.laws.joint import Joint
-from jaxtp.laws.law import Components, Law
+from jaxtp.laws.law import Components
 from jaxtp.model.model import Model
 from jaxtp.process.process import Process, condition
 
@@ -56,7 +59,7 @@ def as_observables(values: Sequence[Observable]) -> tuple[Observable, ...]:
     """A caller's observables, each with a name that no other figure has."""
     if not is_listed(values) or not all(isinstance(each, Observable) for each in values):
         raise JaxtpError(f"observables must be a list of Observable instances, got {values!r}.")
-    taken = {*DISTANCES, Tangents.name}
+    taken = {*DISTANCES, Roots.name, Tangents.name}
     for each in values:
         if each.name in taken:
             raise JaxtpError(f"Another figure is named {each.name!r}. Rename the observable.")
@@ -70,17 +73,31 @@ def limit_of(problem: Problem) -> Process:
     return condition(problem.model, problem.x, problem.y)
 
 
+def _tangents(run: AnyRun) -> Tangent | None:
+    if not run.sampler.draws_from_prior:
+        return None
+    return cast(Tangent, run.column(lambda record: record.observed[Tangents.name]))
+
+
 def _marginal(run: AnyRun, limit: LawSide, groups: int) -> MarginalDistance:
-    loc, scale, tangents = run.column(
-        lambda record: (record.loc, record.scale, record.observed.get(Tangents.name))
-    )
+    loc, scale = run.column(lambda record: (record.loc, record.scale))
     components = Components(normalised(run.log_weights), loc, scale[..., None])
-    law = Law.of(standard_law(run.problem), components)
-    side = LawSide(law) if tangents is None else ControlledSide(law, limit, Tangents.read(tangents))
+    if (tangents := _tangents(run)) is None:
+        side = LawSide(limit.table, components)
+    else:
+        side = ControlledSide(components, limit, tangents.marginal())
     result = marginal_distance(side, limit, groups)
-    # The jitter shifts every draw alike, which the jackknife cannot see.
-    rounding = rounding_error(run.problem) * float(limit.scale.mean())
-    return result._replace(noise=result.noise + rounding)
+    return result._replace(rounding=run.rounding * float(limit.scale.mean()))
+
+
+def _ellipses(run: AnyRun, frame: Frame) -> Ellipses:
+    loc, root = run.column(lambda record: (record.loc, record.observed[Roots.name]))
+    control = None
+    if (tangents := _tangents(run)) is not None:
+        scale_matrix = np.asarray(tangents.scale_matrix, np.float64)
+        control = Change(frame.whitener @ np.asarray(tangents.loc), scale_matrix)
+    shift = frame.whitener @ (np.asarray(loc) - frame.loc)
+    return Ellipses(normalised(run.log_weights), shift, np.asarray(root, np.float64), control)
 
 
 def _posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
@@ -90,17 +107,25 @@ def _posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
     return weighted_mean(per_draw, normalised(run.log_weights), groups)
 
 
-def _draws_bytes(problem: Problem, count: int) -> float:
-    return 80 * count * len(problem.x_test) * problem.y.shape[1]
+def _draws_bytes(problem: Problem, count: float, axes: int = 0) -> float:
+    return count * 80 * (len(problem.x_test) * problem.y.shape[1] + axes**2)
+
+
+class Drawn(NamedTuple):
+    """What is known when the drawing stops. `missed_rtol` says why it stopped short, if it did."""
+
+    marginal: MarginalDistance
+    diagnostics: Diagnostics
+    missed_rtol: tuple[str, ...] = ()
 
 
 def _draw_to_precision(
     run: AnyRun,
-    limit: LawSide,
+    reference: Reference,
     options: DistanceOptions,
     report: Report,
     checkpoint: Checkpoint | None,
-) -> tuple[MarginalDistance, Diagnostics]:
+) -> Drawn:
     """Draw until the marginal distance meets `rtol`, if that is set and the budget allows."""
     if options.rtol is not None:
         run.want(options.num_samples)  # A run can be extended only from a whole iteration.
@@ -108,21 +133,22 @@ def _draw_to_precision(
         run.draw(report, checkpoint)
         diagnostics = run.summary().diagnostics
         count = run.tally.drawn
-        marginal = _marginal(run, limit, count_groups(diagnostics.ess, count))
+        marginal = _marginal(run, reference.marginals, count_groups(diagnostics.ess, count))
         error = marginal.mean.se / (marginal.mean.value or math.inf)
         if options.rtol is None or error <= options.rtol:
-            return marginal, diagnostics
+            return Drawn(marginal, diagnostics)
         wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
         most = min(
             MAX_GROWTH * options.num_samples,
             count * options.budget * WORK / max(run.tally.work, 1),
-            _MAX_BYTES / _draws_bytes(run.problem, 1),
+            _MAX_BYTES / _draws_bytes(run.problem, 1, reference.axes),
         )
         if run.fell_short or most < 1.1 * count:
-            return marginal, diagnostics.noting(
+            reason = (
                 f"The budget was spent at {count:,} draws and a relative error of {error:.2g}, "
                 f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol."
             )
+            return Drawn(marginal, diagnostics, (reason,))
         run.want(min(wanted, most))
 
 
@@ -130,33 +156,56 @@ class Measurement(NamedTuple):
     """A finished run with its marginal distance, and what the other figures need."""
 
     run: AnyRun
-    marginal: MarginalDistance
-    diagnostics: Diagnostics
-    joint: Joint | None
-    cloud_key: Key
-    cloud_size: int
+    drawn: Drawn
+    reference: Reference
+    options: DistanceOptions
+    key: Key
+
+    def _clouds(self, random: np.random.Generator, frame: Frame) -> dict[str, Finding]:
+        return cloud_distances(
+            random,
+            np.asarray(self.run.column(lambda record: record.f)),
+            normalised(self.run.log_weights),
+            lambda count: frame.sample(random, count),
+            self.options.num_transport_samples,
+        )
+
+    def _joint(self, groups: int) -> dict[str, Finding]:
+        run, (marginals, frames), marginal = self.run, self.reference, self.drawn.marginal
+        if frames is None:
+            return {}
+        coupling = judged(
+            "coupling", _posterior_mean(run, Coupling.name, groups), marginal.rounding
+        )
+        for_clouds, for_bounds = random_source(self.key).spawn(2)
+        clouds = in_background(lambda: self._clouds(for_clouds, frames.exact))
+        limit = Limit(frames.followed, marginals.table)
+        draws = _ellipses(run, frames.followed)
+        bounds = joint_distances(for_bounds, limit, draws, marginal, coupling, self.options, groups)
+        return {"coupling": coupling} | clouds.result() | bounds
 
     def gap(self) -> Gap:
         """All the figures. This only reads the run."""
-        run, joint = self.run, self.joint
-        groups = count_groups(self.diagnostics.ess, run.tally.drawn)
+        run, (marginal, diagnostics, missed_rtol) = self.run, self.drawn
+        problem = run.problem
+        groups = count_groups(diagnostics.ess, run.tally.drawn)
+        findings = all_absent("marginals_only leaves out the joint distances.")
+        with serial_blas():
+            findings |= marginal.findings() | self._joint(groups)
         observed = {
             each.name: _posterior_mean(run, each.name, groups)
-            for each in run.problem.observables
-            if each.name != Tangents.name
+            for each in problem.observables
+            if each.is_figure
         }
-        clouds = None
-        if joint is not None:
-            clouds = cloud_distances(
-                random_source(self.cloud_key),
-                np.asarray(run.column(lambda record: record.f)),
-                run.log_weights,
-                lambda size: np.asarray(joint.sample(self.cloud_key, size)),
-                self.cloud_size,
-            )
-        coupling = observed.pop(Coupling.name, None)
-        gap = make_gap(self.marginal, coupling, clouds, self.diagnostics, run.tally.drawn)
-        return dataclasses.replace(gap, observed=observed)
+        shape = problem.shaped(np.empty((len(problem.x_test), problem.y.shape[1]))).shape
+        return make_gap(
+            findings,
+            marginal.by_point(shape),
+            diagnostics,
+            run.tally.drawn,
+            missed_rtol=missed_rtol,
+            observed=observed,
+        )
 
 
 def measure(
@@ -170,29 +219,23 @@ def measure(
 ) -> Measurement:
     """Draw what is needed for the gap between a checked problem and `limit`."""
     require_memory(
-        _draws_bytes(problem, options.num_samples),
+        _draws_bytes(problem, options.num_samples, count_axes(problem, options.num_samples)),
         f"Distances from {options.num_samples:,} draws at {len(problem.x_test):,} points",
         "Use fewer test points or draws.",
         host=True,
     )
-    sampler_key, cloud_key = jax.random.split(key)
-    marginals = to_host(limit.predict(problem.x_test))
-    exact = LawSide(Law.single(marginals.law, marginals.loc, marginals.scale))
-    joint = limit.joint(problem.x_test) if problem.joint else None
-    own: list[Observable] = [Tangents()]
-    if joint is not None:
-        own.append(Coupling(marginals.loc, jax.jit(symmetric_root)(joint.scale_matrix)))
-
+    sampler_key, joint_key = jax.random.split(key)
+    reference = reference_of(problem, limit, count_axes(problem, options.num_samples))
     run = start_run(
         sampler_key,
         problem,
         options,
-        [*own, *observables],
+        [*reference.observables(problem.x.dtype), *observables],
         allow_weights=True,
         checkpoint=checkpoint,
     )
-    marginal, diagnostics = _draw_to_precision(run, exact, options, report, checkpoint)
-    return Measurement(run, marginal, diagnostics, joint, cloud_key, options.num_transport_samples)
+    drawn = _draw_to_precision(run, reference, options, report, checkpoint)
+    return Measurement(run, drawn, reference, options, joint_key)
 
 
 @takes(DistanceOptions)

@@ -6,44 +6,81 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._numerics.estimate import Estimate, jackknife_se
+from jaxtp._numerics.estimate import Estimate, jackknife_se, mean_of_repeats
 from jaxtp._runtime.cores import share_out
+from jaxtp._runtime.types import Shape
+from jaxtp.distance.gap import ByPoint, Finding, judged
 from jaxtp.distance.sides import TINY_SCALE, Extent, Grid, Side
 
 _NODES = 256
 
 
 class MarginalDistance(NamedTuple):
-    """The mean and the largest over the columns, and what noise alone would make the mean."""
+    """The columns' distances, and summaries of them.
 
+    Attributes:
+        columns: Each column's.
+        mean: Their mean.
+        largest: Their maximum.
+        norm: Their Euclidean norm, with no upward bias from noise. It may be negative.
+        noise: What noise alone would make the mean.
+        largest_noise: What it would make the maximum.
+        rounding: What rounding could make it. That shifts all draws alike, unseen by a jackknife.
+    """
+
+    columns: list[Estimate]
     mean: Estimate
     largest: Estimate
+    norm: Estimate
     noise: float
+    largest_noise: float
+    rounding: float = 0.0
+
+    def findings(self) -> dict[str, Finding]:
+        """`marginal` and `max_marginal`."""
+        noise = self.noise + self.rounding
+        return {
+            "marginal": judged("The marginal distance", self.mean, noise),
+            "max_marginal": judged(
+                "max_marginal", self.largest, self.largest_noise + self.rounding
+            ),
+        }
+
+    def by_point(self, shape: Shape) -> ByPoint:
+        """The columns in the shape of a mean."""
+        values, errors = np.transpose(self.columns)
+        return ByPoint(values.reshape(shape), errors.reshape(shape))
 
 
 class _Column(NamedTuple):
-    """One column's distance, the same with each group left out, and its noise."""
+    """One column's distance, the same with each group left out, and its noise.
+
+    `scores` is each group's own gain from the best 1-Lipschitz function of the other groups.
+    """
 
     value: float
     left_out: Float[np.ndarray, " groups"]
+    scores: Float[np.ndarray, " groups"]
     noise: float
 
 
-def _grid(own: Extent, other: Extent) -> tuple[Grid, Grid]:
+def _grid(own: Extent, other: Extent, nodes: int) -> tuple[Grid, Grid]:
     """Nodes that are dense in the bulk and reach far into the tails, and their weights."""
     centre = (own.centre + other.centre) / 2
     scale = max((own.scale + other.scale) / 2 + abs(own.centre - other.centre), TINY_SCALE)
     first = math.asinh((min(own.low, other.low) - centre) / scale)
     last = math.asinh((max(own.high, other.high) - centre) / scale)
-    u, step = np.linspace(first, last, _NODES, retstep=True)
+    u, step = np.linspace(first, last, nodes, retstep=True)
     return centre + scale * np.sinh(u), scale * np.cosh(u) * step
 
 
-def marginal_distance(side: Side, reference: Side, groups: int) -> MarginalDistance:
+def marginal_distance(
+    side: Side, reference: Side, groups: int, nodes: int = _NODES
+) -> MarginalDistance:
     """W₁ between the marginals of two laws."""
 
     def measure(column: int) -> _Column:
-        grid, spacing = _grid(side.extent(column), reference.extent(column))
+        grid, spacing = _grid(side.extent(column), reference.extent(column), nodes)
         own, other = side.cdf(column, grid, groups), reference.cdf(column, grid, groups)
         gaps = own.left_out - other.left_out
         value = float(np.abs(own.whole - other.whole) @ spacing)
@@ -52,13 +89,21 @@ def marginal_distance(side: Side, reference: Side, groups: int) -> MarginalDista
         # Noise biases ∫ |·| upwards. The jackknife removes the leading part, which is about half
         # of the value where there is nothing but noise.
         bias = float(np.clip((groups - 1) * (left_out.mean() - value), 0, value / 2))
-        return _Column(value - bias, left_out - bias, noise)
+        alone = groups * (own.whole - other.whole) - (groups - 1) * gaps
+        scores = (np.sign(gaps) * alone) @ spacing
+        return _Column(value - bias, left_out - bias, scores, noise)
 
     columns = share_out(measure, range(side.columns))
     values = np.array([column.value for column in columns])
     left_out = np.array([column.left_out for column in columns])
+    shares = left_out / np.maximum(np.linalg.norm(left_out, axis=0), TINY_SCALE)
+    scores = np.sum(shares * np.array([column.scores for column in columns]), axis=0)
+    noises = np.array([column.noise for column in columns])
     return MarginalDistance(
+        columns=[Estimate(column.value, jackknife_se(column.left_out)) for column in columns],
         mean=Estimate(float(values.mean()), jackknife_se(left_out.mean(axis=0))),
         largest=Estimate(float(values.max()), jackknife_se(left_out.max(axis=0))),
-        noise=float(np.mean([column.noise for column in columns])),
+        norm=mean_of_repeats(scores),
+        noise=float(noises.mean()),
+        largest_noise=float(noises.max()),
     )

@@ -1,18 +1,21 @@
-"""What the distances need from each hidden draw: its coupling, and its control variate."""
+"""What the distances need from each hidden draw: its coupling, its law, and its control variate."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
-from jaxtp._numerics.roots import symmetric_root
+from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp._runtime.precision import dot
-from jaxtp._runtime.types import Array, Key, PerPoint, Scalar, Square, Targets
-from jaxtp.finite.observables import HiddenDraw, LayerDraw, Observable
+from jaxtp._runtime.types import Array, Key, Scalar, Square, Targets
+from jaxtp.distance.frame import AxisMatrix
+from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw, Observable
+from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import conditional
 from jaxtp.layers.layer import Integration, Layer
-from jaxtp.layers.moments import Gram, gram_of
+from jaxtp.layers.moments import Gram, gram_of, jitter
 from jaxtp.layers.stack import Place
 from jaxtp.model.network import finite_stack
 
@@ -26,6 +29,7 @@ class Coupling(Observable):
     """
 
     name = "coupling"
+    is_figure = False
 
     loc: Targets
     root: Square
@@ -41,11 +45,45 @@ class Coupling(Observable):
         return jnp.sqrt(jnp.sum(gaps**2, axis=(1, 2))).mean()
 
 
+def _whitened(whitener: Array, problem: Problem, kernel: Gram, given: Conditional) -> AxisMatrix:
+    """The scale matrix that f is drawn with, jitter included, in whitened coordinates."""
+    assert given.spread is not None
+    train = len(problem.x)
+    spread = given.spread + jnp.diag(jitter(kernel.diagonal, train)[train:])
+    return given.sigma2.scale * dot(whitener, dot(spread, whitener.T))
+
+
+class Roots(Observable):
+    """The Cholesky factor of the draw's scale matrix, in the limit's whitened coordinates."""
+
+    name = "roots"
+    is_figure = False
+
+    whitener: Float[Array, "axes points"]
+
+    def observe(self, key: Key, draw: HiddenDraw) -> AxisMatrix:
+        matrix = _whitened(self.whitener, draw.problem, draw.kernel, draw.given)
+        # Some axes may be far longer in a draw than in the limit, and bring rounding to match.
+        return cholesky(matrix, len(matrix) * jnp.finfo(matrix.dtype).eps * jnp.diag(matrix))
+
+
 class Control(NamedTuple):
     """Changes in the limit's location and scale whose unweighted mean over draws is zero."""
 
     loc: Float[Array, " draws *shape"]
     scale: Float[Array, " draws *shape"]
+
+
+class Tangent(NamedTuple):
+    """One such change, or several on a first axis. `scale_matrix` is whitened."""
+
+    loc: Float[Array, "*draws points outputs"]
+    scale: Float[Array, "*draws points"]
+    scale_matrix: Float[Array, "*draws axes axes"] | None
+
+    def marginal(self) -> Control:
+        """What the marginals need."""
+        return Control(self.loc, np.broadcast_to(self.scale[..., None], self.loc.shape))
 
 
 class _Linearised(NamedTuple):
@@ -65,8 +103,25 @@ class Tangents(Observable):
     name = "tangents"
     per_point = True
     needs_prior_draws = True
+    is_figure = False
 
-    def observe(self, key: Key, draw: HiddenDraw) -> Float[Array, "points outputs 2"]:
+    whitener: Float[Array, "axes points"] | None = None
+    running: bool = True
+
+    def paused(self) -> "Tangents":
+        return Tangents(self.whitener, running=False)
+
+    def blank(self) -> Tangent:
+        return Tangent(np.zeros(0), np.zeros(0), None if self.whitener is None else np.zeros(0))
+
+    def observe(self, key: Key, draw: HiddenDraw) -> Tangent:
+        loc, scale = jnp.zeros_like(draw.given.loc), jnp.zeros_like(draw.given.scale)
+        zero = Tangent(loc, scale, None)
+        if self.whitener is not None:
+            zero = Tangent(loc, scale, jnp.zeros((len(self.whitener),) * 2, loc.dtype))
+        return jax.lax.cond(self.running, lambda: self._tangent(draw), lambda: zero)
+
+    def _tangent(self, draw: HiddenDraw) -> Tangent:
         problem = draw.problem
         stack = finite_stack(problem.model.net, problem.widths)
 
@@ -82,17 +137,15 @@ class Tangents(Observable):
                 change = jax.tree.map(jnp.add, change, fluctuation)
             return _Linearised(limit, change), None
 
-        def loc_and_scale(moments: Gram) -> tuple[Targets, PerPoint]:
-            given = conditional(problem, stack.readout.covariance(moments))
-            return given.loc, given.scale
+        def law(moments: Gram) -> Tangent:
+            kernel = stack.readout.covariance(moments)
+            given = conditional(problem, kernel)
+            if self.whitener is None:
+                return Tangent(given.loc, given.scale, None)
+            return Tangent(given.loc, given.scale, _whitened(self.whitener, problem, kernel, given))
 
         inputs = gram_of(problem.inputs, problem.points.anchors)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
         last, _ = stack.fold(step, first, draw.layers)
-        _, (loc, scale) = jax.jvp(loc_and_scale, (last.limit,), (last.change,))
-        return jnp.stack([loc, jnp.broadcast_to(scale[:, None], loc.shape)], axis=-1)
-
-    @staticmethod
-    def read(column: Float[Array, "draws points outputs 2"]) -> Control:
-        """What was observed, under its names."""
-        return Control(loc=column[..., 0], scale=column[..., 1])
+        _, tangent = jax.jvp(law, (last.limit,), (last.change,))
+        return tangent

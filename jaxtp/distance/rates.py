@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jaxtp._runtime.errors import JaxtpError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MIN_WIDTHS = 3
 MIN_WIDEST = 32
@@ -146,6 +149,12 @@ def fit_sinkhorn_rate(curve: Curve, floor: np.ndarray) -> Rate:
         return fit_rate(curve.select(~near))
     first = curve.widths[near][0]
     return Rate(reason=f"the estimate has reached its floor (within twice it from width {first})")
+
+
+def root_n_constant(pooled: "pd.DataFrame") -> float | None:
+    """The c for which c/√n meets the narrowest resolved `joint_upper`. The paper has no value."""
+    rows = pooled[pooled.joint_upper_resolved]
+    return None if rows.empty else float(rows.joint_upper.iloc[0] * math.sqrt(rows.width.iloc[0]))
 
 
 def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate:

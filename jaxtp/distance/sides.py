@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._numerics.estimate import Jackknifed, group_sums, jackknife_mean
+from jaxtp._numerics.estimate import Jackknifed, controlled, group_sums, jackknife_mean
 from jaxtp._runtime.trees import join_rows
 from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.observables import Control
-from jaxtp.laws.law import Law
+from jaxtp.laws.law import Components, Law
 from jaxtp.laws.table import CdfTable
 
 Grid = Float[np.ndarray, " nodes"]
@@ -48,16 +48,19 @@ def _as_columns(values: Array) -> Float[np.ndarray, "draws columns"]:
 
 
 class LawSide:
-    """A `Law` on the host, whose components are the draws."""
+    """A mixture on the host, whose components are the draws and share the law of `table`."""
 
-    def __init__(self, law: Law) -> None:
-        components = join_rows(list(law.blocks))
+    def __init__(self, table: CdfTable, components: Components) -> None:
         scale = np.broadcast_to(components.scale, components.loc.shape)
         self.weights = np.asarray(components.weights, np.float64)
         self.loc = _as_columns(components.loc)
         self.scale = np.maximum(_as_columns(scale), TINY_SCALE)
-        self.table = CdfTable(law.standard)
-        self._reach = min(-float(law.standard.quantile(np.array(1e-8))), 1e6)
+        self.table = table
+
+    @classmethod
+    def of(cls, law: Law) -> "LawSide":
+        """The side of a law."""
+        return cls(CdfTable(law.standard), join_rows(list(law.blocks)))
 
     @property
     def columns(self) -> int:
@@ -67,7 +70,7 @@ class LawSide:
         loc, scale = self.loc[:, column], self.scale[:, column]
         centre = float(self.weights @ loc)
         spread = float(self.weights @ (scale + np.abs(loc - centre)))
-        reach = self._reach * scale
+        reach = self.table.reach * scale
         return Extent(centre, spread, (loc - reach).min(), (loc + reach).max())
 
     def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
@@ -90,8 +93,8 @@ class LawSide:
 class ControlledSide(LawSide):
     """The same with less noise: the limit's first-order change along `control` is taken off."""
 
-    def __init__(self, law: Law, limit: LawSide, control: Control) -> None:
-        super().__init__(law)
+    def __init__(self, components: Components, limit: LawSide, control: Control) -> None:
+        super().__init__(limit.table, components)
         self._limit = limit
         self._loc_change = _as_columns(control.loc)
         self._scale_change = _as_columns(control.scale)
@@ -103,13 +106,7 @@ class ControlledSide(LawSide):
         by_loc = group_sums(self._loc_change[:, column], groups)[:, None]
         by_scale = group_sums(self._scale_change[:, column], groups)[:, None]
         linear = -self._limit.table.density(z) * (by_loc + z * by_scale) / scale
-
-        # The multiple is fitted, so that a poor linearisation cannot add noise.
-        weights = group_sums(self.weights, groups)
-        residual = sums - np.outer(weights, sums.sum(axis=0) / weights.sum())
-        centred = linear - linear.mean(axis=0)
-        multiple = np.sum(residual * centred) / (np.sum(centred**2) or 1)
-        return sums - multiple * linear
+        return controlled(sums, group_sums(self.weights, groups), linear)
 
 
 class DrawsSide(NamedTuple):

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import dot
 
 Scalar = Float[Array, ""]
@@ -13,6 +15,7 @@ Pairs = Float[Array, "rows columns"]
 Rows = Float[Array, " rows"]
 Columns = Float[Array, " columns"]
 
+MAX_ITERATIONS = 10_000
 _ROUND = 10  # Iterations between checks.
 _FIRST_EPSILON = 0.25
 _SHRINK = 0.6
@@ -21,9 +24,10 @@ _NEGLIGIBLE = 1e-5  # A cost this small, beside the mean cost, counts as zero.
 
 
 class Solution(NamedTuple):
-    """A transport plan, and bounds on the exact optimal cost."""
+    """A transport plan, its columns' dual potential, and bounds on the exact optimal cost."""
 
     plan: Pairs
+    potential: Columns
     lower: Scalar
     upper: Scalar
     converged: Array
@@ -51,6 +55,12 @@ def _upper_bound(cost: Pairs, a: Rows, b: Columns, plan: Pairs) -> Array:
     plan *= jnp.minimum(b / (plan.sum(axis=0) + tiny), 1)
     rows, columns = jnp.maximum(a - plan.sum(axis=1), 0), jnp.maximum(b - plan.sum(axis=0), 0)
     return jnp.sum(plan * cost) + dot(rows, dot(cost, columns)) / (rows.sum() + tiny)
+
+
+def require_room(rows: int, columns: int, dtype: np.dtype) -> None:
+    """Refuse clouds whose pairs do not fit in memory."""
+    job = f"Sinkhorn between {rows:,} and {columns:,} points"
+    require_memory(6 * rows * columns * dtype.itemsize, job, "Use fewer points.")
 
 
 def solve(
@@ -104,6 +114,7 @@ def solve(
     plan = plan_of(stage.g, stage.epsilon)
     return Solution(
         plan,
+        potential=jnp.where(b > 0, stage.g - stage.epsilon * jnp.log(b), -jnp.inf),
         lower=_lower_bound(cost, a, b, stage.g),
         upper=_upper_bound(cost, a, b, plan),
         converged=stage.converged,

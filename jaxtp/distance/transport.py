@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.checks import as_count, as_floats, as_parameter, check_finite
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, dot, float_dtype, is_traced
 from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
 from jaxtp.distance import sinkhorn
@@ -85,7 +84,7 @@ def wasserstein(
     u_weights: ArrayLike | None = None,
     v_weights: ArrayLike | None = None,
     epsilon: float | None = None,
-    max_iterations: int = 10_000,
+    max_iterations: int = sinkhorn.MAX_ITERATIONS,
 ) -> Transport:
     """The p-Wasserstein distance between two clouds, under the Euclidean norm.
 
@@ -129,10 +128,6 @@ def wasserstein(
             float(order),
         )
         return Transport(float(cost ** (1 / order)), 0.0, True)
-    require_memory(
-        6 * len(left) * len(right) * float_dtype(left, right).itemsize,
-        f"Sinkhorn between {len(left):,} and {len(right):,} points",
-        "Use fewer points.",
-    )
+    sinkhorn.require_room(len(left), len(right), float_dtype(left, right))
     fixed = None if epsilon is None else as_parameter(epsilon, "epsilon", positive=True)
     return _entropic(left, right, a, b, order, fixed, as_count(max_iterations, "max_iterations"))

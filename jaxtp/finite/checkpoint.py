@@ -11,7 +11,7 @@ from jaxtp.finite.records import Batch, Record
 from jaxtp.finite.samplers.base import AnySampler, State, Tally
 
 # Raise this when the same key and state would give other draws. Version 1 had no number.
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 
 
 class Snapshot(NamedTuple):
@@ -57,7 +57,7 @@ def take_snapshot(sampler: AnySampler, progress: Progress[State]) -> Snapshot:
 def _empty_batch(problem: Problem) -> Batch:
     """A batch with the entries that a run of this problem has, of any shape."""
     some = np.zeros(0)
-    observed = {observable.name: some for observable in problem.observables}
+    observed = {each.name: each.blank() for each in problem.observables}
     f = some if problem.joint else None
     return Batch(Record(some, some, some, some, dict(observed), f), some, some)
 

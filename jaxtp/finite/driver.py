@@ -1,5 +1,6 @@
 """The host loop that runs any sampler, with progress and checkpoints."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias
@@ -28,8 +29,7 @@ from jaxtp.layers.moments import relative_jitter
 _MAX_ROUNDING = 5e-3
 
 
-def rounding_error(problem: Problem) -> float:
-    """Roughly the relative change that the jitter makes to the posterior."""
+def _rounding_error(problem: Problem) -> float:
     error = relative_jitter(problem.x.dtype) * problem.model.net.depth
     if not len(problem.x):
         return error
@@ -53,6 +53,11 @@ class Run(Generic[State]):
         whole = chains * math.ceil(count / chains)
         self.tally = self.tally._replace(wanted=max(whole, self.tally.wanted))
 
+    @functools.cached_property
+    def rounding(self) -> float:
+        """Roughly the relative change that the jitter makes to the posterior."""
+        return _rounding_error(self.problem)
+
     @property
     def fell_short(self) -> bool:
         """Whether it has fewer records than are wanted."""
@@ -69,11 +74,15 @@ class Run(Generic[State]):
         self.tally = Tally(self.tally.wanted, drawn, self.tally.work + work)
 
     def _check_finite(self, batch: Batch) -> None:
-        own = batch._replace(records=batch.records._replace(observed={}))
+        figures = [each.name for each in self.problem.observables if each.is_figure]
+        others = {
+            name: kept for name, kept in batch.records.observed.items() if name not in figures
+        }
+        own = batch._replace(records=batch.records._replace(observed=others))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(own)):
             raise not_finite(self.problem)
-        for name, values in batch.records.observed.items():
-            if not np.isfinite(values).all():
+        for name in figures:
+            if not np.isfinite(np.asarray(batch.records.observed[name])).all():
                 raise JaxtpError(f"The observable {name!r} gave NaN or infinity for a finite draw.")
 
     def draw(self, report: Report = silent, checkpoint: Checkpoint | None = None) -> None:
@@ -104,7 +113,7 @@ class Run(Generic[State]):
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
         if self.fell_short:
             diagnostics = diagnostics.noting(BUDGET_SPENT)
-        if rounding_error(self.problem) > _MAX_ROUNDING:
+        if self.rounding > _MAX_ROUNDING:
             dtype = self.problem.x.dtype
             diagnostics = diagnostics.noting(
                 f"The noise is too small beside the kernel for {dtype}, so rounding biases the "
@@ -135,8 +144,7 @@ def start_run(
     """A run of the chosen method, which has drawn nothing yet but what the checkpoint holds."""
     standard_law(problem)  # Refuse a prior that the records cannot describe before any work.
     sampler = choose_sampler(key, problem, options, allow_weights)
-    kept = [each for each in observables if sampler.draws_from_prior or not each.needs_prior_draws]
-    sampler = sampler.with_problem(problem.observing(kept))
+    sampler = sampler.with_problem(problem.observing(sampler.observable_of(observables)))
     start = Progress(Tally(options.num_samples), sampler.init(), batch=None)
     if checkpoint is not None and (snapshot := checkpoint.load()) is not None:
         if (saved := restore(sampler, start, snapshot)) is not None:

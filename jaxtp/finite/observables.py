@@ -1,9 +1,10 @@
 """What a caller can have kept of each draw, beyond what every record holds."""
 
 import abc
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
+import numpy as np
 
 from jaxtp._runtime.types import Array, Key, PerPoint, Scalar, Square, Targets
 from jaxtp.layers.moments import Gram
@@ -12,6 +13,9 @@ from jaxtp.model.scale_prior import ScalePrior
 
 if TYPE_CHECKING:
     from jaxtp.finite.problem import Problem
+
+
+Kept: TypeAlias = Array | tuple[Array | None, ...]
 
 
 class Conditional(NamedTuple):
@@ -67,12 +71,25 @@ class Observable(eqx.Module):
             chunk at a time, and an observable that is not per point sees only the first chunk.
         needs_prior_draws: Whether it means something only for weighted draws from the prior.
             It is then left out when the sampler makes any others.
+        is_figure: Whether its posterior mean is reported. If not, it may keep a tree of arrays.
     """
 
     name: eqx.AbstractClassVar[str]
     per_point: ClassVar[bool] = False
     needs_prior_draws: ClassVar[bool] = False
+    is_figure: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def observe(self, key: Key, draw: HiddenDraw) -> Array:
+    def observe(self, key: Key, draw: HiddenDraw) -> Kept:
         """What to keep. It is traced, so write it with `jax.numpy`."""
+
+    def paused(self) -> "Observable | None":
+        """One that does no work but has the same program, for when `needs_prior_draws` is unmet.
+
+        With it, weighted and resampled proposals share one compilation.
+        """
+        return None
+
+    def blank(self) -> Kept:
+        """Empty arrays in the structure of what it keeps, into which a checkpoint is read."""
+        return np.zeros(0)

@@ -14,7 +14,7 @@ from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.precision import dot, or_float64
 from jaxtp._runtime.types import Array, Key, PerDraw, Scalar
-from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw, Observable
+from jaxtp.finite.observables import Conditional, HiddenDraw, Kept, LayerDraw, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Parameters
 from jaxtp.layers.moments import Gram, gram_of, jitter
@@ -43,7 +43,7 @@ class Record(NamedTuple):
     loc: Float[Array, "*draws points outputs"]
     scale: Float[Array, "*draws points"]
     sigma2: Float[Array, "*draws"]
-    observed: dict[str, Array]
+    observed: dict[str, Kept]
     f: Float[Array, "*draws points outputs"] | None = None
     weights: StackedWeights | None = None
 
@@ -85,8 +85,10 @@ def conditional(problem: Problem, kernel: Gram) -> Conditional:
     return Conditional(given.log_evidence, loc, scale, spread, given.sigma2)
 
 
-def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Array:
+def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
     value = observable.observe(key, draw)
+    if not observable.is_figure:
+        return value
     if not isinstance(value, Array | np.generic | int | float):
         raise JaxtpError(
             f"The observable {observable.name!r} must return one array, got {type(value).__name__}."
@@ -166,17 +168,17 @@ def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> 
         for rows in chunks
     ]
 
-    def joined(pieces: list[Array]) -> np.ndarray:
+    def joined(*pieces: Array) -> np.ndarray:
         return np.concatenate(pieces, axis=1)[:, :count]
 
     per_point = {
-        observable.name: joined([part.observed[observable.name] for part in parts])
+        observable.name: jax.tree.map(joined, *(part.observed[observable.name] for part in parts))
         for observable in problem.observables
         if observable.per_point
     }
     return parts[0]._replace(
-        loc=joined([part.loc for part in parts]),
-        scale=joined([part.scale for part in parts]),
+        loc=joined(*(part.loc for part in parts)),
+        scale=joined(*(part.scale for part in parts)),
         observed=parts[0].observed | per_point,
     )
 

@@ -10,7 +10,7 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
-from jaxtp._runtime.precision import on_host
+from jaxtp._runtime.precision import float_dtype, on_host
 from jaxtp._runtime.types import Array, Key, Shape
 
 if TYPE_CHECKING:
@@ -71,6 +71,16 @@ class StandardLaw(eqx.Module):
         radius = self.sample_radius(radius_key, (count,), dtype).reshape(count, *[1] * len(shape))
         return radius * jax.random.normal(normal_key, (count, *shape), dtype)
 
+    def sample_on_host(self, random: np.random.Generator, count: int, shape: Shape) -> np.ndarray:
+        """The same in NumPy."""
+        radius = self._host_radius(random, count).reshape(count, *[1] * len(shape))
+        return radius * random.standard_normal((count, *shape))
+
+    def _host_radius(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """A law overrides this only to save the compilation of `sample_radius`."""
+        key = jax.random.key(random.integers(2**31))
+        return np.asarray(self.sample_radius(key, (count,), float_dtype()), np.float64)
+
 
 class StandardNormal(StandardLaw):
     """The standard normal law."""
@@ -96,6 +106,9 @@ class StandardNormal(StandardLaw):
 
     def sample_radius(self, key: Key, shape: Shape, dtype: np.dtype) -> Array:
         return jnp.ones(shape, dtype)
+
+    def _host_radius(self, random: np.random.Generator, count: int) -> np.ndarray:
+        return np.ones(count)
 
     def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
         from numpyro.distributions import MultivariateNormal

@@ -127,6 +127,9 @@ class StandardT(StandardLaw):
         half = jnp.asarray(self.df / 2, dtype)
         return jnp.exp(0.5 * (jnp.log(half) - jax.random.loggamma(key, half, shape, dtype)))
 
+    def _host_radius(self, random: np.random.Generator, count: int) -> np.ndarray:
+        return np.sqrt(float(self.df) / random.chisquare(float(self.df), count))
+
     def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
         from numpyro.distributions import MultivariateStudentT
 

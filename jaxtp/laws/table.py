@@ -12,22 +12,34 @@ class CdfTable:
 
     It is kept because a look-up is fifty times cheaper than the t's incomplete beta function,
     which would take most of a sweep's time.
+
+    Attributes:
+        reach: The distance from zero beyond which there is no mass to speak of.
     """
 
     def __init__(self, law: StandardLaw) -> None:
+        self.reach = min(-float(law.quantile(np.array(1e-8))), 1e6)
         nodes = np.linspace(-1, 1, _SIZE + 1)[1:-1]
         self._values = np.concatenate([[0], law.cdf(nodes / (1 - np.abs(nodes))), [1]])
         self._steps = np.append(np.diff(self._values), 0)
 
     @staticmethod
     def _place(z: np.ndarray) -> np.ndarray:
-        return (z / (1 + np.abs(z)) + 1) * (_SIZE / 2)
+        place = np.abs(z)  # In place from here on, which is twice as fast.
+        place += 1
+        np.divide(z, place, out=place)
+        place += 1
+        place *= _SIZE / 2
+        return place
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
         """The distribution function."""
         place = self._place(z)
         index = place.astype(np.intp)
-        return self._values[index] + (place - index) * self._steps[index]
+        place -= index
+        place *= self._steps.take(index)
+        place += self._values.take(index)
+        return place
 
     def density(self, z: np.ndarray) -> np.ndarray:
         """Its slope."""

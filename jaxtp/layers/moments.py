@@ -88,7 +88,7 @@ def relative_jitter(dtype: np.dtype) -> float:
 
 def jitter(diagonal: PerPoint, train: int) -> PerPoint:
     """The jitter at each point. It depends on no test point but that one."""
-    typical = jnp.sum(diagonal[:train]) / max(train, 1)
+    typical = diagonal[:train].sum() / max(train, 1)
     return relative_jitter(diagonal.dtype) * (diagonal + typical) / 2 + 1e-30
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from jaxtp._runtime.errors import unknown
-from jaxtp.distance.rates import Rate
+from jaxtp.distance.rates import Rate, root_n_constant
 from jaxtp.plot.canvas import grid, literal, own_axes
 
 if TYPE_CHECKING:
@@ -28,36 +28,51 @@ class _Style(NamedTuple):
     colour: str
     marker: str
     label: str
+    size: float = 4.5
 
 
+_BAND = "#0b4f8a"
+_FAINT = "#aaaaaa"
 _STYLES = {
-    "sinkhorn": _Style("#999999", "D", "Sinkhorn"),
-    "coupling": _Style("#d55e00", "s", "coupling"),
+    "joint_upper": _Style(_BAND, "v", "joint, upper bound"),
+    "joint_lower": _Style("#2f86c9", "^", "joint, lower bound"),
+    "sinkhorn_signed": _Style("#d55e00", "D", "signed Sinkhorn", size=3.5),
     "max_marginal": _Style("#56b4e9", "^", "largest marginal"),
-    "marginal": _Style("#0b4f8a", "o", "mean marginal"),
+    "marginal": _Style("#009e73", "o", "mean marginal", size=3.5),
+    "coupling": _Style(_FAINT, "s", "coupling", size=2.5),
+    "sinkhorn": _Style("#777777", "D", "Sinkhorn", size=2.5),
 }
+_SUPERSEDED = ("max_marginal", "sinkhorn")  # Drawn only where there are no joint bounds.
 
 
 def _draw_distance(ax: "Axes", rows: "pd.DataFrame", name: str, rate: Rate) -> None:
-    colour, marker, label = _STYLES[name]
+    colour, marker, label, size = _STYLES[name]
     if rate.slope is not None and rate.high is not None:
         ends = np.array([rate.widths[0], rate.widths[-1]])
-        ax.plot(ends, rate.constant * ends**rate.slope, color=colour, linewidth=1.2)
+        ax.plot(ends, rate.constant * ends**rate.slope, color=colour, linewidth=0.8)
         label += f": {rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
-    for resolved, part in rows.groupby("resolved"):
+    for resolved, part in rows.groupby(f"{name}_resolved"):
         face = colour if resolved else "white"
         reach = 1.96 * part[f"{name}_se"]
-        ax.errorbar(part.width, part[name], reach, fmt=marker, color=colour, markersize=5, mfc=face)
-    ax.plot([], [], marker, color=colour, markersize=5, label=label)
-    if name == "sinkhorn":
-        ax.plot(rows.width, rows.sinkhorn_floor, ":", color="black", label="Sinkhorn's floor")
+        ax.errorbar(part.width, part[name], reach, fmt=marker, color=colour, ms=size, mfc=face)
+    ax.plot([], [], marker, color=colour, markersize=size, label=label)
+
+
+def _draw_band(ax: "Axes", table: "pd.DataFrame") -> None:
+    rows = table[(table.joint_lower > 0) & (table.joint_upper > 0)]
+    bounds = rows.joint_lower, rows.joint_upper
+    ax.fill_between(rows.width, *bounds, color=_BAND, alpha=0.3, linewidth=0, label="joint $W_1$")
+    if (constant := root_n_constant(table)) is not None:
+        ends = table.width.iloc[[0, -1]].to_numpy()
+        label = r"the paper's rate, $1/\sqrt{n}$"
+        ax.plot(ends, constant / np.sqrt(ends), "--", color="black", linewidth=1, label=label)
 
 
 def convergence(study: Measured, *, ax: "Axes | None" = None, setting: str | None = None) -> "Axes":
     """Plot a sweep's distances against the width, with their fitted rates, and return the axes.
 
-    Bars are 95% intervals, and hollow marks are widths that are not resolved. `setting` is by
-    default the first.
+    The joint W₁ lies in the shaded band. Bars are 95% intervals, and hollow marks are not
+    resolved. `setting` is by default the first.
 
     Example:
         ```python
@@ -70,11 +85,15 @@ def convergence(study: Measured, *, ax: "Axes | None" = None, setting: str | Non
         raise unknown("setting", setting, study.rates)
     ax = own_axes(ax)
     table = study.pooled(setting)
-    for name in _STYLES:
-        rows = table[table[name] > 0]
-        if not rows.empty:
-            _draw_distance(ax, rows, name, study.rates[setting][name])
-    if not table.resolved.all():
+    shown = [name for name in _STYLES if (table[name] > 0).any()]
+    if "joint_upper" in shown:
+        _draw_band(ax, table)
+        shown = [name for name in shown if name not in _SUPERSEDED]
+    for name in shown:
+        _draw_distance(ax, table[table[name] > 0], name, study.rates[setting][name])
+    if (table.sinkhorn_floor > 0).any():
+        ax.plot(table.width, table.sinkhorn_floor, ":", color=_FAINT, label="Sinkhorn's floor")
+    if any(((table[name] > 0) & ~table[f"{name}_resolved"]).any() for name in shown):
         ax.plot([], [], "o", color="black", mfc="white", label="not resolved")
     ax.set(xlabel="width", ylabel="$W_1$ to the infinite-width limit")
     if len(table):

@@ -65,6 +65,19 @@ class Result(NamedTuple):
     figures: Figures
     picture: Picture | None
 
+    @property
+    def predates_joint(self) -> bool:
+        """Whether the first release made it, which judged all its distances by `marginal`."""
+        return "unresolved" not in self.figures
+
+    def is_resolved(self, distance: str) -> bool:
+        """Whether this distance is present, clear of its own noise, and from sound draws."""
+        if self.figures.get(distance) is None:
+            return False
+        if self.predates_joint:
+            return bool(self.figures["resolved"])
+        return distance not in self.figures["unresolved"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
@@ -137,6 +150,7 @@ def compute(task: Task, report: Report, checkpoint: Checkpoint | None, picture: 
         "seconds": round(time.monotonic() - start, 2),
         "num_samples": gap.num_samples,
         "reasons": list(gap.reasons),
+        "unresolved": {name: list(reasons) for name, reasons in gap.unresolved.items()},
         "device": device,
         "versions": versions(),
     }

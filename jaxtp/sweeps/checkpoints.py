@@ -1,5 +1,6 @@
 """The file in which a running cell saves its progress."""
 
+import functools
 import time
 from pathlib import Path
 
@@ -16,9 +17,12 @@ class FileCheckpoint:
 
     def __init__(self, path: Path, task: Task) -> None:
         self._path = path
-        self._cell = task.cell
-        self._fingerprint = task.fingerprint()
+        self._task = task
         self._saved = time.monotonic()
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return self._task.fingerprint()
 
     def load(self) -> Snapshot | None:
         if not self._path.exists():
@@ -34,8 +38,8 @@ class FileCheckpoint:
 
     def discard(self) -> None:
         say(
-            f"The checkpoint of {self._cell} is from other versions or settings, or is damaged, "
-            "so that cell starts again."
+            f"The checkpoint of {self._task.cell} is from other versions or settings, or is "
+            "damaged, so that cell starts again."
         )
 
     def due(self) -> bool:

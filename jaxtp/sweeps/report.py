@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxtp.distance.gap import DISTANCES
 from jaxtp.io.files import write_atomically, write_json
 from jaxtp.io.tables import csv_bytes
 from jaxtp.plot.canvas import save_figure
 from jaxtp.plot.distances import convergence_panels
 from jaxtp.plot.posteriors import Picture, panels, thin
-from jaxtp.sweeps.cell import Result, versions
+from jaxtp.sweeps.cell import versions
 from jaxtp.sweeps.folder import FORMAT_VERSION, Folder
 from jaxtp.sweeps.study import Study
 
@@ -19,10 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURED_SETTINGS = 6
-_HEADINGS = (
-    *("width", "seed", "method", "ess"),
-    *("marginal", "max_marginal", "coupling", "sinkhorn", "floor", "resolved"),
-)
 
 
 def _summary(study: Study) -> dict[str, object]:
@@ -35,6 +30,9 @@ def _summary(study: Study) -> dict[str, object]:
         },
         "unresolved": {
             str(r.cell): r.figures["reasons"] for r in study.results if r.figures["reasons"]
+        },
+        "unresolved_distances": {
+            str(r.cell): r.figures["unresolved"] for r in study.results if not r.predates_joint
         },
         "failures": {str(cell): reason for cell, reason in study.failures.items()},
         "versions": figures[0]["versions"] if figures else versions(),
@@ -70,33 +68,3 @@ def write_report(folder: Folder) -> Study:
         save_figure(convergence_panels(study), folder.path / "convergence.png")
         save_figure(_posterior_panels(study), folder.path / "posteriors.png")
     return study
-
-
-def _row(result: Result) -> list[str]:
-    cell, figures, _ = result
-    shown = {name: "-" if figures[name] is None else f"{figures[name]:.3g}" for name in DISTANCES}
-    shown["marginal"] += f" ± {figures['marginal_se']:.2g}"
-    sampler = [figures["method"], f"{figures['ess']:.0f}"]
-    resolved = "yes" if figures["resolved"] else "NO"
-    return [cell.width_text, str(cell.seed), *sampler, *shown.values(), resolved]
-
-
-def describe(study: Study) -> str:
-    """The table, the rates and the notes as plain text."""
-    lines = []
-    for setting, rates in study.rates.items():
-        results = [result for result in study.results if result.cell.setting == setting]
-        rows = [list(_HEADINGS), *map(_row, results)]
-        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += [""] if list(study.rates) == ["default"] else ["", setting]
-        lines += ["  ".join(map(str.rjust, row, sizes)) for row in rows]
-        lines += ["", *(f"{distance:>12}: {rate}" for distance, rate in rates.items()), ""]
-        lines += [
-            f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
-            for cell, figures, _ in results
-            if figures["reasons"]
-        ]
-        if note := study.settings["notes"].get(setting):
-            lines.append(f"Note: {note}.")
-    lines += [f"Failed at {cell}: {reason}" for cell, reason in study.failures.items()]
-    return "\n".join(lines)

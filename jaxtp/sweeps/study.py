@@ -1,6 +1,7 @@
 """The result of a sweep: its table, its rates, and how wide is wide enough."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from jaxtp._runtime.checks import as_parameter
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp.distance.gap import DISTANCES
+from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
 from jaxtp.distance.rates import (
     Curve,
     Rate,
@@ -20,19 +21,30 @@ from jaxtp.distance.rates import (
 from jaxtp.sweeps.cell import Cell, Result
 from jaxtp.sweeps.identity import Settings
 
-_FIRST_COLUMNS = ("setting", "width", "layer_widths", "seed", "method", "ess")
-_LAST_COLUMNS = ("resolved", "seconds")
-_OTHER_FIGURES = ("num_samples", "reasons", "device", "versions")
-_RATED = ("marginal", "max_marginal", "coupling", "sinkhorn")
+_RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
+_VERDICTS = {distance: f"{distance}_resolved" for distance in _RATED}
+_OTHER_FIGURES = ("num_samples", "reasons", "unresolved", "device", "versions")
 
 
 def _with_errors(names: Sequence[str]) -> list[str]:
     return [column for name in names for column in (name, f"{name}_se")]
 
 
+def _columns(observed: Sequence[str]) -> list[str]:
+    """Later columns come last, so that none of an earlier release changes its place."""
+    return [
+        *("setting", "width", "layer_widths", "seed", "method", "ess"),
+        *_with_errors(FIRST_DISTANCES),
+        *("resolved", "seconds"),
+        *_with_errors(JOINT_DISTANCES),
+        *_VERDICTS.values(),
+        *_with_errors(observed),
+    ]
+
+
 def check_observed_names(names: Sequence[str]) -> None:
     """Refuse observables whose columns would replace others."""
-    taken = {*_FIRST_COLUMNS, *_with_errors(DISTANCES), *_LAST_COLUMNS, *_OTHER_FIGURES}
+    taken = {*_columns([]), *_OTHER_FIGURES}
     for column in _with_errors(names):
         if column in taken:
             raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")
@@ -40,7 +52,8 @@ def check_observed_names(names: Sequence[str]) -> None:
 
 
 def _pooled_error(errors: "pd.Series[float]") -> float:
-    return float(np.linalg.norm(errors) / len(errors))
+    present = errors.dropna()
+    return float(np.linalg.norm(present) / len(present)) if len(present) else math.nan
 
 
 class Study:
@@ -65,7 +78,8 @@ class Study:
         self.results = sorted(
             results, key=lambda r: (names.index(r.cell.setting), min(r.cell.widths), r.cell)
         )
-        self._estimated = [*DISTANCES, *settings["sampler"].get("observables", [])]
+        observed = settings["sampler"].get("observables", [])
+        self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *observed]
         rows = [
             {
                 "setting": result.cell.setting,
@@ -73,14 +87,13 @@ class Study:
                 "layer_widths": "x".join(map(str, result.cell.widths)),
                 "seed": result.cell.seed,
                 **result.figures,
+                **{column: result.is_resolved(name) for name, column in _VERDICTS.items()},
             }
             for result in self.results
         ]
-        estimates = _with_errors(self._estimated)
-        table = pd.DataFrame(rows, columns=[*_FIRST_COLUMNS, *estimates, *_LAST_COLUMNS])
-        self.table = table.astype(
-            dict.fromkeys(estimates, float) | {"resolved": bool, "width": int}
-        )
+        kinds: dict[str, type] = dict.fromkeys(_with_errors(self._estimated), float)
+        kinds |= dict.fromkeys(["resolved", *_VERDICTS.values()], bool) | {"width": int}
+        self.table = pd.DataFrame(rows, columns=_columns(observed)).astype(kinds)
 
     def __repr__(self) -> str:
         return f"<Study of {len(self.table)} cells in the settings {list(self.settings['models'])}>"
@@ -96,20 +109,21 @@ class Study:
     def pooled(self, setting: str | None = None) -> pd.DataFrame:
         """One row for each width of a setting, with the mean over its seeds.
 
-        All seeds count, since keeping only the resolved ones would favour large values. A width
-        is resolved if all its seeds are.
+        All seeds count, since keeping only the resolved ones would favour large values. A distance
+        is resolved at a width if it is for all the seeds.
         """
         rows = self.table[self.table.setting == self._setting(setting)]
-        ways: dict[str, str | Callable[..., float]] = dict.fromkeys(self._estimated, "mean")
+        ways: dict[str, str | Callable[..., float]] = dict.fromkeys(FIRST_DISTANCES, "mean")
         ways["resolved"] = "all"
         for name in self._estimated:
-            ways[f"{name}_se"] = _pooled_error
+            ways |= {name: "mean", f"{name}_se": _pooled_error}
+        ways |= dict.fromkeys(_VERDICTS.values(), "all")
         return rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
 
     def _points(self, setting: str, distance: str) -> pd.DataFrame:
         """The resolved widths. Of networks with one narrowest layer, the commonest shape counts."""
         rows = self.pooled(setting)
-        rows = rows[rows.resolved & (rows[distance] > 0)]
+        rows = rows[rows[_VERDICTS[distance]] & (rows[distance] > 0)]
         layers = (np.array(text.split("x"), int) for text in rows.layer_widths)
         shapes = [tuple(widths / widths.min()) for widths in layers]
         rows = rows.assign(rarity=[-shapes.count(shape) for shape in shapes])
@@ -136,7 +150,10 @@ class Study:
     def width_for(
         self, tolerance: float, *, distance: str = "marginal", setting: str | None = None
     ) -> WidthEstimate:
-        """The width at which a distance falls to `tolerance`, with a 95% interval."""
+        """The width at which a distance falls to `tolerance`, with a 95% interval.
+
+        For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
+        """
         if distance not in _RATED:
             raise unknown("distance", distance, _RATED)
         setting = self._setting(setting)

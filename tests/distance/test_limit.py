@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import jaxtp
 from jaxtp._options.sampling import DistanceOptions
+from jaxtp.distance.gap import DISTANCES
 from jaxtp.distance.limit import limit_of, measure
 from jaxtp.distance.marginal import marginal_distance
 from jaxtp.distance.sides import LawSide
@@ -40,7 +41,8 @@ def test_references(key, name, entry):
     gap = distance(key, *problem(name), width=entry["width"], num_samples=2000)
     assert gap.resolved and score(gap.marginal, entry) < 4
     assert gap.marginal.se < 0.1 * gap.marginal.value
-    assert gap.marginal.value <= gap.max_marginal.value <= gap.coupling.value
+    assert gap.marginal.value <= gap.max_marginal.value <= gap.joint_lower.value
+    assert gap.joint_lower.value <= gap.joint_upper.value <= gap.coupling.value
 
 
 @pytest.mark.slow
@@ -59,8 +61,8 @@ def test_the_integral_against_quadrature(df):
         np.tile([0.3, 0.7], 8) / 8,
     )
     standard = StandardNormal() if np.isinf(df) else StandardT(np.array(df))
-    mixture = LawSide(Law.of(standard, Components(weights, loc[:, None], scale[:, None])))
-    one = LawSide(Law.single(standard, np.zeros(1), np.ones(1)))
+    mixture = LawSide.of(Law.of(standard, Components(weights, loc[:, None], scale[:, None])))
+    one = LawSide.of(Law.single(standard, np.zeros(1), np.ones(1)))
 
     def gap(u):
         t = np.sinh(u)[:, None]
@@ -76,7 +78,7 @@ def test_the_integral_against_quadrature(df):
 @pytest.mark.slow
 def test_error_bars_match_the_spread_over_seeds():
     gaps = [distance(jax.random.key(s), *SINE, width=64, num_samples=1000) for s in range(30)]
-    for name in ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor"):
+    for name in DISTANCES:
         values, errors = np.array([getattr(gap, name) for gap in gaps]).T
         assert 1 / 1.5 < np.sqrt(np.mean(errors**2)) / values.std(ddof=1) < 1.5, name
 
@@ -88,7 +90,7 @@ def test_a_sampler_with_the_wrong_noise_stops_converging(key):
 
     def marginal(model, width):
         sampled = build_problem(model, X, Y, X_TEST, width, float, options)
-        return measure(key, sampled, limit, options).marginal.mean.value
+        return measure(key, sampled, limit, options).drawn.marginal.mean.value
 
     def fall(model):
         return marginal(model, 512) / marginal(model, 2048)

@@ -70,11 +70,14 @@ def test_several_features_give_intervals_of_the_chosen_output(ax):
     np.testing.assert_allclose(ends.T, np.quantile(offsets, [0.05, 0.95], axis=0))
 
 
-def power_law_study():
+def power_law_study(joint=False):
     results = []
     for width in (4, 64, 256, 1024):
         figures = {"method": "importance", "ess": 1000, "resolved": width > 4, "seconds": 1}
         values = {"marginal": 2 / width, "max_marginal": 3 / width, "coupling": width**-0.5}
+        if joint:
+            values |= {"joint_lower": 4 / width, "joint_upper": 8 / width}
+            figures["unresolved"] = {"joint_upper": ["Noise."]} if width == 4 else {}
         for name, value in (values | {"sinkhorn": 0.5, "sinkhorn_floor": 0.4}).items():
             figures |= {name: value, f"{name}_se": value / 100}
         results.append(Result(Cell("default", (width,), 0), figures, None))
@@ -99,6 +102,20 @@ def test_convergence_shows_each_point_its_interval_and_the_fitted_line(ax):
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
 
 
+def test_convergence_leads_with_the_joint_band_beside_the_papers_rate(ax):
+    jaxtp.plot.convergence(power_law_study(joint=True), ax=ax)
+    shown = labelled(ax)
+    outline = shown["joint $W_1$"].get_paths()[0].vertices
+    for width in (4, 64, 256, 1024):
+        assert set(outline[outline[:, 0] == width, 1]) == {4 / width, 8 / width}
+    paper = shown[r"the paper's rate, $1/\sqrt{n}$"].get_xydata()
+    np.testing.assert_allclose(paper, [[4, 1 / 2], [1024, 1 / 32]])  # Through 8/64 at width 64.
+    legend = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert legend[0] == "joint $W_1$" and "joint, upper bound: −1.00 ± 0.02" in legend
+    hollow = [each.lines[0] for each in ax.containers if each.lines[0].get_mfc() == "white"]
+    assert [line.get_xydata().tolist() for line in hollow] == [[[4, 2]]]
+
+
 def test_a_reports_panels_are_titled_with_the_cells_that_they_show():
     study = jaxtp.load(GRID_SWEEP)
     panels = [ax for ax in _posterior_panels(study).axes if ax.get_visible()]
@@ -108,7 +125,7 @@ def test_a_reports_panels_are_titled_with_the_cells_that_they_show():
     panels = [ax for ax in convergence_panels(study).axes if ax.get_visible()]
     for ax, setting in zip(panels, study.rates, strict=True):
         assert ax.get_title() == setting
-        drawn = ax.containers[-1].lines[0].get_ydata()
+        (drawn,) = (c.lines[0].get_ydata() for c in ax.containers if c.lines[0].get_marker() == "o")
         np.testing.assert_array_equal(drawn, study.pooled(setting).marginal)
 
 

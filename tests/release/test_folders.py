@@ -15,10 +15,12 @@ import jaxtp
 from jaxtp._options.option import option
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp.cli import launch
+from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.sweeps import identity
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.plan import make_plan
 from jaxtp.sweeps.schema import read_settings
+from jaxtp.sweeps.text import describe
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
@@ -52,10 +54,19 @@ def assert_is_the_released_sweep(plan):
     assert not list(identity.differences(jaxtp.load(GRID / NAME).settings, plan.settings))
 
 
+def assert_is_whole(table, stored):
+    """The stored columns come first and unchanged, and the joint distances are missing."""
+    pd.testing.assert_frame_equal(table.iloc[:, : stored.shape[1]], stored)
+    assert table[list(JOINT_DISTANCES)].isna().all(axis=None)
+    assert not table.joint_upper_resolved.any() and table.coupling_resolved.equals(stored.resolved)
+
+
 def test_a_plain_folder_opens_and_resumes(tmp_path, computed):
     path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
-    pd.testing.assert_frame_equal(jaxtp.load(path).table, pd.read_csv(path / "results.csv"))
-    assert len(sweep(*SINE, widths=[4, 64, 128], out=path).table) == 3 and len(computed) == 1
+    assert_is_whole(jaxtp.load(path).table, pd.read_csv(path / "results.csv"))
+    assert "first release have no joint distances" in describe(jaxtp.load(path))
+    table = sweep(*SINE, widths=[4, 64, 128], out=path).table
+    assert table.joint_upper_resolved.tolist() == [False, False, True] and len(computed) == 1
     settings = json.loads((path / "settings.json").read_text())
     (path / "settings.json").write_text(json.dumps(settings | {"format_version": 2}))
     with pytest.raises(jaxtp.JaxtpError, match="Upgrade jaxtp"):
@@ -66,14 +77,14 @@ def test_a_killed_grid_resumes_and_restarts_the_cell_with_the_old_checkpoint(
     grid, computed, capsys, no_report
 ):
     stored = pd.read_csv(f"{NAME}/results.csv")
-    pd.testing.assert_frame_equal(jaxtp.load(NAME).table, stored)
+    assert_is_whole(jaxtp.load(NAME).table, stored)
     launch.launch(grid, shard=None, dry_run=False)
     messages = capsys.readouterr().err
     assert "7 of 8 cells are done" in messages and "that cell starts again" in messages
     (cell,) = computed
 
     table = jaxtp.load(NAME).table
-    pd.testing.assert_frame_equal(table[:7], stored)
+    assert_is_whole(table[:7], stored)
     model = build_experiment(grid).models[cell.setting]
     unbroken = sweep(model, *jaxtp.datasets.sine(), widths=[cell.widths]).table
     assert table.marginal[7] == unbroken.marginal[0]

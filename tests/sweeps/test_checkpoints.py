@@ -51,11 +51,11 @@ def renamed(arrays, old, new):
 CHANGES = {
     "none": lambda label, arrays: (label, arrays),
     "order": lambda label, arrays: (label, dict(reversed(arrays.items()))),
-    "version": lambda label, arrays: (label | {"checkpoint_version": 3}, arrays),
+    "version": lambda label, arrays: (label | {"checkpoint_version": 1}, arrays),
     "sampler": lambda label, arrays: (label | {"sampler": "Resampled"}, arrays),
     "task": lambda label, arrays: (label | {"task": "of another sweep"}, arrays),
-    "state's name": lambda label, arrays: (label, renamed(arrays, "state", "state.other")),
-    "state's shape": lambda label, arrays: (label, arrays | {"state": np.zeros(2, int)}),
+    "entry's name": lambda label, arrays: (label, renamed(arrays, "tally.work", "tally.other")),
+    "entry's shape": lambda label, arrays: (label, arrays | {"tally.work": np.zeros(2)}),
     "observable": lambda label, arrays: (
         label,
         renamed(arrays, "batch.records.observed.coupling", "batch.records.observed.other"),

@@ -32,6 +32,10 @@ def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
     assert rates["marginal"].slope == pytest.approx(-1, abs=0.1)
     assert rates["coupling"].slope == pytest.approx(-0.5, abs=0.03)
     assert "floor" in rates["sinkhorn"].reason
+    for name in ("joint_lower", "joint_upper", "sinkhorn_signed"):
+        assert rates[name].slope == pytest.approx(-1, abs=0.15)
+    needed, enough = (study.width_for(0.01, distance=f"joint_{end}") for end in ("lower", "upper"))
+    assert 64 < needed.width < enough.width < 2.1 * needed.width
     answer = study.width_for(0.001)
     assert (
         answer.low < 510 < answer.high

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from jaxtp._numerics.estimate import Estimate
@@ -10,6 +11,7 @@ from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.registry import Registry
 from jaxtp._runtime.types import Inputs, Key
 from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
 from jaxtp.finite.store import Store
@@ -108,6 +110,10 @@ class Sampler(abc.ABC, Generic[State]):
     def allowance(self) -> float:
         """The work after which it stops. A method that was asked for by name never does."""
         return self.options.budget * WORK if self.options.method == AUTO else math.inf
+
+    def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
+        """Those that mean something for its draws."""
+        return [each for each in wanted if self.draws_from_prior or not each.needs_prior_draws]
 
     def with_problem(self, problem: Problem) -> Self:
         """The same sampler, recording at other test points or with other observables."""

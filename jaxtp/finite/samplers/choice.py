@@ -67,7 +67,7 @@ def _choose_by_pilot(
     key: Key, target: Target, options: SamplerOptions, allow_weights: bool
 ) -> AnySampler:
     least = importance.MIN_EFFICIENCY if min(target.widths) < _NARROW else 1 / _CHAIN_COST
-    efficiency = importance.pilot_efficiency(key, target, options.budget, least)
+    efficiency = importance.pilot_efficiency(key, target, options, least)
     if allow_weights and efficiency >= importance.WEIGHTED_EFFICIENCY:
         return importance.Weighted(key, target, options)
     # Where neither method can finish within the budget, the one that buys more draws wins.

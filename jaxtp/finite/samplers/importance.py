@@ -8,6 +8,7 @@ makes the resampled ones again, with the test points.
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
 from jaxtp._runtime.types import Inputs, Key, PerDraw
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems
+from jaxtp.finite.observables import Observable
 from jaxtp.finite.proposals import Numbers, Proposals, proposal_cost
 from jaxtp.finite.records import Batch
 from jaxtp.finite.samplers.base import WORK, AnySampler, Sampler, State, Step, Summary, Tally
@@ -33,23 +35,28 @@ _GIVE_UP_AFTER = 16_384
 _SEARCH_STEP_WORK = 3e8
 _PILOT_EFFECTIVE = 30
 _PILOT_SHARE = 0.03
+_PILOT_STREAM = 2**31  # Far beyond the keys of any split, which the run itself uses.
 
 
-def pilot_efficiency(key: Key, target: Target, budget: float, least: float) -> float:
+def pilot_efficiency(key: Key, target: Target, options: SamplerOptions, least: float) -> float:
     """The effective share of proposals, or zero once it is seen to be well below `least`."""
-    proposals = Proposals(jax.random.fold_in(key, 2), target)  # The run has the keys of a split.
-    affordable = _PILOT_SHARE * budget * WORK / proposals.weighing_cost.work
-    most = int(max(min(_PILOT_EFFECTIVE / least, affordable), 2 * _PILOT_EFFECTIVE))
-    values, goal = np.zeros(0), 256
+    proposals = Proposals(jax.random.fold_in(key, _PILOT_STREAM), target)
+    # A short pilot misses the rare heavy weights and so flatters the share. Near `least`, where
+    # that would change the choice, it goes on for a small part of the run's own length.
+    careful = max(_PILOT_EFFECTIVE, options.num_samples / 16)
+    clearly_above = min(4 * least, 0.5)
+    affordable = _PILOT_SHARE * options.budget * WORK / proposals.weighing_cost.work
+    most = int(max(min(careful / least, affordable), 2 * _PILOT_EFFECTIVE))
+    values, ess = np.zeros(0), 0.0
     while len(values) < most:
-        values = np.concatenate([values, proposals.log_evidences(len(values), min(goal, most))])
-        goal *= 4
+        goal = min(max(2 * len(values), 256), most)
+        values = np.concatenate([values, proposals.log_evidences(len(values), goal)])
         ess = statistics.weight_ess(statistics.normalised(values))
-        if ess >= _PILOT_EFFECTIVE:
-            return ess / len(values)
-        if 3 * ess < least * len(values):
+        if ess >= careful or ess >= max(_PILOT_EFFECTIVE, clearly_above * len(values)):
             break
-    return 0.0
+        if 3 * ess < least * len(values):
+            return 0.0
+    return ess / len(values) if ess >= _PILOT_EFFECTIVE else 0.0
 
 
 def _mean_evidence(log_evidences: PerDraw) -> Estimate:
@@ -70,7 +77,7 @@ class Importance(Sampler[State]):
         cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
     ) -> AnySampler:
         least = WEIGHTED_EFFICIENCY
-        if allow_weights and pilot_efficiency(key, target, options.budget, least) >= least:
+        if allow_weights and pilot_efficiency(key, target, options, least) >= least:
             return Weighted(key, target, options)
         return Resampled(key, target, options)
 
@@ -112,22 +119,22 @@ class Importance(Sampler[State]):
         return Diagnostics(self.name, ess, r_hat, pareto_k=shape, problems=problems)
 
 
-class Weighted(Importance[int]):
-    """Each proposal once, with its evidence as its weight. The state is the next one's number."""
+class Weighted(Importance[None]):
+    """Each proposal once, with its evidence as its weight. The tally is all the state it needs."""
 
     draws_from_prior = True
 
-    def init(self) -> int:
-        return 0
+    def init(self) -> None:
+        return None
 
-    def advance(self, state: int, tally: Tally) -> Step[int]:
+    def advance(self, state: None, tally: Tally) -> Step[None]:
         count = min(self._proposals.record_batch, self._count_wanted(tally) - tally.drawn)
-        numbers = state + np.arange(count)
+        numbers = tally.drawn + np.arange(count)
         records = self._proposals.records(numbers, first_slot=tally.drawn)
         batch = Batch(records, np.asarray(records.log_evidence, np.float64), numbers)
-        return Step(state + count, batch, count * self._proposals.record_cost.work)
+        return Step(state, batch, count * self._proposals.record_cost.work)
 
-    def finish(self, state: int, store: Store) -> Summary:
+    def finish(self, state: None, store: Store) -> Summary:
         weights = statistics.normalised(store.log_weights)
         ess = statistics.weight_ess(weights)
         diagnostics = self._diagnose(store, ess, statistics.pareto_k(weights))
@@ -168,6 +175,10 @@ class Rounds(NamedTuple):
 
 class Resampled(Importance[Rounds]):
     """Equally weighted draws. The budget limits the search even when the method is named."""
+
+    def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
+        kept = [each.paused() if each.needs_prior_draws else each for each in wanted]
+        return [each for each in kept if each is not None]
 
     def init(self) -> Rounds:
         return Rounds()

@@ -1,0 +1,96 @@
+"""The straight paths on which each draw moves the limit's mass to its own law.
+
+The axes move in *stages*, the longest first. Draws differ most, in relative terms, along the short
+axes. If all moved at once, that would show in the flow along the long ones, where moving is dear.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxtp._runtime.cores import share_out
+from jaxtp._runtime.trees import join_rows, take_rows
+from jaxtp._runtime.types import PerDraw
+from jaxtp.distance.densities import Densities
+from jaxtp.distance.ellipses import Ellipses, Matrices, Shifts, chunks_of, transposed
+from jaxtp.distance.frame import Frame
+
+# The longest axis of a stage over its shortest. Finer stages cost more, and gain several percent.
+COARSE = 8.0
+FINE = 2.0
+
+
+class Stage(NamedTuple):
+    """Each draw's mass at one random time in a stage, which is right for ∫ dt on average.
+
+    The mass that started at z is then at `shift + root @ z`, on the axes that have begun to move.
+    On those that are moving, the mass at z has the velocity `drift + gradient @ z`. All are
+    whitened. `linear_drift` and `linear_gradient` are the same to first order in the control.
+    """
+
+    shift: Shifts
+    root: Matrices
+    densities: Densities
+    drift: Float[np.ndarray, "draws moving outputs"]
+    gradient: Float[np.ndarray, "draws moving axes"]
+    linear_drift: Float[np.ndarray, "draws moving outputs"] | None
+    linear_gradient: Float[np.ndarray, "draws moving axes"] | None
+
+
+class Paths(NamedTuple):
+    """The draws' weights, and their stages in order."""
+
+    weights: PerDraw
+    stages: list[Stage]
+
+
+def _stage_edges(scales: Float[np.ndarray, " axes"], span: float) -> list[int]:
+    edges = [0]
+    while edges[-1] < len(scales):
+        edges.append(int(np.sum(scales >= scales[edges[-1]] / span)))
+    return edges
+
+
+def _symmetric_maps(root: Matrices, squares: Float[np.ndarray, " axes"]) -> Matrices:
+    """The roots of the same laws that are symmetric maps in the units of f, and so move least."""
+    # The polar decomposition, since a root of a root would square the axes' range of lengths.
+    left, _, right = np.linalg.svd(squares[:, None] * root)
+    return root @ transposed(left @ right)
+
+
+def _stage(frame: Frame, draws: Ellipses, times: PerDraw, moving: slice) -> Stage:
+    _, final_shift, final_root, control = draws.longest(moving.stop)
+    squares = frame.scales[moving] ** 2
+    stretch = final_root[:, moving].copy()
+    stretch[:, :, moving] = _symmetric_maps(stretch[:, :, moving], squares) - np.eye(len(squares))
+
+    shift, root = final_shift.copy(), final_root.copy()
+    shift[:, moving] *= times[:, None, None]
+    root[:, moving] = np.eye(moving.stop)[moving] + times[:, None, None] * stretch
+    inverse = np.linalg.inv(root)
+    gradient = stretch @ inverse
+    drift = final_shift[:, moving] - gradient @ shift
+
+    linear_drift = linear_gradient = None
+    if control is not None:
+        linear_drift = control.shift[:, moving]
+        linear_gradient = control.scale_matrix[:, moving].copy()
+        linear_gradient[:, :, moving] *= squares / (squares[:, None] + squares)
+    densities = Densities.of(shift, inverse)
+    return Stage(shift, root, densities, drift, gradient, linear_drift, linear_gradient)
+
+
+def paths_of(random: np.random.Generator, frame: Frame, draws: Ellipses, span: float) -> Paths:
+    """The paths from the limit to each draw's law, in stages whose axes differ by up to `span`."""
+    count = len(draws.weights)
+    times = random.random(count)
+    edges = _stage_edges(frame.scales, span)
+
+    def part(rows: slice) -> Paths:
+        own = take_rows(draws, rows)
+        stages = [_stage(frame, own, times[rows], slice(*ends)) for ends in pairwise(edges)]
+        return Paths(own.weights, stages)
+
+    return join_rows(share_out(part, chunks_of(count)))

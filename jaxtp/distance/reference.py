@@ -1,0 +1,77 @@
+"""The limit at the test points, in the forms that the distances take it in."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxtp._runtime.precision import to_host
+from jaxtp.distance.frame import MOST_AXES, Frame, frame_of
+from jaxtp.distance.observables import Coupling, Roots, Tangents
+from jaxtp.distance.sides import LawSide
+from jaxtp.finite.observables import Observable
+from jaxtp.finite.problem import Problem
+from jaxtp.kernels.kernel import kernel_diag
+from jaxtp.laws.law import Law
+from jaxtp.laws.marginals import Marginals
+from jaxtp.layers.moments import jitter
+from jaxtp.process.process import Process
+
+_MOST_ENTRIES = 2**25  # Of all the draws' roots together.
+
+
+class Frames(NamedTuple):
+    """The joint law as it is, and along the axes on which the draws' laws are kept."""
+
+    exact: Frame
+    followed: Frame
+
+
+class Reference(NamedTuple):
+    """The limit's marginals, and unless they are all that is wanted, its joint law."""
+
+    marginals: LawSide
+    frames: Frames | None
+
+    @property
+    def axes(self) -> int:
+        """The number of axes that are followed."""
+        return 0 if self.frames is None else len(self.frames.followed.scales)
+
+    def observables(self, dtype: np.dtype) -> list[Observable]:
+        """What the distances to it need of each draw."""
+        if self.frames is None:
+            return [Tangents()]
+        exact, followed = self.frames
+        whitener = followed.whitener.astype(dtype)
+        root = (exact.axes * exact.scales) @ exact.axes.T
+        coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype))
+        return [Tangents(whitener), Roots(whitener), coupling]
+
+
+def count_axes(problem: Problem, num_samples: int) -> int:
+    """The most axes that may be followed."""
+    if not problem.joint:
+        return 0
+    return min(len(problem.x_test), MOST_AXES, math.isqrt(_MOST_ENTRIES // num_samples))
+
+
+def _side(marginals: Marginals) -> LawSide:
+    marginals = to_host(marginals)
+    return LawSide.of(Law.single(marginals.law, marginals.loc, marginals.scale))
+
+
+def reference_of(problem: Problem, limit: Process, most_axes: int) -> Reference:
+    """The reference for a problem's test points."""
+    if not problem.joint:
+        return Reference(_side(limit.predict(problem.x_test)), None)
+    joint = to_host(limit.joint(problem.x_test))
+    net, train = problem.model.net, len(problem.x)
+    diagonal = np.asarray(kernel_diag(net, np.concatenate([problem.x, problem.x_test])))
+    # A draw of f gets this jitter, so the limit gets it too. Each hidden layer adds about as much,
+    # and so a direction with little more, as between repeated points, is rounding.
+    added = float(to_host(limit.sigma2).scale) * jitter(diagonal, train)[train:]
+    scale_matrix = joint.scale_matrix + np.diag(added)
+    followed = frame_of(joint.law, joint.loc, scale_matrix, rounding=(2 + net.depth) * added)
+    exact = frame_of(joint.law, joint.loc, joint.scale_matrix)
+    return Reference(_side(joint.marginals), Frames(exact, followed.longest(most_axes)))

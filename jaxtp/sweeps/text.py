@@ -1,0 +1,110 @@
+"""A sweep's report as plain text, for the terminal."""
+
+import math
+from collections.abc import Iterator
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.distance.gap import JOINT_DISTANCES
+from jaxtp.distance.rates import Rate, root_n_constant
+from jaxtp.sweeps.cell import Result
+from jaxtp.sweeps.study import Study
+
+_TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
+_LEGEND = (
+    "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, from the first "
+    "row on.\nErrors are standard errors, ? is not resolved, and - is missing."
+)
+_QUESTIONS = {
+    "joint_upper": "Joint W₁ within {tolerance:g} of the limit{where}, by the upper bound",
+    "joint_lower": "Joint W₁ within {tolerance:g} of the limit{where}, by the lower bound",
+    "marginal": "Marginals within {tolerance:g} of the limit{where}",
+}
+
+
+def _entry(result: Result, distance: str) -> str:
+    value, se = result.figures.get(distance), result.figures.get(f"{distance}_se")
+    if value is None or se is None:
+        return "- "
+    error = f" ±{math.ceil(100 * se / value)}%" if value > 0 else ""
+    return f"{value:.3g}{error}{' ' if result.is_resolved(distance) else '?'}"
+
+
+def _row(result: Result, constant: float | None) -> dict[str, str]:
+    cell, figures, _ = result
+    return {
+        "width": cell.width_text,
+        "seed": str(cell.seed),
+        "joint_lower": _entry(result, "joint_lower"),
+        "joint_upper": _entry(result, "joint_upper"),
+        "c/√n": "-" if constant is None else f"{constant / math.sqrt(min(cell.widths)):.3g}",
+        "sinkhorn_signed": _entry(result, "sinkhorn_signed"),
+        "marginal": _entry(result, "marginal"),
+        "coupling": _entry(result, "coupling"),
+        "method": figures["method"],
+        "ess": f"{figures['ess']:.0f}",
+    }
+
+
+def _table(rows: list[dict[str, str]]) -> list[str]:
+    if not rows:
+        return ["No cell has finished."]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    sizes = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  ".join(map(str.rjust, line, sizes)) for line in lines]
+
+
+def _rates(rates: dict[str, Rate]) -> list[str]:
+    lines = {distance: f"{distance:>15}: {rate}" for distance, rate in rates.items()}
+    joint = [lines.pop(distance) for distance in JOINT_DISTANCES]
+    return [*joint, f"{'paper':>15}: slope -0.50, as an upper bound", "", *lines.values()]
+
+
+def _doubts(results: list[Result]) -> Iterator[str]:
+    """Why figures are missing or not resolved, with each reason given once."""
+    widths_by_doubt: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        cell, figures, _ = result
+        if figures["reasons"]:
+            yield f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
+        if result.predates_joint:
+            continue
+        for distance in _TABULATED:
+            against = figures["unresolved"].get(distance, [])
+            if own := " ".join(each for each in against if each not in figures["reasons"]):
+                widths_by_doubt.setdefault((distance, own), []).append(cell.width_text)
+    for (distance, reason), widths in widths_by_doubt.items():
+        yield f"{distance} at width {', '.join(dict.fromkeys(widths))}: {reason}"
+    if any(result.predates_joint for result in results):
+        yield "Cells from the first release have no joint distances. For them, use a new folder."
+
+
+def describe(study: Study) -> str:
+    """The table, the rates and the notes."""
+    lines = ["", _LEGEND]
+    for setting, rates in study.rates.items():
+        results = [result for result in study.results if result.cell.setting == setting]
+        constant = root_n_constant(study.pooled(setting))
+        lines += [""] if list(study.rates) == ["default"] else ["", setting]
+        lines += _table([_row(result, constant) for result in results])
+        lines += ["", *_rates(rates), "", *_doubts(results)]
+        if note := study.settings["notes"].get(setting):
+            lines.append(f"Note: {note}.")
+    lines += [f"Failed at {cell}: {reason}" for cell, reason in study.failures.items()]
+    return "\n".join(lines)
+
+
+def describe_widths(study: Study, tolerance: float) -> str:
+    """How wide is wide enough, by each distance that was measured."""
+    lines = []
+    for setting in study.rates:
+        measured = study.pooled(setting).notna().any()
+        for distance, question in _QUESTIONS.items():
+            if distance in JOINT_DISTANCES and not measured[distance]:
+                continue
+            try:
+                answer = f"{study.width_for(tolerance, distance=distance, setting=setting)}."
+            except JaxtpError as error:
+                answer = f"unknown. {error}"
+            where = "" if setting == "default" else f" ({setting})"
+            lines.append(f"{question.format(tolerance=tolerance, where=where)}: {answer}")
+    return "\n".join(lines)
