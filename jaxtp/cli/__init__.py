@@ -1,5 +1,6 @@
 """The command line. Each command imports JAX only when it runs, so that `--help` is quick."""
 
+import importlib.metadata
 import io
 import os
 import signal
@@ -56,6 +57,9 @@ def _cache_compilations() -> None:
             return
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # On some CPUs this version logs two pages of false alarm for each program that it loads.
+    if importlib.metadata.version("jaxlib") == "0.10.1":
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # A cache entry that cannot be read or written only costs a compilation.
     warnings.filterwarnings("ignore", message=".*persistent compilation cache.*")
 

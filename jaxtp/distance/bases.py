@@ -103,10 +103,15 @@ class Sample(NamedTuple):
     f: Float[np.ndarray, "draws axes outputs"]
     weights: PerDraw
 
+    @property
+    def middle(self) -> int:
+        """The number of draws that hold the first half of the weight."""
+        return int(np.searchsorted(np.cumsum(self.weights), 0.5))
+
     def halves(self) -> tuple["Sample", "Sample"]:
         first, second = (
             Sample(self.f[rows], self.weights[rows] / self.weights[rows].sum())
-            for rows in np.array_split(np.arange(len(self.f)), 2)
+            for rows in (slice(self.middle), slice(self.middle, None))
         )
         return first, second
 

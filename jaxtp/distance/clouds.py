@@ -92,7 +92,9 @@ def cloud_distances(
         return distance, floor
 
     pairs = share_out(transport, range(replicates))
-    return {
-        "sinkhorn": _finding([distance for distance, _ in pairs]),
-        "sinkhorn_floor": _finding([floor for _, floor in pairs]),
-    }
+    distance = _finding([distance for distance, _ in pairs])
+    floor = _finding([floor for _, floor in pairs])
+    assert distance.estimate is not None and floor.estimate is not None
+    if distance.estimate.value <= 2 * floor.estimate.value:
+        distance = distance.doubting("It is within twice its floor. Use the joint bounds.")
+    return {"sinkhorn": distance, "sinkhorn_floor": floor}

@@ -31,8 +31,6 @@ from jaxtp.laws.joint import Joint
 from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
 
-_LEAST_HALF = 0.01
-
 
 def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
     values = np.asarray(as_floats(log_weights, "log_weights"))
@@ -118,8 +116,10 @@ def _joint_findings(
     size = int(min(size, other.largest_cloud))
     clouds = cloud_distances(random, own.f, own.weights, other.clouds, size)
     turned = own._replace(f=other.coordinates(own.f))
-    # Where one half holds nearly all the weight, the other can neither choose nor score.
-    balanced = _LEAST_HALF < own.weights[: len(own.f) // 2].sum() < 1 - _LEAST_HALF
+    # Where a few draws hold half of the weight, that half can neither choose nor score.
+    balanced = (
+        min(np.count_nonzero(half) for half in np.split(own.weights, [own.middle])) >= groups // 2
+    )
     bounds = [basis_bound(turned, other.body, groups)] if balanced and turned.f.size else []
     return clouds | {"joint_lower": best_lower(marginal, bounds)}
 
@@ -138,8 +138,8 @@ def compare(
 
     Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor.
 
-    `resolved` means that your draws differ from the reference by more than their noise. So for
-    an exact sampler it should be false.
+    `resolved` means that your draws' marginals differ from the reference by more than their noise,
+    and `is_resolved("joint_lower")` that their joint law does. An exact sampler has neither.
 
     Args:
         key: The random key.

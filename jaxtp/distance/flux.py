@@ -122,8 +122,10 @@ def measure_flux(
     sources = [from_limit, *np.array_split(from_paths, len(paths.stages))]
     points = _choose_points(random, frame, paths, sources)
     cloud = points.cloud
+    # Every density below is in units of the one that its point was drawn from, and so is finite.
     log_unit = frame.law.log_prob(points.square, frame.dim) + points.log_jacobian
     limit_density = np.exp(frame.log_density(cloud) - log_unit)
+    # That of all the points together: the widened limit's share, and then each stage's.
     density = len(from_limit) / count * np.exp(frame.log_density(cloud, frame.widening) - log_unit)
     flows = []
     for stage, source in zip(paths.stages, sources[1:], strict=True):

@@ -33,7 +33,7 @@ class Gap:
         reasons: Why it is not `resolved`, if it is not.
         joint_lower: A lower bound on the joint W₁, never below `max_marginal`.
         joint_upper: An upper bound on the joint W₁, never above `coupling`.
-        sinkhorn_signed: Sinkhorn's estimate of the joint W₁, with no floor. It leans high.
+        sinkhorn_signed: Sinkhorn's estimate of the joint W₁, with no floor. Trust its rate only.
         marginal_by_point: The one-dimensional W₁ at each test point, shaped like a mean.
         marginal_by_point_se: Its errors.
         unresolved: The reasons against each distance that is absent or not resolved, by its name.
@@ -93,7 +93,7 @@ def judged(subject: str, estimate: Estimate, noise: float = 0.0) -> Finding:
     """The finding of an estimate that noise alone would make as large as `noise`."""
     if estimate.value > max(2 * noise, 3 * estimate.se):
         return Finding(estimate)
-    level = f" ({noise:.2g})" if noise else ""
+    level = f" ({noise:.2g})" if 2 * noise > 3 * estimate.se else ""
     return Finding(
         estimate, (f"{subject} ({estimate}) is not clear of its noise{level}. Use more draws.",)
     )

@@ -79,7 +79,8 @@ def _tangents(run: AnyRun) -> Tangent | None:
     return cast(Tangent, run.column(lambda record: record.observed[Tangents.name]))
 
 
-def _marginal(run: AnyRun, limit: LawSide, groups: int) -> MarginalDistance:
+def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistance:
+    limit = reference.marginals
     loc, scale = run.column(lambda record: (record.loc, record.scale))
     components = Components(normalised(run.log_weights), loc, scale[..., None])
     if (tangents := _tangents(run)) is None:
@@ -87,7 +88,7 @@ def _marginal(run: AnyRun, limit: LawSide, groups: int) -> MarginalDistance:
     else:
         side = ControlledSide(components, limit, tangents.marginal())
     result = marginal_distance(side, limit, groups)
-    return result._replace(rounding=run.rounding * float(limit.scale.mean()))
+    return result._replace(rounding=run.rounding * float(limit.scale.mean()) + reference.blur)
 
 
 def _ellipses(run: AnyRun, frame: Frame) -> Ellipses:
@@ -133,7 +134,7 @@ def _draw_to_precision(
         run.draw(report, checkpoint)
         diagnostics = run.summary().diagnostics
         count = run.tally.drawn
-        marginal = _marginal(run, reference.marginals, count_groups(diagnostics.ess, count))
+        marginal = _marginal(run, reference, count_groups(diagnostics.ess, count))
         error = marginal.mean.se / (marginal.mean.value or math.inf)
         if options.rtol is None or error <= options.rtol:
             return Drawn(marginal, diagnostics)
@@ -171,22 +172,22 @@ class Measurement(NamedTuple):
         )
 
     def _joint(self, groups: int) -> dict[str, Finding]:
-        run, (marginals, frames), marginal = self.run, self.reference, self.drawn.marginal
+        run, frames, marginal = self.run, self.reference.frames, self.drawn.marginal
         if frames is None:
             return {}
         coupling = judged(
-            "coupling", _posterior_mean(run, Coupling.name, groups), marginal.rounding
+            "coupling", _posterior_mean(run, Coupling.name, groups), marginal.joint_rounding
         )
         for_clouds, for_bounds = random_source(self.key).spawn(2)
         clouds = in_background(lambda: self._clouds(for_clouds, frames.exact))
-        limit = Limit(frames.followed, marginals.table)
+        limit = Limit(frames.followed, self.reference.marginals.table)
         draws = _ellipses(run, frames.followed)
         bounds = joint_distances(for_bounds, limit, draws, marginal, coupling, self.options, groups)
         return {"coupling": coupling} | clouds.result() | bounds
 
     def gap(self) -> Gap:
         """All the figures. This only reads the run."""
-        run, (marginal, diagnostics, missed_rtol) = self.run, self.drawn
+        run, marginal, diagnostics = self.run, self.drawn.marginal, self.drawn.diagnostics
         problem = run.problem
         groups = count_groups(diagnostics.ess, run.tally.drawn)
         findings = all_absent("marginals_only leaves out the joint distances.")
@@ -203,7 +204,7 @@ class Measurement(NamedTuple):
             marginal.by_point(shape),
             diagnostics,
             run.tally.drawn,
-            missed_rtol=missed_rtol,
+            missed_rtol=self.drawn.missed_rtol,
             observed=observed,
         )
 

@@ -36,6 +36,11 @@ class MarginalDistance(NamedTuple):
     largest_noise: float
     rounding: float = 0.0
 
+    @property
+    def joint_rounding(self) -> float:
+        """What rounding could make a joint distance."""
+        return self.rounding * math.sqrt(len(self.columns))
+
     def findings(self) -> dict[str, Finding]:
         """`marginal` and `max_marginal`."""
         noise = self.noise + self.rounding

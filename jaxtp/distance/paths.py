@@ -61,17 +61,18 @@ def _symmetric_maps(root: Matrices, squares: Float[np.ndarray, " axes"]) -> Matr
 
 
 def _stage(frame: Frame, draws: Ellipses, times: PerDraw, moving: slice) -> Stage:
-    _, final_shift, final_root, control = draws.longest(moving.stop)
+    final = draws.longest(moving.stop)
+    control = final.control
     squares = frame.scales[moving] ** 2
-    stretch = final_root[:, moving].copy()
+    stretch = final.root[:, moving].copy()
     stretch[:, :, moving] = _symmetric_maps(stretch[:, :, moving], squares) - np.eye(len(squares))
 
-    shift, root = final_shift.copy(), final_root.copy()
+    shift, root = final.shift.copy(), final.root.copy()
     shift[:, moving] *= times[:, None, None]
     root[:, moving] = np.eye(moving.stop)[moving] + times[:, None, None] * stretch
     inverse = np.linalg.inv(root)
     gradient = stretch @ inverse
-    drift = final_shift[:, moving] - gradient @ shift
+    drift = final.shift[:, moving] - gradient @ shift
 
     linear_drift = linear_gradient = None
     if control is not None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtp._runtime.precision import to_host
+from jaxtp._runtime.types import PerPoint
 from jaxtp.distance.frame import MOST_AXES, Frame, frame_of
 from jaxtp.distance.observables import Coupling, Roots, Tangents
 from jaxtp.distance.sides import LawSide
@@ -28,9 +29,13 @@ class Frames(NamedTuple):
 
 
 class Reference(NamedTuple):
-    """The limit's marginals, and unless they are all that is wanted, its joint law."""
+    """The limit's marginals, and unless they are all that is wanted, its joint law.
+
+    `blur` is the mean scale that jitter gives to the draws at points where the limit has none.
+    """
 
     marginals: LawSide
+    blur: float
     frames: Frames | None
 
     @property
@@ -42,7 +47,7 @@ class Reference(NamedTuple):
         """What the distances to it need of each draw."""
         if self.frames is None:
             return [Tangents()]
-        exact, followed = self.frames
+        exact, followed = self.frames.exact, self.frames.followed
         whitener = followed.whitener.astype(dtype)
         root = (exact.axes * exact.scales) @ exact.axes.T
         coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype))
@@ -61,17 +66,25 @@ def _side(marginals: Marginals) -> LawSide:
     return LawSide.of(Law.single(marginals.law, marginals.loc, marginals.scale))
 
 
+def _blur(side: LawSide, rounding: PerPoint) -> float:
+    squares = side.scale.reshape(len(rounding), -1)[:, 0] ** 2
+    return float(np.mean(np.sqrt(rounding) * (squares <= rounding)))
+
+
 def reference_of(problem: Problem, limit: Process, most_axes: int) -> Reference:
     """The reference for a problem's test points."""
-    if not problem.joint:
-        return Reference(_side(limit.predict(problem.x_test)), None)
-    joint = to_host(limit.joint(problem.x_test))
     net, train = problem.model.net, len(problem.x)
     diagonal = np.asarray(kernel_diag(net, np.concatenate([problem.x, problem.x_test])))
     # A draw of f gets this jitter, so the limit gets it too. Each hidden layer adds about as much,
     # and so a direction with little more, as between repeated points, is rounding.
     added = float(to_host(limit.sigma2).scale) * jitter(diagonal, train)[train:]
+    rounding = (2 + net.depth) * added
+    if not problem.joint:
+        side = _side(limit.predict(problem.x_test))
+        return Reference(side, _blur(side, rounding), None)
+    joint = to_host(limit.joint(problem.x_test))
+    side = _side(joint.marginals)
     scale_matrix = joint.scale_matrix + np.diag(added)
-    followed = frame_of(joint.law, joint.loc, scale_matrix, rounding=(2 + net.depth) * added)
+    followed = frame_of(joint.law, joint.loc, scale_matrix, rounding)
     exact = frame_of(joint.law, joint.loc, joint.scale_matrix)
-    return Reference(_side(joint.marginals), Frames(exact, followed.longest(most_axes)))
+    return Reference(side, _blur(side, rounding), Frames(exact, followed.longest(most_axes)))

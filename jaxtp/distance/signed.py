@@ -98,10 +98,10 @@ def _move(points: np.ndarray, excess: Jackknifed, spread: float) -> _Moved:
     return _Moved(value, cost(excess.left_out) - cost(h), transport.converged)
 
 
-def _count_seen_axes(frame: Frame) -> int:
+def seen_axes(frame: Frame) -> Frame:
     """A cloud cannot resolve the shortest axes, and would take changes there for long moves."""
     from_axis = np.cumsum(frame.scales[::-1] ** 2)[::-1]
-    return int(np.sum(from_axis > _UNSEEN_SHARE * from_axis[0]))
+    return frame.longest(int(np.sum(from_axis > _UNSEEN_SHARE * from_axis[0])))
 
 
 def signed_transport(
@@ -110,8 +110,7 @@ def signed_transport(
     """The mean over clouds of `size`, with an error that covers the draws and the clouds."""
     if size < _SMALLEST_CLOUD:
         return Finding.absent(f"It needs num_transport_samples of at least {_SMALLEST_CLOUD}.")
-    axes = _count_seen_axes(frame)
-    frame, draws = frame.longest(axes), draws.longest(axes)
+    draws = draws.longest(len(frame.scales))
     cloud = frame.widening * frame.standard_cloud(random, REPLICATES * size)
     excess = _excess(frame, draws, cloud, groups)
     h = excess.whole

@@ -123,7 +123,10 @@ class Study:
     def _points(self, setting: str, distance: str) -> pd.DataFrame:
         """The resolved widths. Of networks with one narrowest layer, the commonest shape counts."""
         rows = self.pooled(setting)
-        rows = rows[rows[_VERDICTS[distance]] & (rows[distance] > 0)]
+        usable = rows[_VERDICTS[distance]]
+        if distance == "sinkhorn":  # Its rate must see the points that are at the floor.
+            usable = usable | rows.resolved
+        rows = rows[usable & (rows[distance] > 0)]
         layers = (np.array(text.split("x"), int) for text in rows.layer_widths)
         shapes = [tuple(widths / widths.min()) for widths in layers]
         rows = rows.assign(rarity=[-shapes.count(shape) for shape in shapes])
@@ -134,6 +137,9 @@ class Study:
         return Curve(*(rows[name].to_numpy() for name in ("width", distance, f"{distance}_se")))
 
     def _rate(self, setting: str, distance: str) -> Rate:
+        values = self.pooled(setting)[distance]
+        if len(values) and values.isna().all():
+            return Rate(reason="it was not measured at any width")
         curve = self._curve(setting, distance)
         if distance != "sinkhorn":
             return fit_rate(curve)

@@ -11,8 +11,8 @@ from jaxtp.sweeps.study import Study
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
-    "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, from the first "
-    "row on.\nErrors are standard errors, ? is not resolved, and - is missing."
+    "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, for comparison."
+    "\nErrors are standard errors, ? is not resolved, and - is missing."
 )
 _QUESTIONS = {
     "joint_upper": "Joint W₁ within {tolerance:g} of the limit{where}, by the upper bound",
@@ -59,23 +59,39 @@ def _rates(rates: dict[str, Rate]) -> list[str]:
     return [*joint, f"{'paper':>15}: slope -0.50, as an upper bound", "", *lines.values()]
 
 
+def _own_reasons(result: Result, distance: str) -> str:
+    """What is to be said of one distance, beyond what is said of its whole cell."""
+    figures = result.figures
+    against = figures.get("unresolved", {}).get(distance, [])
+    own = [reason for reason in against if reason not in figures["reasons"]]
+    upper = figures.get("joint_upper")
+    if distance == "joint_upper" and upper is not None and upper == figures["coupling"]:
+        own.append("It is only the coupling, which falls as 1/√n whatever the true rate.")
+    return " ".join(own)
+
+
 def _doubts(results: list[Result]) -> Iterator[str]:
     """Why figures are missing or not resolved, with each reason given once."""
-    widths_by_doubt: dict[tuple[str, str], list[str]] = {}
+    several_seeds = len({result.cell.seed for result in results}) > 1
+    places: dict[tuple[str, str], list[str]] = {}
     for result in results:
-        cell, figures, _ = result
-        if figures["reasons"]:
-            yield f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
-        if result.predates_joint:
-            continue
+        cell = result.cell
+        if result.figures["reasons"]:
+            yield f"Not resolved at {cell}: {' '.join(result.figures['reasons'])}"
+        distances: dict[str, list[str]] = {}
         for distance in _TABULATED:
-            against = figures["unresolved"].get(distance, [])
-            if own := " ".join(each for each in against if each not in figures["reasons"]):
-                widths_by_doubt.setdefault((distance, own), []).append(cell.width_text)
-    for (distance, reason), widths in widths_by_doubt.items():
-        yield f"{distance} at width {', '.join(dict.fromkeys(widths))}: {reason}"
+            if reason := _own_reasons(result, distance):
+                distances.setdefault(reason, []).append(distance)
+        place = f"{cell.width_text} (seed {cell.seed})" if several_seeds else cell.width_text
+        for reason, names in distances.items():
+            places.setdefault((", ".join(names), reason), []).append(place)
+    for (subject, reason), widths in places.items():
+        yield f"{subject} at width {', '.join(widths)}: {reason}"
     if any(result.predates_joint for result in results):
-        yield "Cells from the first release have no joint distances. For them, use a new folder."
+        yield (
+            "Cells from the first release have no joint distances. To get them, run the sweep in "
+            "a new folder."
+        )
 
 
 def describe(study: Study) -> str:

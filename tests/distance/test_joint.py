@@ -98,7 +98,29 @@ def test_a_change_of_correlation_is_seen_though_no_marginal_moves():
 
 
 def test_the_coupling_stands_in_where_it_is_smaller():
-    assert linear_network("gaussian", 4, coupling=0.05)["joint_upper"].estimate.value == 0.05
+    assert linear_network("gaussian", 4, coupling=0.12)["joint_upper"].estimate.value == 0.12
+    impossible = linear_network("gaussian", 4, coupling=0.01)["joint_upper"]
+    assert "below joint_lower" in impossible.doubts[0]
+
+
+def test_a_difference_along_a_short_axis_is_not_missed():
+    shift = np.tile([[1e-4], [0.1]], (DRAWS, 1, 1))
+    found = estimates(measured(StandardNormal(), SCALES, shift, np.tile(np.eye(2), (DRAWS, 1, 1))))
+    assert found["sinkhorn_signed"].value > 0.1 * SCALES[1]
+
+
+def test_tails_without_a_variance_leave_only_the_coupling():
+    root = np.tile(1.1 * np.eye(2), (DRAWS, 1, 1))
+    findings = measured(StandardT(np.array(1.2)), SCALES, np.zeros((DRAWS, 2, 1)), root)
+    assert findings["joint_upper"].estimate.value == 10
+    assert "too heavy" in findings["sinkhorn_signed"].doubts[0]
+
+
+@pytest.mark.slow
+def test_rounding_at_points_without_variance_is_not_resolved(key):
+    net = jaxtp.MLP(2, "relu", 2.0, 0.0, readout_bias_var=0.0)
+    gap = distance(key, jaxtp.Model(net, jaxtp.Fixed(1, 0.1)), X, Y, 0 * X_TEST, width=64)
+    assert not any(map(gap.is_resolved, ["marginal", "coupling", *JOINT_DISTANCES]))
 
 
 def test_noise_alone_resolves_nothing():
@@ -118,7 +140,7 @@ def test_sine_has_a_narrow_band_and_each_distance_its_own_verdict(key):
     gap = distance(key, *SINE, width=512)
     assert gap.max_marginal.value < gap.joint_lower.value < gap.joint_upper.value
     assert gap.joint_upper.value < 2.1 * gap.joint_lower.value < gap.coupling.value / 5
-    assert all(map(gap.is_resolved, JOINT_DISTANCES)) and not gap.unresolved
+    assert all(map(gap.is_resolved, JOINT_DISTANCES)) and list(gap.unresolved) == ["sinkhorn"]
     assert gap.marginal_by_point.shape == gap.marginal_by_point_se.shape == X_TEST.shape[:1]
     assert gap.marginal_by_point.mean() == pytest.approx(gap.marginal.value)
     assert gap.marginal_by_point.max() == gap.max_marginal.value
@@ -162,10 +184,11 @@ def test_compare_bounds_the_joint_distance_from_below(key):
     joint = jaxtp.condition(MODEL, X, Y).joint(X_TEST)
     f = np.asarray(joint.sample(jax.random.key(1), 8000))
     compare = functools.partial(jaxtp.compare, key, reference=joint, num_transport_samples=64)
-    assert not compare(f).is_resolved("joint_lower")
+    assert not any(map(compare(f).is_resolved, ["joint_lower", "sinkhorn"]))
     shifted = compare(f + 0.1)
     assert abs(excess(shifted.joint_lower, 0.1 * np.sqrt(len(X_TEST)))) < 4
     assert shifted.joint_upper is None and shifted.unresolved["joint_upper"]
 
-    independent = compare(np.random.default_rng(0).permuted(f, axis=0))
+    first_half = np.where(np.arange(len(f)) < len(f) / 2, 0, -np.inf)
+    independent = compare(np.random.default_rng(0).permuted(f, axis=0), log_weights=first_half)
     assert not independent.resolved and independent.is_resolved("joint_lower")
