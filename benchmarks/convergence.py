@@ -100,6 +100,17 @@ def remark(studies):
         yield f"Student-t over Gaussian, {name}: {ratio:.2f} ± {margin:.2f}"
 
 
+def share_legend(figure):
+    """One legend for all the panels. It leaves out the slopes, which the table has."""
+    handles = {}
+    for ax in figure.axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            handles.setdefault(label.partition(":")[0], handle)
+        if legend := ax.get_legend():
+            legend.remove()
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=5, frameon=False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", help="a real table, for the last case")
@@ -131,7 +142,7 @@ def main():
         f"| Case | {' | '.join(f'`{d}`' for d in distances)} | Not resolved |",
         "|---" * (len(distances) + 2) + "|",
     ]
-    figure, axes = grid(math.ceil(len(studies) / 3), 3, (4.6, 3.6))
+    figure, axes = grid(math.ceil(len(studies) / 3), 3, (4.2, 3.0))
     for ax, (name, study) in zip(axes.flat, studies.items(), strict=False):
         table = study.table
         reach = 4 * np.hypot(table.joint_lower_se, table.joint_upper_se)
@@ -142,6 +153,7 @@ def main():
         jaxtp.plot.convergence(study, ax=ax).set_title(name, fontsize=10)
     for ax in axes.flat[len(studies) :]:
         ax.set_visible(False)
+    share_legend(figure)
     save_figure(figure, out / "convergence.png")
     text = "\n".join([*lines, "", *remark(studies), ""])
     (out / "rates.md").write_text(text, encoding="utf-8")
