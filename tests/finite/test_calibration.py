@@ -5,11 +5,18 @@ from tests.calibration import misfit_score, simulate, uniformity
 SLOW = pytest.mark.slow
 
 
+# A chain amplifies rounding, so its draws differ between machines. On few data sets, that alone
+# moves the p-value twentyfold.
 @pytest.mark.parametrize(
-    "method", ["importance", pytest.param("hmc", marks=SLOW), pytest.param("gibbs", marks=SLOW)]
+    ("method", "count"),
+    [
+        ("importance", 50),
+        pytest.param("hmc", 200, marks=SLOW),
+        pytest.param("gibbs", 200, marks=SLOW),
+    ],
 )
-def test_simulation_based_calibration(method):
-    found = simulate(method, count=50, num_samples=60)
+def test_simulation_based_calibration(method, count):
+    found = simulate(method, count, num_samples=60)
     assert uniformity(found.ranks) > 0.005
     assert abs(misfit_score(found)) < 3.5
 
