@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from jaxtp.distance.compare import compare
     from jaxtp.distance.limit import distance_to_limit
     from jaxtp.distance.transport import wasserstein
+    from jaxtp.expansion.expand import expand
+    from jaxtp.expansion.proportional import proportional_limit
+    from jaxtp.expansion.results import Expansion
     from jaxtp.finite.posterior import sample_posterior
     from jaxtp.finite.random_kernel import sample_kernel
     from jaxtp.io.saved import save
@@ -36,6 +39,9 @@ _MODULES = {
     "distance.compare": ("compare",),
     "distance.limit": ("distance_to_limit",),
     "distance.transport": ("wasserstein",),
+    "expansion.expand": ("expand",),
+    "expansion.proportional": ("proportional_limit",),
+    "expansion.results": ("Expansion",),
     "finite.posterior": ("sample_posterior",),
     "finite.random_kernel": ("sample_kernel",),
     "io.saved": ("save",),
@@ -55,6 +61,7 @@ _MODULES = {
 __all__ = [
     "MLP",
     "Activation",
+    "Expansion",
     "Fixed",
     "InverseGamma",
     "JaxtpError",
@@ -69,6 +76,7 @@ __all__ = [
     "condition",
     "datasets",
     "distance_to_limit",
+    "expand",
     "fit",
     "kernel",
     "kernel_diag",
@@ -77,6 +85,7 @@ __all__ = [
     "log_density",
     "numpyro_model",
     "plot",
+    "proportional_limit",
     "sample_kernel",
     "sample_posterior",
     "sample_weights",

@@ -30,6 +30,11 @@ class Jackknifed(NamedTuple):
     left_out: Float[np.ndarray, " groups *shape"]
 
 
+def scaled(estimate: Estimate, factor: float) -> Estimate:
+    """The estimate of a positive multiple."""
+    return Estimate(estimate.value * factor, estimate.se * factor)
+
+
 def count_groups(ess: float, count: int) -> int:
     """How many groups to make: many for a steady error, but each with several effective draws."""
     return min(int(np.clip(ess / 10, 8, 64)), count)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxtp._numerics.special import log_of_uniform, polynomial
-from jaxtp._runtime.types import Count, Key
+from jaxtp._runtime.types import Count, Key, Shape
 
 Words = UInt32[jax.Array, "rows columns"]
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10)]
@@ -57,3 +57,19 @@ def normal_block(
     radius = jnp.sqrt(-2 * log_of_uniform(centred_uniform(first) + 0.5))
     angle = math.pi * centred_uniform(second)
     return radius * angle * polynomial(_SINE, angle * angle)
+
+
+def normal_arrays(key: Key, block: Count, shapes: list[Shape], dtype: np.dtype) -> list[jax.Array]:
+    """Arrays of these shapes from one `normal_block`, which is slow to compile."""
+    total = sum(math.prod(shape) for shape in shapes)
+    # The barrier keeps XLA from copying the generator into each array's users.
+    return parted(
+        jax.lax.optimization_barrier(normal_block(key, block, 1, total, dtype)[0]), shapes
+    )
+
+
+def parted(values: Float[jax.Array, " entries"], shapes: list[Shape]) -> list[jax.Array]:
+    """A vector cut into arrays of these shapes."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = jnp.split(values, ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]

@@ -50,6 +50,11 @@ def safe_rsqrt(x: Array) -> Array:
     return jnp.where(vanishes, 0, 1 / jnp.sqrt(jnp.where(vanishes, 1, x)))
 
 
+def reciprocal(x: np.ndarray) -> np.ndarray:
+    """`1 / x` on the host, and zero where a variance vanishes."""
+    return np.divide(1, x, np.zeros(x.shape), where=x > 0)
+
+
 def log_gamma_ratio(a: Array, shift: Array | float) -> Array:
     """ln Γ(a + shift) − ln Γ(a), without the cancellation of that difference at large `a`."""
     large = (a > 30) & (a + shift > 30)

@@ -29,6 +29,11 @@ class SweepOptions(Options):
     tolerance: float = option(
         0.01, "Report the width at which the distance falls to this value.", positive=True
     )
+    expansion: bool = option(
+        True,
+        "Also compute the 1/n term, which predicts the distances of wide networks.",
+        flags=("--expansion/--no-expansion",),
+    )
 
 
 @dataclasses.dataclass(frozen=True)

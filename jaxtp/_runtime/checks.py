@@ -139,17 +139,17 @@ def is_listed(value: object) -> TypeGuard[Iterable[object]]:
     return np.iterable(value) and not isinstance(value, str)
 
 
-def as_widths(width: Width, depth: int) -> tuple[int, ...]:
-    """One width per hidden layer."""
+def as_widths(width: Width, depth: int, drawn: bool = True) -> tuple[int, ...]:
+    """One width per hidden layer. Only neurons that are `drawn` have a limit."""
     given = list(width) if is_listed(width) else [width] * depth
     if len(given) != depth:
         raise JaxtpError(f"width has {len(given)} entries, but there are {depth} hidden layers.")
     widths = tuple(as_count(each, "width") for each in given)
-    if max(widths) > MAX_WIDTH:
+    if drawn and max(widths) > MAX_WIDTH:
         raise TooLargeError(
             f"width {max(widths):,} is past the limit of {MAX_WIDTH:,}: one layer would take "
             f"{format_bytes(8 * max(widths))} of memory for each input row. Use condition() for "
-            "the infinite-width limit, or extrapolate from a sweep with width_for()."
+            "the infinite-width limit, or expand() for the distance to it."
         )
     return widths
 

@@ -17,7 +17,7 @@ class TooLargeError(JaxtpError, MemoryError):
 
 
 class SamplerWarning(UserWarning):
-    """A sampler's diagnostics failed, so its draws should not be trusted."""
+    """A result should not be trusted: diagnostics failed, or the 1/n term does not hold."""
 
 
 def unknown(what: str, value: object, choices: Iterable[str]) -> JaxtpError:
@@ -26,3 +26,9 @@ def unknown(what: str, value: object, choices: Iterable[str]) -> JaxtpError:
     nearest = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return JaxtpError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def reason_of(error: BaseException) -> str:
+    """An error in one line, for a sweep that records it and goes on."""
+    text = " ".join(str(error).split())[:1000]
+    return text if isinstance(error, JaxtpError) else f"{type(error).__name__}: {text}"

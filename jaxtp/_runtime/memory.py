@@ -35,15 +35,19 @@ def format_bytes(size: float) -> str:
     return f"{size / 1e6:,.0f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"
 
 
-def require_memory(needed: float, what: str, remedy: str, *, host: bool = False) -> None:
-    """Refuse `what` if it needs more bytes than the device, or the `host`, has."""
-    available = (None if host else _accelerator_bytes()) or _machine_bytes()
+def available_memory(host: bool = False) -> float:
+    """The bytes that the device, or the `host`, has."""
     if override := os.environ.get("JAXTP_MEMORY_GB"):
         try:
-            available = float(override) * 1e9
+            return float(override) * 1e9
         except ValueError:
             raise JaxtpError(f"JAXTP_MEMORY_GB must be a number, got {override!r}.") from None
-    if needed > available:
+    return (None if host else _accelerator_bytes()) or _machine_bytes()
+
+
+def require_memory(needed: float, what: str, remedy: str, *, host: bool = False) -> None:
+    """Refuse `what` if it needs more bytes than the device, or the `host`, has."""
+    if needed > (available := available_memory(host)):
         raise TooLargeError(
             f"{what} would need about {format_bytes(needed)} of memory, and there is "
             f"{format_bytes(available)}. {remedy}"

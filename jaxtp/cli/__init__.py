@@ -14,7 +14,7 @@ import typer
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
 from jaxtp._version import __version__
-from jaxtp.cli import figures, fit, predict, report, sweep
+from jaxtp.cli import expand, figures, fit, predict, report, sweep
 
 app = typer.Typer(
     add_completion=False,
@@ -22,7 +22,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (sweep.sweep, report.report, figures.figures, fit.fit, predict.predict):
+for command in (
+    sweep.sweep,
+    expand.expand,
+    report.report,
+    figures.figures,
+    fit.fit,
+    predict.predict,
+):
     app.command()(command)
 
 
@@ -72,7 +79,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A report's signs must not stop it in Latin-1.
         sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
-    sweep.declare_flags()  # A script may have added a prior since this module was imported.
+    for command in (sweep, expand):  # A script may have added a prior since they were imported.
+        command.declare_flags()
     try:
         app()
     except JaxtpError as error:

@@ -1,12 +1,14 @@
 """Flags made from the options that a settings file has too, and lists typed with commas."""
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 import typer
 
 from jaxtp._options.option import Option, Options, Value
+from jaxtp._options.sweeps import Tables
 from jaxtp._runtime.errors import JaxtpError
 
 Entry = TypeVar("Entry")
@@ -29,7 +31,7 @@ def _flag_of(option: Option) -> object:
 
 
 def shared_flag(group: type[Options], name: str) -> object:
-    """The flag of one of `jaxtp sweep`'s options, for another command."""
+    """The flag of one option of a group."""
     return next(_flag_of(each) for each in group.described() if each.name == name)
 
 
@@ -93,3 +95,23 @@ class TableFlag(NamedTuple):
         if parser is None:
             return given
         return parser(str(given), _names(self.option)[0])  # type: ignore[return-value]
+
+
+def given_tables(flags: Sequence[TableFlag], values: Mapping[str, Value]) -> Tables:
+    """The flags that were given, as a settings file would hold them."""
+    tables: Tables = {}
+    for each in flags:
+        if (given := values[each.argument]) is not None:
+            tables.setdefault(each.table, {})[each.option.name] = each.parse(given)
+    return tables
+
+
+_written_signature = functools.cache(inspect.signature)
+
+
+def declare(command: Callable[..., None], flags: Sequence[TableFlag]) -> None:
+    """Replace a command's `**values`, for typer, by these flags. They follow its one argument."""
+    written = _written_signature(command)
+    file, *own, _ = written.parameters.values()
+    parameters = [file, *(each.parameter() for each in flags), *own]
+    command.__signature__ = written.replace(parameters=parameters)  # type: ignore[attr-defined]

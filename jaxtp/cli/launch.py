@@ -80,7 +80,7 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
             executor = SlurmArray(folder.path / "slurm", SlurmOptions.of(tables["slurm"]))
         elif run.workers > 1:
             executor = stack.enter_context(Workers(run.workers, run.device))
-        study = run_plan(plan, executor, folder, progress=True)
+        study = run_plan(plan, executor, folder, progress=True, expansion=top.expansion)
     show(study, folder.path, top.tolerance)
     if failed := [task for task in plan.tasks if task.cell in study.failures]:
         raise JaxtpError(f"{len(failed)} cells failed. Run the same command to try them again.")

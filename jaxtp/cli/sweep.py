@@ -1,15 +1,14 @@
 """`jaxtp sweep`: its flags."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jaxtp._options.option import Value
-from jaxtp._options.sweeps import Tables, file_options
+from jaxtp._options.sweeps import file_options
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp.cli.flags import TableFlag, flag
+from jaxtp.cli.flags import TableFlag, declare, flag, given_tables
 
 
 def _table_flags() -> list[TableFlag]:
@@ -43,10 +42,7 @@ def sweep(
 
     Without a table it runs the built-in sine problem, with twice the default number of draws.
     """
-    flags: Tables = {}
-    for each in _table_flags():
-        if (given := values[each.argument]) is not None:
-            flags.setdefault(each.table, {})[each.option.name] = each.parse(given)
+    flags = given_tables(_table_flags(), values)
     part = _parse_shard(shard)
 
     from jaxtp.sweeps.schema import overridden, read_settings
@@ -58,14 +54,9 @@ def sweep(
     launch(tables, part, dry_run)
 
 
-_WRITTEN = inspect.signature(sweep)
-
-
 def declare_flags() -> None:
-    """Replace `**values`, for typer, by a flag for each option of the priors now registered."""
-    file, *own, _ = _WRITTEN.parameters.values()
-    parameters = [file, *(each.parameter() for each in _table_flags()), *own]
-    sweep.__signature__ = _WRITTEN.replace(parameters=parameters)  # type: ignore[attr-defined]
+    """Give it a flag for each option of the priors now registered."""
+    declare(sweep, _table_flags())
 
 
 declare_flags()

@@ -38,7 +38,8 @@ class Body(Protocol):
         """Its marginals along the columns of `basis`."""
 
 
-def _variance_ratio(frame: Frame) -> float:
+def variance_ratio(frame: Frame) -> float:
+    """The covariance of a frame's law over its scale matrix; one if there is no covariance."""
     variance = float(frame.law.variance)
     return variance if math.isfinite(variance) else 1.0
 
@@ -53,7 +54,7 @@ class Limit(NamedTuple):
         return self, self
 
     def scatter(self) -> AxisMatrix:
-        return _variance_ratio(self.frame) * np.diag(self.frame.scales**2)
+        return variance_ratio(self.frame) * np.diag(self.frame.scales**2)
 
     def along(self, basis: AxisMatrix) -> LawSide:
         scale = np.sqrt(self.frame.scales**2 @ basis**2)
@@ -75,7 +76,7 @@ class Mixed(NamedTuple):
         weights, shift, root, control = self.draws
         frame = self.limit.frame
         offsets = shift - np.tensordot(weights, shift, 1)
-        each = _variance_ratio(frame) * root @ transposed(root)
+        each = variance_ratio(frame) * root @ transposed(root)
         each += offsets @ transposed(offsets) / shift.shape[2]
         to_units = np.outer(frame.scales, frame.scales)
         sums = to_units * group_sums(weights[:, None, None] * each, _CONTROL_GROUPS)

@@ -37,7 +37,7 @@ def best_lower(marginal: MarginalDistance, bounds: list[Estimate]) -> Finding:
     return Finding(lifted)
 
 
-def _lower(
+def lower_bound(
     random: np.random.Generator,
     limit: Limit,
     draws: Ellipses,
@@ -45,6 +45,7 @@ def _lower(
     refine: bool,
     groups: int,
 ) -> Finding:
+    """`joint_lower`."""
     frame, bounds = limit.frame, []
     if frame.dim:
         bounds.append(basis_bound(Mixed(limit, draws), limit, groups))
@@ -53,7 +54,7 @@ def _lower(
     return best_lower(marginal, bounds)
 
 
-def _flux_bound(
+def flux_bound(
     random: np.random.Generator,
     frame: Frame,
     draws: Ellipses,
@@ -61,6 +62,7 @@ def _flux_bound(
     rounding: float,
     groups: int,
 ) -> Finding:
+    """The upper bound from the draws' mean flow of mass."""
     paths = paths_of(random, frame, draws, FINE if refine else COARSE)
     flux = measure_flux(random, frame, paths, _REFINED_POINTS if refine else _POINTS, groups)
     length, noise = flux_length(flux)
@@ -84,7 +86,7 @@ def _best_upper(flux: Finding, coupling: Finding, lower: Finding) -> Finding:
     return flux if better and not _is_below(flux, lower) else coupling
 
 
-def _obstacle(frame: Frame) -> str | None:
+def flux_obstacle(frame: Frame) -> str | None:
     """Why no integral can be taken on random points, if there is a reason."""
     if not frame.complete:
         return (
@@ -111,14 +113,14 @@ def joint_distances(
     frame = limit.frame
     # Each has its own numbers, so that `refine` changes no figure but the bounds.
     for_critic, for_flux, for_clouds = random.spawn(3)
-    if (obstacle := _obstacle(frame)) is not None:
-        lower = _lower(for_critic, limit, draws, marginal, options.refine, groups)
+    if (obstacle := flux_obstacle(frame)) is not None:
+        lower = lower_bound(for_critic, limit, draws, marginal, options.refine, groups)
         upper, signed = coupling, Finding.absent(obstacle)
     else:
         bounding = in_background(
-            lambda: _lower(for_critic, limit, draws, marginal, options.refine, groups)
+            lambda: lower_bound(for_critic, limit, draws, marginal, options.refine, groups)
         )
-        flux = _flux_bound(for_flux, frame, draws, options.refine, marginal.joint_rounding, groups)
+        flux = flux_bound(for_flux, frame, draws, options.refine, marginal.joint_rounding, groups)
         size = options.num_transport_samples
         signed = signed_transport(for_clouds, seen_axes(frame), draws, size, groups)
         lower = bounding.result()

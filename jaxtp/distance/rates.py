@@ -16,7 +16,7 @@ MIN_WIDTHS = 3
 MIN_WIDEST = 32
 # A power law holds only up to corrections in 1/width, so each point may miss it by this much.
 _SLACK = 0.02
-_Z = 1.959964
+Z_95 = 1.959964
 
 
 class Curve(NamedTuple):
@@ -80,10 +80,18 @@ class WidthEstimate(NamedTuple):
     high: int | float
     extrapolated: bool
 
+    @property
+    def predicted(self) -> bool:
+        """Whether it comes from the 1/n term, and not from sampled widths."""
+        return False
+
+    @property
+    def _with_interval(self) -> str:
+        return f"width {self.width:,} (95%: {self.low:,} to {self.high:,})"
+
     def __str__(self) -> str:
-        return f"width {self.width:,} (95%: {self.low:,} to {self.high:,})" + (
-            ", extrapolated beyond the resolved widths" if self.extrapolated else ""
-        )
+        beyond = ", extrapolated beyond the resolved widths" if self.extrapolated else ""
+        return self._with_interval + beyond
 
 
 class _Line(NamedTuple):
@@ -111,7 +119,7 @@ def _fit_line(curve: Curve) -> _Line:
         basis = np.vander(x - centre, 3) * np.sqrt(weights)[:, None]
         covariance = np.linalg.inv(basis.T @ basis)
         bend = (covariance @ basis.T @ (y * np.sqrt(weights)))[0]
-        straight &= abs(bend) < _Z * math.sqrt(covariance[0, 0])
+        straight &= abs(bend) < Z_95 * math.sqrt(covariance[0, 0])
     return _Line(
         centre=float(centre),
         level=float(level),
@@ -134,8 +142,8 @@ def fit_rate(curve: Curve) -> Rate:
         if (line := _fit_line(tail)).straight:
             return Rate(
                 line.slope,
-                line.slope - _Z * line.slope_se,
-                line.slope + _Z * line.slope_se,
+                line.slope - Z_95 * line.slope_se,
+                line.slope + Z_95 * line.slope_se,
                 math.exp(line.level - line.slope * line.centre),
                 tuple(np.unique(tail.widths).tolist()),
             )
@@ -176,11 +184,11 @@ def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate
     if line.slope >= 0:
         raise JaxtpError("The distance does not fall with the width, so no width is enough.")
     shift = (math.log(tolerance) - line.level) / line.slope
-    reach = _Z * math.hypot(line.level_se, shift * line.slope_se) / -line.slope
+    reach = Z_95 * math.hypot(line.level_se, shift * line.slope_se) / -line.slope
     width, low, high = (
         math.ceil(math.exp(np.clip(line.centre + shift + change, 0, 60)))
         for change in (0, -reach, reach)
     )
-    falling = line.slope + _Z * line.slope_se < 0
+    falling = line.slope + Z_95 * line.slope_se < 0
     inside = curve.widths[0] <= width <= curve.widths[-1]
     return WidthEstimate(width, low, high if falling else math.inf, not inside)

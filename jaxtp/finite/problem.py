@@ -84,8 +84,9 @@ def standard_law(problem: Problem) -> StandardLaw:
     law = to_host(prior.updated(count, 0.0).standard_law)
     if count and not eqx.tree_equal(law, to_host(prior.updated(count, 1.0).standard_law)):
         raise JaxtpError(
-            f"The samplers cannot use {type(prior).__name__}: its posterior's standard_law depends "
-            "on the quadratic form, so each draw would need its own. condition() can use it."
+            f"Finite networks cannot use {type(prior).__name__}: its posterior's standard_law "
+            "depends on the quadratic form, so each draw would need its own. "
+            "condition() can use it."
         )
     return law
 

@@ -6,10 +6,10 @@ from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._numerics import quadrature
+from jaxtp._numerics.random import parted
 from jaxtp._runtime.types import Array, Count, Inputs, Key, Shape
 from jaxtp.layers.moments import Moments
 from jaxtp.layers.signals import Noise, Signal
@@ -51,9 +51,8 @@ class Work(NamedTuple):
 
 def standard_normals(key: Key, shapes: list[Shape], dtype: np.dtype) -> list[Array]:
     """An array of each shape, from one call of the generator, which is slow to compile."""
-    sizes = [math.prod(shape) for shape in shapes]
-    parts = jnp.split(jax.random.normal(key, (sum(sizes),), dtype), np.cumsum(sizes)[:-1])
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
+    total = sum(math.prod(shape) for shape in shapes)
+    return list(parted(jax.random.normal(key, (total,), dtype), shapes))
 
 
 class Layer(eqx.Module):

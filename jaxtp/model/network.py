@@ -1,7 +1,7 @@
 """The fully connected network, described without a width."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import equinox as eqx
 import numpy as np
@@ -113,6 +113,12 @@ def finite_stack(net: MLP, widths: tuple[int, ...] | Array) -> Stack:
     sizes = widths if isinstance(widths, tuple) else (0,) * len(widths)
     fan_ins = (None, *sizes)  # The first layer is like no other, since it takes the inputs.
     return _stack(net, list(zip(net.activation, fan_ins, sizes, strict=False)))
+
+
+def hidden_layers(net: MLP) -> Iterator[tuple[Dense, Activation]]:
+    """Each hidden layer on its own, for work on the host."""
+    for depth, activation in enumerate(net.activation):
+        yield limit_stack(net, depth).readout, activation
 
 
 def scaled_inputs(net: MLP, x: Inputs) -> Inputs:

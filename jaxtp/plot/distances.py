@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtp._runtime.errors import unknown
 from jaxtp.distance.rates import Rate, root_n_constant
+from jaxtp.expansion.prediction import Prediction
 from jaxtp.plot.canvas import grid, literal, own_axes
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ class Measured(Protocol):
     @property
     def rates(self) -> dict[str, dict[str, Rate]]: ...
 
+    @property
+    def predicted(self) -> dict[str, Prediction]: ...
+
     def pooled(self, setting: str | None = None) -> "pd.DataFrame": ...
 
 
@@ -33,6 +37,7 @@ class _Style(NamedTuple):
 
 _BAND = "#0b4f8a"
 _FAINT = "#aaaaaa"
+_PREDICTED = (0, (3, 1, 1, 1))
 _STYLES = {
     "joint_upper": _Style(_BAND, "v", "joint, upper bound"),
     "joint_lower": _Style("#2f86c9", "^", "joint, lower bound"),
@@ -68,11 +73,21 @@ def _draw_band(ax: "Axes", table: "pd.DataFrame") -> None:
         ax.plot(ends, constant / np.sqrt(ends), "--", color="black", linewidth=1, label=label)
 
 
+def _draw_prediction(ax: "Axes", prediction: Prediction, shown: list[str], widest: int) -> None:
+    """The 1/n term, from where it holds to past the last mark, so that the marks do not hide it."""
+    ends = np.array([prediction.min_width, 3 * max(widest, prediction.min_width)])
+    if names := [name for name in shown if name in prediction.constants]:
+        for name in names:
+            line = prediction.constants[name].value / ends
+            ax.plot(ends, line, linestyle=_PREDICTED, color=_STYLES[name].colour, linewidth=1.2)
+        ax.plot([], [], linestyle=_PREDICTED, color="black", linewidth=1.2, label="the $1/n$ term")
+
+
 def convergence(study: Measured, *, ax: "Axes | None" = None, setting: str | None = None) -> "Axes":
     """Plot a sweep's distances against the width, with their fitted rates, and return the axes.
 
     The joint W₁ lies in the shaded band. Bars are 95% intervals, and hollow marks are not
-    resolved. `setting` is by default the first.
+    resolved. Dash-dotted lines are the 1/n term. `setting` is by default the first.
 
     Example:
         ```python
@@ -91,6 +106,8 @@ def convergence(study: Measured, *, ax: "Axes | None" = None, setting: str | Non
         shown = [name for name in shown if name not in _SUPERSEDED]
     for name in shown:
         _draw_distance(ax, table[table[name] > 0], name, study.rates[setting][name])
+    if setting in study.predicted and len(table):
+        _draw_prediction(ax, study.predicted[setting], shown, table.width.max())
     if (table.sinkhorn_floor > 0).any():
         ax.plot(table.width, table.sinkhorn_floor, ":", color=_FAINT, label="Sinkhorn's floor")
     if any(((table[name] > 0) & ~table[f"{name}_resolved"]).any() for name in shown):

@@ -19,6 +19,7 @@ from jaxtp._runtime.types import Key
 from jaxtp._version import __version__
 from jaxtp.distance.gap import estimates_of
 from jaxtp.distance.limit import limit_of, measure
+from jaxtp.expansion.prediction import proportions_of
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.driver import AnyRun
 from jaxtp.finite.observables import Observable
@@ -35,6 +36,13 @@ _GRID = 80
 _DOTS = 2000
 
 
+class Family(NamedTuple):
+    """A setting's networks whose widths are in these proportions. One 1/n term serves them all."""
+
+    setting: str
+    proportions: tuple[int, ...]
+
+
 class Cell(NamedTuple):
     """A cell's identity."""
 
@@ -47,6 +55,11 @@ class Cell(NamedTuple):
         """A file name for it: readable, and made unique by a hash."""
         setting = re.sub(r"[^A-Za-z0-9]+", "-", self.setting).strip("-")[:40] or "setting"
         return f"{setting}_w{min(self.widths)}_s{self.seed}_{digest(self).hex()[:10]}"
+
+    @property
+    def family(self) -> Family:
+        """The networks that differ from it only in size."""
+        return Family(self.setting, proportions_of(self.widths))
 
     @property
     def width_text(self) -> str:

@@ -1,6 +1,7 @@
 """The data and the models that a sweep's settings describe."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,10 +86,12 @@ def _models(given: Description, grid: Description, base: Description) -> dict[st
     return models
 
 
-def _choose_rows(count: int, data: DataOptions) -> tuple[np.ndarray, np.ndarray]:
+def _choose_rows(
+    count: int, data: DataOptions, most: Callable[[int], int]
+) -> tuple[np.ndarray, np.ndarray]:
     """Training and test rows. The test rows do not depend on the number of training rows."""
     tests = data.test_rows or max(min(TEST_ROWS, count // 5), 1)
-    rows = data.rows or max(min(ROWS, count - tests), 2)
+    rows = data.rows or max(min(most(tests), count - tests), 2)
     if rows + tests > count:
         raise JaxtpError(
             f"{rows} training rows and {tests} test rows need {rows + tests}, but the table has "
@@ -114,8 +117,13 @@ def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Data
     return table
 
 
-def build_experiment(tables: Tables) -> Experiment:
-    """Read the files that the settings name, and cross the grid."""
+def build_experiment(
+    tables: Tables, most_rows: Callable[[Model, int], int] = lambda model, test_rows: ROWS
+) -> Experiment:
+    """Read the files that the settings name, and cross the grid.
+
+    Unless the settings say how many rows train, as many do as `most_rows` allows every model.
+    """
     given = dict(tables["model"])
     data = DataOptions.of(tables["data"])
     saved = load_model(Path(str(given.pop("path")))) if "path" in given else None
@@ -132,7 +140,9 @@ def build_experiment(tables: Tables) -> Experiment:
     if source is None:
         return Experiment(models, data=None, about=None)
 
-    train, test = _choose_rows(len(source.x), data)
+    train, test = _choose_rows(
+        len(source.x), data, lambda tests: min(most_rows(each, tests) for each in models.values())
+    )
     x_scaling = fitted.x_scaling if fitted else scaling_of(source.x[train])
     y_scaling = fitted.y_scaling if fitted else scaling_of(source.y[train])
     x, y = x_scaling.apply(source.x), y_scaling.apply(source.y)

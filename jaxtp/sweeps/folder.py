@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
+from jaxtp.expansion.prediction import Prediction, prediction_from, prediction_values
 from jaxtp.io.files import (
     DamagedFileError,
     Header,
@@ -18,7 +19,7 @@ from jaxtp.io.files import (
     write_json,
 )
 from jaxtp.plot.posteriors import Picture
-from jaxtp.sweeps.cell import Cell, Result, Task
+from jaxtp.sweeps.cell import Cell, Family, Result, Task
 from jaxtp.sweeps.checkpoints import FileCheckpoint
 from jaxtp.sweeps.identity import Settings, differences
 from jaxtp.sweeps.study import Study
@@ -82,7 +83,7 @@ class Folder:
         (self.path / "locks").mkdir(parents=True, exist_ok=True)
         with self.lock():
             write_json(self.path / _SETTINGS, self.merged(settings))
-            for name in ("cells", "checkpoints", "failures"):
+            for name in ("cells", "checkpoints", "failures", "predictions"):
                 (self.path / name).mkdir(exist_ok=True)
 
     def _file(self, kind: str, cell: Cell) -> Path:
@@ -122,6 +123,22 @@ class Folder:
         """Record why a cell failed."""
         write_json(self._file("failures", cell), {"cell": cell, "reason": reason})
 
+    def write_prediction(self, family: Family, prediction: Prediction) -> None:
+        """Store a family's 1/n term."""
+        name = Cell(family.setting, family.proportions, seed=0).name
+        content = {"family": family, "prediction": prediction_values(prediction)}
+        write_json(self.path / "predictions" / f"{name}.json", content)
+
+    def predictions(self) -> dict[Family, Prediction]:
+        """The 1/n terms that can be read. The sweep computes any other again."""
+        found = {}
+        for path in self.path.glob("predictions/[!.]*.json"):
+            with contextlib.suppress(ValueError, KeyError, TypeError, FileNotFoundError):
+                content = json.loads(path.read_text())
+                setting, proportions = content["family"]
+                found[Family(setting, tuple(proportions))] = prediction_from(content["prediction"])
+        return found
+
     def study(self) -> Study:
         """Whatever has finished."""
         results, failures = [], {}
@@ -135,4 +152,4 @@ class Folder:
                 failures.pop(results[-1].cell, None)
             except DamagedFileError:
                 say(f"{path} is damaged and is left out. Run the sweep again to recompute it.")
-        return Study(self.settings(), results, failures)
+        return Study(self.settings(), results, failures, self.predictions())

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxtp.expansion.prediction import prediction_values
 from jaxtp.io.files import write_atomically, write_json
 from jaxtp.io.tables import csv_bytes
 from jaxtp.plot.canvas import save_figure
@@ -28,6 +29,7 @@ def _summary(study: Study) -> dict[str, object]:
             setting: {distance: dataclasses.asdict(rate) for distance, rate in rates.items()}
             for setting, rates in study.rates.items()
         },
+        "predicted": {name: prediction_values(each) for name, each in study.predicted.items()},
         "unresolved": {
             str(r.cell): r.figures["reasons"] for r in study.results if r.figures["reasons"]
         },

@@ -10,14 +10,16 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import filelock
 
 from jaxtp._runtime.devices import use_platform
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.progress import Report, say, show_progress, silent
+from jaxtp.expansion.prediction import Prediction
 from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import check_named
 from jaxtp.process.theorem import theorem_conditions
-from jaxtp.sweeps.cell import Cell, Result, Task, compute
+from jaxtp.sweeps.cell import Cell, Family, Result, Task, compute
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.plan import Plan
+from jaxtp.sweeps.predictions import predict
 from jaxtp.sweeps.report import write_report
 from jaxtp.sweeps.study import Study
 
@@ -73,12 +75,6 @@ def run_task(
     return result
 
 
-def _failure(cell: Cell, error: BaseException) -> Failure:
-    text = " ".join(str(error).split())[:1000]
-    known = isinstance(error, JaxtpError)
-    return Failure(cell, text if known else f"{type(error).__name__}: {text}")
-
-
 def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outcomes:
     queue = collections.deque((task, False) for task in tasks)
     done = 0
@@ -97,7 +93,7 @@ def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outco
         except OSError:  # A full disk would fail every later cell too.
             raise
         except Exception as error:
-            outcome = _failure(task.cell, error)
+            outcome = Failure(task.cell, reason_of(error))
         done += 1
         yield outcome
 
@@ -114,7 +110,7 @@ def _run_on(
                 try:
                     pending[task.cell] = executor.submit(run_task, task, folder)
                 except RuntimeError as error:  # A pool that has lost a worker takes no more.
-                    yield _failure(task.cell, error)
+                    yield Failure(task.cell, reason_of(error))
         while pending:
             report(1 - len(pending) / len(tasks), f"{len(pending)} cells to go")
             time.sleep(_POLL_SECONDS)
@@ -123,7 +119,7 @@ def _run_on(
                 try:
                     outcome = pending.pop(cell).result()
                 except Exception as error:
-                    outcome = _failure(cell, error)
+                    outcome = Failure(cell, reason_of(error))
                 yield outcome
     finally:
         for future in pending.values():
@@ -140,8 +136,24 @@ def _theorem_notes(plan: Plan) -> dict[str, str]:
     return notes
 
 
+def _predictions(
+    tasks: list[Task], platform: str | None, folder: Folder | None, progress: bool
+) -> dict[Family, Prediction]:
+    """The 1/n terms that the folder lacks, computed in this process."""
+    known = {} if folder is None else folder.predictions()
+    done = {family for family, prediction in known.items() if prediction.reason is None}
+    found = {}
+    with show_progress("The 1/n term", progress) as report:
+        lacking = [task for task in tasks if task.cell.family not in done]
+        for family, prediction in predict(lacking, platform, report):
+            found[family] = prediction
+            if folder is not None:
+                folder.write_prediction(family, prediction)
+    return found
+
+
 def run_plan(
-    plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool
+    plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool, expansion: bool
 ) -> Study:
     """Compute the cells that are missing, and return all that the folder then holds."""
     tasks = plan.tasks
@@ -185,4 +197,10 @@ def run_plan(
                     if folder is not None:
                         folder.write_failure(outcome.cell, outcome.reason)
                 tell(f"[{count}/{len(tasks)}] {outcome.cell}: {status}")
-    return Study(settings, results, failures) if folder is None else write_report(folder)
+    predictions = {}
+    if expansion and (finished := [task for task in plan.tasks if task.cell not in failures]):
+        platform = finished[0].platform if executor is None else None
+        predictions = _predictions(finished, platform, folder, progress)
+    if folder is None:
+        return Study(settings, results, failures, predictions)
+    return write_report(folder)

@@ -1,12 +1,15 @@
 """The result of a sweep: its table, its rates, and how wide is wide enough."""
 
+import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.checks import as_parameter
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
@@ -18,7 +21,9 @@ from jaxtp.distance.rates import (
     fit_sinkhorn_rate,
     solve_for_width,
 )
-from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.expansion.prediction import Prediction, agrees
+from jaxtp.expansion.widths import predicted_width
+from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.identity import Settings
 
 _RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
@@ -70,11 +75,16 @@ class Study:
     settings: Settings
 
     def __init__(
-        self, settings: Settings, results: Iterable[Result], failures: dict[Cell, str]
+        self,
+        settings: Settings,
+        results: Iterable[Result],
+        failures: dict[Cell, str],
+        predictions: Mapping[Family, Prediction] | None = None,
     ) -> None:
         names = list(settings["models"])
         self.settings = settings
         self.failures = failures
+        self._predictions = predictions or {}
         self.results = sorted(
             results, key=lambda r: (names.index(r.cell.setting), min(r.cell.widths), r.cell)
         )
@@ -153,17 +163,71 @@ class Study:
             for setting in self.settings["models"]
         }
 
+    def _family(self, setting: str) -> Family | None:
+        """The commonest among a setting's cells."""
+        cells = [result.cell for result in self.results if result.cell.setting == setting]
+        counts = collections.Counter(cell.family for cell in cells)
+        return counts.most_common(1)[0][0] if counts else None
+
+    @functools.cached_property
+    def predicted(self) -> dict[str, Prediction]:
+        """`predicted[setting]`: the 1/n term, for the commonest shape of network in that setting.
+
+        A setting is missing if the term was not asked for, as in a folder of the first release.
+        """
+        families = filter(None, map(self._family, self.settings["models"]))
+        known = self._predictions
+        return {family.setting: known[family] for family in families if family in known}
+
+    def _predicted_width(
+        self, setting: str, distance: str, tolerance: float
+    ) -> WidthEstimate | None:
+        """The answer of the 1/n term, if it is beyond the resolved widths and can be trusted."""
+        prediction = self.predicted.get(setting)
+        if prediction is None or distance not in prediction.constants:
+            return None
+        if not all(check.agrees for check in checks_of(self, setting)):
+            return None
+        curve = self._curve(setting, distance)
+        constant, least = prediction.constants[distance], prediction.min_width
+        beyond = constant.value / tolerance > max([least, *curve.widths])
+        if not beyond or (curve.values <= tolerance).any():
+            return None
+        return predicted_width(constant, least, tolerance, extrapolated=True)
+
     def width_for(
         self, tolerance: float, *, distance: str = "marginal", setting: str | None = None
     ) -> WidthEstimate:
         """The width at which a distance falls to `tolerance`, with a 95% interval.
 
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
+        Beyond the widest resolved width the answer is that of the 1/n term, if there is one.
         """
         if distance not in _RATED:
             raise unknown("distance", distance, _RATED)
         setting = self._setting(setting)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
-        return solve_for_width(
+        return self._predicted_width(setting, distance, tolerance) or solve_for_width(
             self._curve(setting, distance), self.rates[setting][distance], tolerance
         )
+
+
+class Check(NamedTuple):
+    """A sampled `marginal` times its width, and whether the predicted constant is near enough."""
+
+    width: int
+    constant: Estimate
+    agrees: bool
+
+
+def checks_of(study: Study, setting: str) -> list[Check]:
+    """One for each resolved width at which a setting's prediction should hold."""
+    prediction, checks = study.predicted[setting], []
+    for row in study.pooled(setting).itertuples():
+        cell = Cell(setting, tuple(map(int, row.layer_widths.split("x"))), seed=0)
+        wide = row.width >= prediction.min_width
+        if wide and row.marginal_resolved and cell.family == study._family(setting):
+            sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)
+            constant = prediction.constants["marginal"]
+            checks.append(Check(row.width, sampled, agrees(constant, sampled)))
+    return checks

@@ -35,6 +35,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     shard: tuple[int, int] | None = None,
     observables: Sequence[Observable] = (),
+    expansion: bool = True,
     device: str | None = None,
     dtype: DTypeLike | None = None,
     progress: bool = True,
@@ -57,6 +58,7 @@ def sweep(
             that it holds.
         shard: `(i, n)` computes every n-th cell, from the i-th.
         observables: Quantities of your own, whose posterior means become columns of the table.
+        expansion: Also compute the 1/n term of each setting, as `Study.predicted`.
         device: `cpu`, `gpu` or `tpu`.
         dtype: `float64`, or `float32`, which is the default on a TPU.
         progress: Whether to show progress.
@@ -86,7 +88,7 @@ def sweep(
         dtype=dtype,
     )
     folder = None if out is None else Folder(Path(out).absolute())
-    study = run_plan(plan, executor, folder, progress)
+    study = run_plan(plan, executor, folder, progress, expansion)
     trouble = [f"{cell} failed: {reason}" for cell, reason in study.failures.items()]
     trouble += [
         f"{cell} is not resolved: {' '.join(figures['reasons'])}"

@@ -6,19 +6,15 @@ from collections.abc import Iterator
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.distance.rates import Rate, root_n_constant
+from jaxtp.expansion.text import QUESTIONS
 from jaxtp.sweeps.cell import Result
-from jaxtp.sweeps.study import Study
+from jaxtp.sweeps.study import Study, checks_of
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
     "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, for comparison."
     "\nErrors are standard errors, ? is not resolved, and - is missing."
 )
-_QUESTIONS = {
-    "joint_upper": "Joint W₁ within {tolerance:g} of the limit{where}, by the upper bound",
-    "joint_lower": "Joint W₁ within {tolerance:g} of the limit{where}, by the lower bound",
-    "marginal": "Marginals within {tolerance:g} of the limit{where}",
-}
 
 
 def _entry(result: Result, distance: str) -> str:
@@ -57,6 +53,30 @@ def _rates(rates: dict[str, Rate]) -> list[str]:
     lines = {distance: f"{distance:>15}: {rate}" for distance, rate in rates.items()}
     joint = [lines.pop(distance) for distance in JOINT_DISTANCES]
     return [*joint, f"{'paper':>15}: slope -0.50, as an upper bound", "", *lines.values()]
+
+
+def _prediction(study: Study, setting: str) -> list[str]:
+    if (prediction := study.predicted.get(setting)) is None:
+        return []
+    if prediction.reason is not None:
+        return [f"There is no 1/n term. {prediction.reason}", ""]
+    constants = ", ".join(f"{name} {each}" for name, each in prediction.constants.items())
+    lines = [
+        f"The 1/n term predicts c / n from width {prediction.min_width:,}, with c: {constants}."
+    ]
+    checks = checks_of(study, setting)
+    if failed := [check for check in checks if not check.agrees]:
+        width, constant, _ = failed[-1]
+        lines.append(
+            f"Sampling disagrees: marginal × width is {constant} at width {width:,}. One of the "
+            "two is wrong, so no width below comes from the 1/n term."
+        )
+    elif checks:
+        width, constant, _ = checks[-1]
+        lines.append(f"Sampling agrees: marginal × width is {constant} at width {width:,}.")
+    else:
+        lines.append("No resolved width is wide enough to check it.")
+    return [*lines, ""]
 
 
 def _own_reasons(result: Result, distance: str) -> str:
@@ -102,7 +122,7 @@ def describe(study: Study) -> str:
         constant = root_n_constant(study.pooled(setting))
         lines += [""] if list(study.rates) == ["default"] else ["", setting]
         lines += _table([_row(result, constant) for result in results])
-        lines += ["", *_rates(rates), "", *_doubts(results)]
+        lines += ["", *_rates(rates), "", *_prediction(study, setting), *_doubts(results)]
         if note := study.settings["notes"].get(setting):
             lines.append(f"Note: {note}.")
     lines += [f"Failed at {cell}: {reason}" for cell, reason in study.failures.items()]
@@ -114,7 +134,7 @@ def describe_widths(study: Study, tolerance: float) -> str:
     lines = []
     for setting in study.rates:
         measured = study.pooled(setting).notna().any()
-        for distance, question in _QUESTIONS.items():
+        for distance, question in QUESTIONS.items():
             if distance in JOINT_DISTANCES and not measured[distance]:
                 continue
             try:

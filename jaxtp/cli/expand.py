@@ -1,0 +1,86 @@
+"""`jaxtp expand`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxtp._options.expansion import ExpansionOptions
+from jaxtp._options.option import Value
+from jaxtp._options.sweeps import TOP, RunOptions, SweepOptions, Tables, file_options
+from jaxtp._runtime.progress import say
+from jaxtp.cli.flags import TableFlag, declare, given_tables, shared_flag
+
+_OWN_HELP = {
+    "rows": "Training rows. Default: all that fit in memory.",
+    "widths": "Also print the distances at these widths, such as 512,256x1024.",
+}
+_OTHER_KEYS = {TOP: ("tolerance", "widths"), "run": ("device", "dtype")}
+
+
+def _table_flags() -> list[TableFlag]:
+    return [
+        TableFlag(table, dataclasses.replace(each, help=_OWN_HELP.get(each.name, each.help)))
+        for table, options in file_options().items()
+        for each in options
+        if table in ("data", "model") or each.name in _OTHER_KEYS.get(table, ())
+    ]
+
+
+def expand(
+    file: Annotated[
+        Path | None, typer.Argument(help="A sweep's settings file; flags override it.")
+    ] = None,
+    *,
+    rtol: Annotated[float, shared_flag(ExpansionOptions, "rtol")] = ExpansionOptions.rtol,
+    budget: Annotated[float, shared_flag(ExpansionOptions, "budget")] = ExpansionOptions.budget,
+    seed: Annotated[int, typer.Option(help="For the neurons.", min=0, max=2**31 - 1)] = 0,
+    **values: Value,
+) -> None:
+    """How wide is wide enough, from the 1/n term and with no sampling of the posterior.
+
+    Without a table it runs the built-in sine problem.
+    """
+    flags = given_tables(_table_flags(), values)
+
+    from jaxtp.sweeps.schema import overridden, read_settings
+
+    options = ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False)
+    _print_expansions(overridden(read_settings(file), flags), options, seed)
+
+
+def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> None:
+    import jax
+
+    from jaxtp import datasets
+    from jaxtp._runtime.checks import as_widths
+    from jaxtp._runtime.devices import use_platform
+    from jaxtp._runtime.precision import driver_precision
+    from jaxtp._runtime.progress import show_progress
+    from jaxtp.expansion.expand import expansion_of, most_rows, problem_of
+    from jaxtp.expansion.text import describe_expansion
+    from jaxtp.sweeps.experiment import build_experiment
+
+    top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
+    with use_platform(run.device), driver_precision(run.dtype) as dtype:
+        experiment = build_experiment(tables, most_rows)
+        x, y, x_test = experiment.data or datasets.sine()
+        for model in experiment.models.values():
+            for width in top.widths or ():
+                as_widths(width, model.net.depth, drawn=False)
+        say(experiment.about or "The built-in sine problem.")
+        for name, model in experiment.models.items():
+            problem = problem_of(model, x, y, x_test, dtype, options)
+            with show_progress("Expanding") as report:
+                expansion = expansion_of(jax.random.key(seed), problem, options, report)
+            print("" if name == "default" else f"\n{name}")
+            print(describe_expansion(expansion, top.tolerance, top.widths or ()), flush=True)
+
+
+def declare_flags() -> None:
+    """Give it a flag for each option of the priors now registered."""
+    declare(expand, _table_flags())
+
+
+declare_flags()

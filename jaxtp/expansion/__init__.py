@@ -1,0 +1,1 @@
+"""Finite widths without sampling: the 1/n term of the posterior, and the proportional limit."""

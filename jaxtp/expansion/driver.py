@@ -1,0 +1,162 @@
+"""Drawing neurons in rounds until the 1/n term is precise enough."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtp._options.expansion import ExpansionOptions
+from jaxtp._runtime.devices import map_batch
+from jaxtp._runtime.errors import NumericalError
+from jaxtp._runtime.memory import batch_size
+from jaxtp._runtime.precision import to_host
+from jaxtp._runtime.progress import Report
+from jaxtp._runtime.trees import count_rows, take_rows
+from jaxtp.distance.reference import Reference
+from jaxtp.expansion.effects import Batch, Effects, Request, completed, draw_batch
+from jaxtp.expansion.marginal import marginal_term
+from jaxtp.expansion.shape import GROUPS, batch_bytes, block_shape, block_work
+from jaxtp.expansion.shares import KernelShare, Share, weighted_sum
+from jaxtp.expansion.sources import Prepared
+from jaxtp.expansion.steps import carry_up
+from jaxtp.finite.problem import Problem, standard_law
+from jaxtp.finite.samplers.base import WORK
+
+_FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
+_MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
+_MARGIN = 1.2
+_MOST_GROWTH = 8
+
+
+class Drawn(NamedTuple):
+    """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel."""
+
+    shares: list[Share]
+    kernels: list[list[KernelShare]] | None
+    missed_rtol: tuple[str, ...]
+
+
+class _Run:
+    """The draws so far."""
+
+    def __init__(
+        self, random: np.random.Generator, problem: Problem, prepared: Prepared, keep_kernels: bool
+    ) -> None:
+        self._random = random
+        self._prepared = prepared
+        self._train = len(problem.x)
+        self.shape = block_shape(problem.points)
+        self.block_work = block_work(problem.points, problem.y.shape[1])
+        size = batch_bytes(problem.points, problem.x.dtype)
+        self._at_once = batch_size(size, _MOST_BATCH_WORK / 4)
+        self.shares: dict[int, Share] = {}
+        self.kernels = None
+        if keep_kernels:
+            depths = range(1, len(prepared.sources) + 1)
+            self.kernels = [[KernelShare(self._train) for _ in range(depth)] for depth in depths]
+
+    def _carried(self, layer: int, batch: Batch, blocks: int) -> Effects:
+        """A batch's whole effects, once its mean is carried up through the later layers."""
+        prepared, fluctuation = self._prepared, batch.fluctuation
+        for above in range(layer, len(prepared.sources)):
+            if above > layer:
+                fluctuation = carry_up(prepared.steps[above - 1], fluctuation)
+            if self.kernels is not None:
+                on_train = np.asarray(fluctuation.mean)[: self._train, : self._train]
+                self.kernels[above][layer].add(on_train, blocks)
+        return completed(batch.effects, fluctuation.mean, prepared.sources[-1], prepared.readout)
+
+    def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
+        """Add this many blocks to each of a layer's groups, and tell `advance` as they are done."""
+        earlier = self.shares.get(layer)
+        keys = self._random.integers(2**32, size=(GROUPS, 2), dtype=np.uint32)
+        source = self._prepared.sources[layer]
+        request = Request(source, self._prepared.readout, np.array(blocks, np.int32), self.shape)
+        effects, probed = [], []
+        for start in range(0, GROUPS, self._at_once):
+            batches = to_host(map_batch(draw_batch, request, keys[start : start + self._at_once]))
+            for index in range(count_rows(batches)):
+                batch = take_rows(batches, index)
+                effects.append(to_host(self._carried(layer, batch, blocks)))
+                probed.append(take_rows(batch.probed, slice(blocks * self.shape.probes)))
+                advance(blocks)
+        share = Share.of(effects, probed, blocks)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(share.effects)):
+            raise NumericalError(
+                f"The 1/n term of hidden layer {layer + 1} is not finite: it overflowed, or the "
+                "activation returned NaN. Standardise the inputs, or lower weight_var."
+            )
+        self.shares[layer] = share if earlier is None else earlier.merged(share)
+
+
+def _allotted(shares: list[Share], reference: Reference, total: float) -> np.ndarray:
+    """The blocks to add to each layer, for about this total, so that the noise is least."""
+    scale = reference.marginals.scale.reshape(shares[0].effects.mean.loc.shape[1:])
+    noises = []
+    for effects, _, blocks in shares:
+        spread = (effects.mean.square[..., None] + effects.loc_variance) / (2 * scale)
+        variance = effects.mean.loc.var(axis=0).mean() + spread.var(axis=0).mean()
+        noises.append(math.sqrt(variance * blocks))
+    # A layer that seems quiet may not have shown its tail yet.
+    needs = np.maximum(noises, np.mean(noises) / 4)
+    have = np.array([share.blocks for share in shares])
+    lacking = np.maximum(total * needs / needs.sum() - have, 0)
+    return np.ceil(lacking * (total - have.sum()) / lacking.sum()).astype(int)
+
+
+def _first_blocks(problem: Problem) -> int:
+    return math.ceil(_FIRST_NEURONS / block_shape(problem.points).neurons)
+
+
+def least_budget(problem: Problem) -> float:
+    """The budget that the first round takes, which is drawn whatever the budget."""
+    blocks = problem.model.net.depth * GROUPS * _first_blocks(problem)
+    return blocks * block_work(problem.points, problem.y.shape[1]) / WORK
+
+
+def draw_to_precision(
+    random: np.random.Generator,
+    problem: Problem,
+    prepared: Prepared,
+    reference: Reference,
+    options: ExpansionOptions,
+    report: Report,
+) -> Drawn:
+    """Draw until `marginal` meets `rtol`, or the budget is spent."""
+    run = _Run(random, problem, prepared, options.keep_kernels)
+    law, depth = standard_law(problem), len(prepared.sources)
+    allowed = options.budget * WORK / (GROUPS * run.block_work)
+    most_at_once = max(int(_MOST_BATCH_WORK / run.block_work), 4)
+    adding = np.full(depth, _first_blocks(problem))
+    done, expected, note = 0.0, float(adding.sum()), "first estimate"
+
+    def advance(blocks: int) -> None:
+        nonlocal done
+        done += blocks / GROUPS
+        report(done / expected, note)
+
+    while True:
+        for layer, blocks in enumerate(adding.tolist()):
+            for start in range(0, blocks, most_at_once):
+                run.draw(layer, min(blocks - start, most_at_once), advance)
+        shares = list(run.shares.values())
+        effects = weighted_sum([share.effects for share in shares], np.ones(depth))
+        marginal = marginal_term(reference, law, effects)
+        value, se = marginal.mean
+        if max(se, marginal.noise) <= marginal.rounding:
+            return Drawn(shares, run.kernels, ())
+        # Noise at each point also lifts the mean of their sizes, by about its square.
+        growth = max((se / value / options.rtol) ** 2, (marginal.noise / value) ** 2 / options.rtol)
+        if growth <= 1:
+            return Drawn(shares, run.kernels, ())
+        if allowed < 1.1 * done:
+            reason = (
+                f"The budget was spent at a relative error of {options.rtol * growth**0.5:.2g}, "
+                f"above rtol={options.rtol:g}. Raise budget, or rtol."
+            )
+            return Drawn(shares, run.kernels, (reason,))
+        wanted = min(done * _MARGIN * growth, allowed)
+        adding = _allotted(shares, reference, min(wanted, done * _MOST_GROWTH))
+        expected, note = max(wanted, done + adding.sum()), f"marginal ≈ {value:.3g} / n"

@@ -1,0 +1,170 @@
+"""One layer's effect on the posterior, from a batch of its neurons.
+
+For any smooth F of the kernel, the layer adds E[ℓ DF[K₁] + D²F[K₁, K₁] / 2 + DF[K₂] / 2] / n.
+Here K₁ and K₂ are the derivatives of K′ along a neuron's δ, and ℓ is that of the log evidence.
+
+The ℓ term is linear in δ, so E[ℓ δ] is summed over single neurons and carried up once. The others
+are quadratic, and take *probes*: sums of a few neurons' δ with random signs, scaled to have δ's
+covariance. Both use the same neurons, whose noise in the two partly cancels.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, UInt32
+
+from jaxtp._numerics.random import normal_arrays
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, Count, Key, PerPoint, Scalar, Square, Targets
+from jaxtp.distance.frame import AxisMatrix
+from jaxtp.expansion.neurons import Neurons
+from jaxtp.expansion.readout import Move, Readout
+from jaxtp.expansion.shape import KEPT_PROBES, BlockShape
+from jaxtp.expansion.sources import Source
+from jaxtp.expansion.steps import Fluctuation
+
+
+class Effects(NamedTuple):
+    """Coefficients of 1/n in the posterior moments of the law of f given the hidden layers.
+
+    Attributes:
+        mean: The mean of its change.
+        loc_variance: The variance of its location.
+        loc_with_square: The covariance of that with its squared scale.
+        square_variance: The variance of the squared scale.
+        loc_scatter: The covariance of the whitened location between axes, averaged over outputs.
+        log_evidence: The change in the log evidence.
+        evidence_variance: E[ℓ²], the variance of the log evidence under the prior.
+    """
+
+    mean: Move
+    loc_variance: Targets
+    loc_with_square: Targets
+    square_variance: PerPoint
+    loc_scatter: AxisMatrix
+    log_evidence: Scalar
+    evidence_variance: Scalar
+
+
+class Probed(NamedTuple):
+    """Each probe's first-order change in the whitened location and scale matrix."""
+
+    shift: Float[Array, "probes axes outputs"]
+    matrix: Float[Array, "probes axes axes"]
+
+
+class Batch(NamedTuple):
+    """Means over neurons. `effects` still lacks what comes through the mean change in K′."""
+
+    fluctuation: Fluctuation
+    effects: Effects
+    probed: Probed
+
+
+class Request(eqx.Module):
+    """A number of blocks of neurons to draw from a layer. It may be traced."""
+
+    source: Source
+    readout: Readout
+    blocks: Count
+    shape: BlockShape = eqx.field(static=True)
+
+
+def _probes(
+    neurons: Neurons, signs: Float[Array, "probes per_probe"], moments: Square
+) -> Float[Array, "probes points points"]:
+    count = len(signs)
+    # Neighbours may be copies of one candidate, so they go to different probes.
+    values = jnp.moveaxis(neurons.values.reshape(len(moments), -1, count), 2, 0)
+    weights = neurons.weights.reshape(-1, count).T
+    factors = signs * jnp.sqrt(weights / weights.shape[1])
+    products = dot(values * factors[:, None], values.swapaxes(1, 2))
+    return products - factors.sum(axis=1)[:, None, None] * moments
+
+
+def _probe_effects(readout: Readout, changed: Array) -> tuple[Effects, Probed]:
+    """The effects of one probe. `changed` is K₁U, with K₁ξ for ξ ~ N(0, A⁻¹) as a last column."""
+    train, outputs = len(readout.inverse_root), readout.outputs
+    white = dot(readout.inverse_root, changed[:train])
+    first = readout.blocks(readout.columns, changed[:, :-1])
+    second = readout.blocks(-white[:, :-1], white[:, :-1])
+    move = readout.move(first)
+    shift = dot(readout.whitener, move.loc)
+    by_quadratic = readout.log_marginal.first * second.quadratic
+    by_quadratic += readout.log_marginal.second * first.quadratic**2 / 2
+    effects = Effects(
+        mean=readout.second_move(first, second),
+        loc_variance=move.loc**2,
+        loc_with_square=move.loc * move.square[:, None],
+        square_variance=move.square**2,
+        loc_scatter=dot(shift, shift.T) / outputs,
+        # The last column's squared length has the mean tr(A⁻¹K₁A⁻¹K₁).
+        log_evidence=by_quadratic + outputs / 4 * jnp.sum(white[:, -1] ** 2),
+        evidence_variance=jnp.zeros_like(by_quadratic),
+    )
+    return effects, Probed(shift, move.matrix)
+
+
+def _block(request: Request, key: Key, index: Count) -> Batch:
+    source, readout, shape = request.source, request.readout, request.shape
+    shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
+    shapes += source.neurons.noise_shapes(shape.neurons, shape.candidates)
+    for_signs, for_trace, *noise = normal_arrays(key, index, shapes, source.moments.dtype)
+    neurons = source.neurons.draw(noise, alpha=readout.columns[:, : readout.outputs])
+    values, moments = neurons.values, source.moments
+    ell = jnp.sum(values * dot(source.gradient, values), axis=0)
+    ell -= jnp.sum(source.gradient * moments)
+    tilts = neurons.weights * ell / shape.neurons
+
+    probes = _probes(neurons, jnp.sign(for_signs), moments)
+    diagonals = jnp.diagonal(probes, axis1=1, axis2=2)
+    fluctuation = Fluctuation(
+        mean=dot(values * tilts, values.T) - tilts.sum() * moments,
+        squares=jnp.mean(probes**2, axis=0),
+        with_diagonal=jnp.mean(probes * diagonals[:, :, None], axis=0),
+        diagonals=dot(diagonals.T, diagonals) / shape.probes,
+    )
+    xi = jnp.pad(dot(jnp.sign(for_trace), readout.inverse_root), (0, len(readout.spread)))
+    changed = dot(jax.vmap(source.to_kernel.of)(probes), jnp.column_stack([readout.columns, xi]))
+    each, probed = jax.vmap(_probe_effects, (None, 0))(readout, changed)
+    effects = jax.tree.map(lambda leaf: leaf.mean(axis=0), each)
+    return Batch(fluctuation, effects._replace(evidence_variance=dot(tilts, ell)), probed)
+
+
+def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch:
+    """The means over the blocks, with the last `KEPT_PROBES` probes; zeros if there are fewer."""
+    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+    per_block = request.shape.probes
+
+    def add(index: Count, total: Batch) -> Batch:
+        new = _block(request, key, index)
+        place = index * per_block % KEPT_PROBES
+        fluctuation, effects = jax.tree.map(
+            lambda old, more: old + more / request.blocks,
+            (total.fluctuation, total.effects),
+            (new.fluctuation, new.effects),
+        )
+        probed = jax.tree.map(
+            lambda kept, more: jax.lax.dynamic_update_slice_in_dim(kept, more, place, axis=0),
+            total.probed,
+            new.probed,
+        )
+        return Batch(fluctuation, effects, probed)
+
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(_block, request, key, 0))
+    slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)
+    return jax.lax.fori_loop(0, request.blocks, add, empty._replace(probed=slots))
+
+
+@jax.jit
+def completed(effects: Effects, mean: Square, last: Source, readout: Readout) -> Effects:
+    """A batch's effects, with those of the `mean` change in the moments of the `last` layer."""
+    change = readout.blocks(readout.columns, dot(last.to_kernel.of(mean), readout.columns))
+    # The mean has E[ℓ K₁], which gives the evidence E[ℓ²]. It has only half of that.
+    by_mean = jnp.sum(last.gradient * mean) - effects.evidence_variance / 2
+    return effects._replace(
+        mean=jax.tree.map(jnp.add, effects.mean, readout.move(change)),
+        log_evidence=effects.log_evidence + by_mean,
+    )

@@ -1,0 +1,124 @@
+"""The 1/n term of a finite network's posterior, from the limit alone."""
+
+import dataclasses
+import math
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxtp._numerics.random import random_source
+from jaxtp._options.expansion import MOST_TEST_POINTS, ExpansionOptions
+from jaxtp._options.option import takes
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.checks import as_key
+from jaxtp._runtime.errors import SamplerWarning, TooLargeError
+from jaxtp._runtime.memory import available_memory, require_memory
+from jaxtp._runtime.precision import driver_precision
+from jaxtp._runtime.progress import Report, show_progress
+from jaxtp._runtime.types import Key
+from jaxtp.distance.limit import limit_of
+from jaxtp.distance.reference import count_axes, reference_of
+from jaxtp.expansion.driver import draw_to_precision
+from jaxtp.expansion.results import Expansion, Terms
+from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, needed_bytes
+from jaxtp.expansion.sources import prepare
+from jaxtp.finite.problem import Problem, build_problem
+from jaxtp.layers.layer import Points
+from jaxtp.model.model import Model
+
+_SHARE_OF_MEMORY = 0.6
+
+
+def _check_size(problem: Problem, keep_kernels: bool) -> None:
+    if len(problem.x_test) > MOST_TEST_POINTS:
+        raise TooLargeError(
+            f"The 1/n term takes at most {MOST_TEST_POINTS:,} test points, and there are "
+            f"{len(problem.x_test):,}. Use some of them, or a part at a time."
+        )
+    depth = problem.model.net.depth
+    require_memory(
+        needed_bytes(problem.points, depth, keep_kernels),
+        f"The 1/n term of {depth} hidden layers on {len(problem.x):,} rows",
+        "Use fewer rows" + (", or keep_kernels=False." if keep_kernels else "."),
+    )
+
+
+def most_rows(model: Model, test_rows: int) -> int:
+    """The most training rows that fit well in memory, without `keep_kernels`."""
+    each = needed_bytes(Points(total=1, anchors=1, train=1), model.net.depth, keep_kernels=False)
+    return math.isqrt(int(_SHARE_OF_MEMORY * available_memory() / each)) - test_rows
+
+
+def problem_of(
+    model: Model,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
+    dtype: np.dtype,
+    options: ExpansionOptions,
+) -> Problem:
+    """Check the arguments of `expand`."""
+    sampler = SamplerOptions(out_size=options.out_size)
+    return build_problem(model, x, y, x_test, width=1, dtype=dtype, options=sampler)
+
+
+def expansion_of(
+    key: Key, problem: Problem, options: ExpansionOptions, report: Report
+) -> Expansion:
+    """The 1/n term of a checked problem, whose widths are ignored."""
+    problem = dataclasses.replace(problem, joint=True)
+    _check_size(problem, options.keep_kernels)
+    random = random_source(key)
+    kept_probes = problem.model.net.depth * GROUPS * KEPT_PROBES
+    reference = reference_of(problem, limit_of(problem), count_axes(problem, kept_probes))
+    assert reference.frames is not None
+    frame = reference.frames.followed
+    prepared = prepare(problem, frame, report)
+    drawn = draw_to_precision(random, problem, prepared, reference, options, report)
+    shape = problem.shaped(frame.loc).shape
+    seed = int(random.integers(2**63))
+    return Expansion(Terms(drawn, reference, frame, shape, seed))
+
+
+@takes(ExpansionOptions)
+def expand(
+    key: Key,
+    model: Model,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    x_test: ArrayLike,
+    *,
+    dtype: DTypeLike | None = None,
+    progress: bool = True,
+    **options: object,
+) -> Expansion:
+    """How a wide network's posterior differs from the limit, without sampling that posterior.
+
+    The difference is c/n plus smaller terms. This finds c by drawing single neurons of the limit.
+    If `budget` is spent before `rtol` is met, it warns and `resolved` is false.
+
+    Args:
+        key: The random key.
+        model: The network and its prior.
+        x: Training inputs. `x=None, y=None` means the prior.
+        y: Training targets.
+        x_test: Where to compare the two laws of f: at most 1,024 points.
+        dtype: `float64`, or `float32`, which is the default on a TPU.
+        progress: Whether to show progress.
+        **options: Those of `ExpansionOptions`.
+
+    Example:
+        ```python
+        expansion = jaxtp.expand(key, model, x, y, x_test)
+        expansion.marginal, expansion.at([128, 512]).mean_shift, expansion.width_for(0.001)
+        ```
+    """
+    key = as_key(key)
+    checked = ExpansionOptions.of(options)
+    with driver_precision(dtype) as dtype, show_progress("Expanding", progress) as report:
+        problem = problem_of(model, x, y, x_test, dtype, checked)
+        expansion = expansion_of(key, problem, checked, report)
+    for reason in expansion.reasons:
+        warnings.warn(reason, SamplerWarning, stacklevel=2)
+    return expansion

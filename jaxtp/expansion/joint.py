@@ -1,0 +1,94 @@
+"""The 1/n term of the joint bounds, by the routines that bound a sampled posterior.
+
+Probes stand in for the draws of a very wide network. They come in opposite pairs, so that their
+noise of order 1/√n cancels and only the 1/n term is left.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxtp._numerics.estimate import scaled
+from jaxtp._runtime.cores import in_background, serial_blas
+from jaxtp.distance.bases import Limit, Mixed, basis_bound, variance_ratio
+from jaxtp.distance.ellipses import Ellipses, transposed
+from jaxtp.distance.frame import Frame
+from jaxtp.distance.gap import Finding
+from jaxtp.distance.joint import best_lower, flux_bound, flux_obstacle
+from jaxtp.distance.marginal import MarginalDistance
+from jaxtp.expansion.effects import Effects, Probed
+from jaxtp.expansion.shape import GROUPS
+from jaxtp.expansion.shares import Share, weighted_sum
+
+# How far a typical probe, and the farthest, may move the whitened law.
+_TYPICAL_MOVE = 0.05
+_LARGEST_MOVE = 0.3
+NOISY = "It is not clear of its noise. Lower rtol."
+
+
+def summed_probes(shares: Sequence[Share], weights: np.ndarray) -> Probed:
+    """Probes of all the layers at once. A layer that has fewer repeats its own."""
+    most = max(share.probed.shift.shape[1] for share in shares)
+    each = [
+        jax.tree.map(lambda leaf: leaf[:, np.arange(most) % leaf.shape[1]], share.probed)
+        for share in shares
+    ]
+    return weighted_sum(each, np.sqrt(weights))
+
+
+def _stand_in(frame: Frame, effects: Effects, probed: Probed) -> tuple[Ellipses, float]:
+    """Draws with these moments, and the width of the network that they stand in for."""
+    groups, count, axes, outputs = probed.shift.shape
+    mean_shift = frame.whitener @ effects.mean.loc
+    # The scatter of the locations largely cancels against the mean change in the scale matrix. The
+    # kept probes are few, so their error in the first is taken off the second.
+    shifts = np.asarray(probed.shift)
+    kept_scatter = np.mean(shifts @ transposed(shifts), axis=1) / outputs
+    mean_matrix = effects.mean.matrix + (effects.loc_scatter - kept_scatter) / variance_ratio(frame)
+
+    squares = np.sum(probed.shift**2, axis=(2, 3)) + np.sum(probed.matrix**2, axis=(2, 3))
+    drift = np.sqrt(np.sum(mean_shift**2, axis=(1, 2)) + np.sum(mean_matrix**2, axis=(1, 2)))
+    width = max(
+        squares.mean() / _TYPICAL_MOVE**2,
+        squares.max() / _LARGEST_MOVE**2,
+        drift.max() / _TYPICAL_MOVE,
+        1.0,
+    )
+    signs = np.array([1, -1])[:, None, None] / math.sqrt(width)
+    shift = mean_shift[:, None, None] / width + signs * probed.shift[:, :, None]
+    matrix = np.eye(axes) + mean_matrix[:, None, None] / width + signs * probed.matrix[:, :, None]
+    draws = 2 * groups * count
+    root = np.linalg.cholesky(matrix.reshape(draws, axes, axes))
+    return Ellipses(
+        np.full(draws, 1 / draws), shift.reshape(draws, axes, outputs), root, None
+    ), width
+
+
+def joint_term(
+    random: np.random.Generator,
+    limit: Limit,
+    effects: Effects,
+    probed: Probed,
+    marginal: MarginalDistance,
+) -> dict[str, Finding]:
+    """`joint_lower` and `joint_upper`."""
+    frame, bases = limit.frame, []
+    obstacle = flux_obstacle(frame)
+    upper = Finding.absent(obstacle or "")
+    if frame.dim:
+        draws, width = _stand_in(frame, effects, probed)
+        with serial_blas():
+            basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
+            if obstacle is None:
+                flux = flux_bound(random, frame, draws, refine=False, rounding=0.0, groups=GROUPS)
+                upper = _coefficient(flux, width)
+            bases.append(scaled(basis.result(), width))
+    return {"joint_lower": _coefficient(best_lower(marginal, bases), 1), "joint_upper": upper}
+
+
+def _coefficient(finding: Finding, width: float) -> Finding:
+    """A stand-in's bound times its width, with advice that suits `expand`."""
+    assert finding.estimate is not None
+    return Finding(scaled(finding.estimate, width), (NOISY,) if finding.doubts else ())

@@ -1,0 +1,78 @@
+"""Weighted neurons of one layer of the limit, with more of those that the data respond to.
+
+Most of the noise in the 1/n term comes from the few neurons whose activations line up with α. So
+many candidates are drawn, along the longest axes of Σ alone, which is cheap. They are resampled by
+that alignment, and only the chosen ones get their other coordinates. Weights undo the choice.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax.scipy.special import ndtr
+from jaxtyping import Float
+
+from jaxtp._numerics.special import reciprocal
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, Scalar, Shape
+from jaxtp.layers.activations import Activation
+
+LEADING_AXES = 32
+
+
+class Neurons(NamedTuple):
+    """Activations, whose weighted means are unbiased for a neuron's expectations."""
+
+    values: Float[Array, "points neurons"]
+    weights: Float[Array, " neurons"]
+
+
+class NeuronLaw(eqx.Module):
+    """φ(z) for z ~ N(0, Σ). The columns of `leading` and `others` together are a root of Σ."""
+
+    activation: Activation = eqx.field(static=True)
+    leading: Float[Array, "points leading"]
+    others: Float[Array, "points others"]
+
+    def noise_shapes(self, count: int, candidates: int) -> list[Shape]:
+        """Those of the standard normal noise for `count` neurons, each from so many candidates."""
+        return [(self.leading.shape[1], count * candidates), (self.others.shape[1], count), ()]
+
+    def draw(self, noise: Sequence[Array], alpha: Float[Array, "points outputs"]) -> Neurons:
+        """The neurons that this noise gives."""
+        leading, others, offset = noise
+        count = others.shape[1]
+        weights: Array = jnp.ones(count, leading.dtype)
+        if leading.shape[1] > count:
+            alignments = dot(alpha.T, self.activation(dot(self.leading, leading)))
+            chosen, weights = _choose(jnp.sum(alignments**2, axis=0), count, ndtr(offset))
+            leading = leading[:, chosen]
+        z = dot(self.leading, leading) + dot(self.others, others)
+        return Neurons(self.activation(z), weights)
+
+
+def _choose(
+    squares: Float[Array, " candidates"], count: int, offset: Scalar
+) -> tuple[Array, Array]:
+    """Systematic resampling by about the cube of the alignment, and the weights that undo it."""
+    typical = squares.mean()
+    # The one keeps every weight bounded, where the alignment is a poor guide.
+    relative = 1 + squares / jnp.where(typical > 0, typical, 1)
+    score = relative * jnp.sqrt(relative)
+    edges = jnp.cumsum(score)
+    levels = (jnp.arange(count) + offset) / count * edges[-1]
+    chosen = jnp.searchsorted(edges, levels).clip(max=len(score) - 1)
+    return chosen, score.mean() / score[chosen]
+
+
+def neuron_law(activation: Activation, sigma: np.ndarray) -> NeuronLaw:
+    """The law of a neuron whose pre-activations have this covariance, which may be singular."""
+    scales = np.sqrt(sigma.diagonal())
+    inverse = reciprocal(scales)
+    # Of the correlations, so that a point with a small variance keeps its digits.
+    squares, axes = scipy.linalg.eigh(sigma * inverse[:, None] * inverse, driver="evd")
+    root = (scales[:, None] * axes * np.sqrt(squares.clip(0)))[:, ::-1]
+    return NeuronLaw(activation, root[:, :LEADING_AXES], root[:, LEADING_AXES:])

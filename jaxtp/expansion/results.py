@@ -1,0 +1,227 @@
+"""What `expand` returns."""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
+from jaxtp._runtime.checks import Width, as_parameter, as_widths
+from jaxtp._runtime.errors import JaxtpError, SamplerWarning, unknown
+from jaxtp._runtime.types import Array, Shape
+from jaxtp.distance.bases import Limit
+from jaxtp.distance.frame import Frame
+from jaxtp.distance.gap import Finding, judged
+from jaxtp.distance.rates import WidthEstimate
+from jaxtp.distance.reference import Reference
+from jaxtp.expansion.driver import Drawn
+from jaxtp.expansion.joint import joint_term, summed_probes
+from jaxtp.expansion.marginal import marginal_term
+from jaxtp.expansion.prediction import PREDICTED, Prediction
+from jaxtp.expansion.shares import KernelShare, weighted_sum
+from jaxtp.expansion.widths import min_width_of, predicted_width
+
+PerMean = Float[np.ndarray, " points *outputs"]
+Kernels = Float[np.ndarray, "depth train train"]
+
+
+class Terms(NamedTuple):
+    """The layers' shares, and the limit that they are changes to.
+
+    `shape` is that of a mean, and `seed` chooses the points of the joint upper bound.
+    """
+
+    drawn: Drawn
+    reference: Reference
+    frame: Frame
+    shape: Shape
+    seed: int
+
+
+class Shifts:
+    """How the posterior at finite widths differs from the limit, to first order in 1/n.
+
+    Each shift is the finite network's value less the limit's.
+
+    Attributes:
+        marginal: The one-dimensional W₁, averaged over test points and outputs.
+        max_marginal: The largest of those.
+        log_evidence_shift: The shift in ln p(y | x).
+        mean_shift: The shift in the mean of f, shaped like a mean.
+        mean_shift_se: Its errors.
+        std_shift: The shift in the standard deviation of f; `None` if the limit has no variance.
+        std_shift_se: Its errors.
+        reasons: Why it is not `resolved`, if it is not.
+    """
+
+    marginal: Estimate
+    max_marginal: Estimate
+    log_evidence_shift: Estimate
+    mean_shift: PerMean
+    mean_shift_se: PerMean
+    std_shift: PerMean | None
+    std_shift_se: PerMean | None
+    reasons: tuple[str, ...]
+
+    def __init__(self, terms: Terms, widths: tuple[int, ...], reasons: tuple[str, ...]) -> None:
+        self._terms = terms
+        self._widths = widths
+        # The sums are taken at a narrowest width of one, where they stand far above rounding.
+        self._unit = 1 / min(widths)
+        self._weights = min(widths) / np.array(widths)
+        effects = weighted_sum([share.effects for share in terms.drawn.shares], self._weights)
+        self._effects = effects
+        self._marginal = marginal_term(terms.reference, terms.frame.law, effects)
+
+        self.marginal = scaled(self._marginal.mean, self._unit)
+        self.max_marginal = scaled(self._marginal.largest, self._unit)
+        self.log_evidence_shift = mean_of_repeats(np.asarray(effects.log_evidence) * self._unit)
+        self.mean_shift, self.mean_shift_se = self._with_errors(effects.mean.loc)
+        self.std_shift = self.std_shift_se = None
+        if math.isfinite(ratio := float(terms.frame.law.variance)):
+            std = math.sqrt(ratio) * terms.reference.marginals.scale.reshape(
+                len(terms.frame.loc), -1
+            )
+            variance = effects.loc_variance + ratio * effects.mean.square[..., None]
+            self.std_shift, self.std_shift_se = self._with_errors(variance / (2 * std))
+        self.reasons = reasons
+
+    def _with_errors(self, groups: Array) -> tuple[PerMean, PerMean]:
+        values = np.asarray(groups).reshape(len(groups), *self._terms.shape) * self._unit
+        return values.mean(axis=0), values.std(axis=0, ddof=1) / math.sqrt(len(values))
+
+    def __repr__(self) -> str:
+        widths = "x".join(map(str, self._widths))
+        return f"<Shifts at widths {widths}: marginal {self.marginal}>"
+
+    @property
+    def resolved(self) -> bool:
+        """Whether `rtol` was met, and no layer is narrower than `min_width`."""
+        return not self.reasons
+
+    @functools.cached_property
+    def marginal_by_layer(self) -> tuple[Estimate, ...]:
+        """`marginal` if that hidden layer alone were finite. The layers' effects may cancel."""
+        terms = self._terms
+        alone = (
+            marginal_term(terms.reference, terms.frame.law, share.effects).mean
+            for share in terms.drawn.shares
+        )
+        return tuple(scaled(each, 1 / n) for each, n in zip(alone, self._widths, strict=True))
+
+    @functools.cached_property
+    def _joint(self) -> dict[str, Finding]:
+        terms = self._terms
+        limit = Limit(terms.frame, terms.reference.marginals.table)
+        probed = summed_probes(terms.drawn.shares, self._weights)
+        random = np.random.default_rng(terms.seed)
+        return joint_term(random, limit, self._effects, probed, self._marginal)
+
+    def _bound(self, name: str) -> Estimate | None:
+        estimate = self._joint[name].estimate
+        return None if estimate is None else scaled(estimate, self._unit)
+
+    @property
+    def joint_lower(self) -> Estimate:
+        """A lower bound on the joint W₁."""
+        bound = self._bound("joint_lower")
+        assert bound is not None
+        return bound
+
+    @property
+    def joint_upper(self) -> Estimate | None:
+        """An upper bound on the joint W₁. If it is `None`, `unresolved` says why."""
+        return self._bound("joint_upper")
+
+    @property
+    def unresolved(self) -> dict[str, tuple[str, ...]]:
+        """The reasons against each distance that is absent or not resolved, by its name."""
+        own = {name: finding.doubts for name, finding in self._joint.items()}
+        against = {name: self.reasons + own.get(name, ()) for name in PREDICTED}
+        return {name: reasons for name, reasons in against.items() if reasons}
+
+    def _kernels(self, part: Callable[[KernelShare, int], np.ndarray]) -> Kernels | None:
+        if (kernels := self._terms.drawn.kernels) is None:
+            return None
+        return np.array([sum(map(part, shares, self._widths)) for shares in kernels])
+
+    @functools.cached_property
+    def kernel_shift(self) -> Kernels | None:
+        """For each hidden layer, the shift in the mean of Cˡ on the training rows.
+
+        It is `None` without `keep_kernels`.
+        """
+        return self._kernels(lambda share, width: share.mean / width)
+
+    @functools.cached_property
+    def kernel_shift_se(self) -> Kernels | None:
+        """Its errors."""
+        variance = self._kernels(lambda share, width: share.variance / width**2)
+        return None if variance is None else np.sqrt(variance)
+
+
+class Expansion(Shifts):
+    """The result of `expand`. It has all that `Shifts` has, as coefficients of 1/n at equal widths.
+
+    Attributes:
+        min_width: From this width on, `marginal` / n is within about 20% of the true distance.
+            Below it the term is not to be trusted.
+    """
+
+    min_width: int
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms, (1,) * len(terms.drawn.shares), terms.drawn.missed_rtol)
+        self.min_width = min_width_of(self._effects, terms.reference)
+
+    def __repr__(self) -> str:
+        return f"<Expansion: marginal ({self.marginal}) / n, from width {self.min_width:,}>"
+
+    def _too_narrow(self, width: int) -> tuple[str, ...]:
+        """Warn the caller of a method of a width that is too narrow, and give the reason."""
+        if width >= self.min_width:
+            return ()
+        reason = (
+            f"Width {width:,} is below min_width, {self.min_width:,}, so the 1/n term is not to be "
+            "trusted there. Sample it, with distance_to_limit or a sweep."
+        )
+        warnings.warn(reason, SamplerWarning, stacklevel=3)
+        return (reason,)
+
+    def at(self, width: Width) -> Shifts:
+        """The figures at one width, or at one for each hidden layer. It warns below `min_width`."""
+        widths = as_widths(width, len(self._widths), drawn=False)
+        return Shifts(self._terms, widths, self.reasons + self._too_narrow(min(widths)))
+
+    def width_for(self, tolerance: float, *, distance: str = "marginal") -> WidthEstimate:
+        """The width at which a distance falls to `tolerance`. It warns below `min_width`.
+
+        For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
+        """
+        if distance not in PREDICTED:
+            raise unknown("distance", distance, PREDICTED)
+        tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
+        if (constant := getattr(self, distance)) is None:
+            raise JaxtpError(f"There is no {distance}. {self.unresolved[distance][-1]}")
+        answer = predicted_width(constant, self.min_width, tolerance)
+        self._too_narrow(answer.width)
+        return answer
+
+
+def prediction_of(expansion: Expansion, proportions: tuple[int, ...]) -> Prediction:
+    """What a sweep keeps of an expansion, for networks whose widths are in these proportions."""
+    shifts = Shifts(expansion._terms, proportions, reasons=())
+    constants = {
+        name: scaled(estimate, min(proportions))
+        for name in PREDICTED
+        if (estimate := getattr(shifts, name)) is not None
+        and name not in shifts.unresolved
+        and not judged(name, estimate).doubts
+    }
+    if "marginal" not in constants:
+        return Prediction({}, reason="It is not clear of its noise. Use jaxtp expand.")
+    return Prediction(constants, expansion.min_width)

@@ -1,0 +1,57 @@
+"""At which widths the 1/n term holds, and the width at which it falls to a tolerance."""
+
+import math
+
+import numpy as np
+
+from jaxtp._numerics.estimate import Estimate
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.distance.rates import Z_95, WidthEstimate
+from jaxtp.distance.reference import Reference
+from jaxtp.expansion.effects import Effects
+from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH
+
+_WIDEST = 1e15
+
+
+def min_width_of(effects: Effects, reference: Reference) -> int:
+    scale = reference.marginals.scale.reshape(effects.loc_variance.shape[1:])
+    evidence = math.sqrt(max(float(np.mean(effects.evidence_variance)), 0))
+    location = np.mean(effects.loc_variance / scale**2)
+    spread = np.mean(effects.square_variance[..., None] / scale**2 / scale**2)
+    return math.ceil(3.7 * (evidence + location + spread) + 1)
+
+
+class PredictedWidth(WidthEstimate):
+    """A width from the 1/n term. It adds no field, so that it unpacks like any other."""
+
+    __slots__ = ()
+
+    @property
+    def predicted(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        beyond = " beyond the resolved widths" if self.extrapolated else ""
+        return f"{self._with_interval}, from the 1/n term{beyond}"
+
+
+def predicted_width(
+    constant: Estimate, min_width: int, tolerance: float, extrapolated: bool = False
+) -> WidthEstimate:
+    """Where constant / n falls to `tolerance`. The interval allows for the later terms too."""
+    width = constant.value / tolerance
+    if width > _WIDEST:
+        raise JaxtpError(
+            f"A distance of {tolerance:g} needs a width above {_WIDEST:g}, where rounding decides. "
+            "Raise the tolerance."
+        )
+    # The next term, of order 1/n², moves the answer by the same number of neurons at any width.
+    reach = Z_95 * constant.se / tolerance + ERROR_AT_MIN_WIDTH * min_width
+    low = width - reach if width >= min_width else 1
+    return PredictedWidth(
+        width=max(math.ceil(width), 1),
+        low=max(math.ceil(low), 1),
+        high=max(math.ceil(width + reach), min_width),
+        extrapolated=extrapolated,
+    )
