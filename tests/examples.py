@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from jaxtp.distance.gap import Gap
+from jaxtp.expansion.results import Shifts
 from jaxtp.finite.posterior import Draws
 from jaxtp.process.process import Process
 from jaxtp.sweeps.study import Study
@@ -37,7 +38,7 @@ def is_sound(result):
         return bool(result.ok)
     if isinstance(result, Draws):
         return result.diagnostics.ok
-    if isinstance(result, Gap):
+    if isinstance(result, Gap | Shifts):
         return result.resolved
     if isinstance(result, Study):
         return result.table.resolved.all() and not result.failures

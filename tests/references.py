@@ -9,6 +9,7 @@ import jaxtp
 
 DATA = Path(__file__).parent / "data"
 KERNELS = json.loads((DATA / "kernels.json").read_text())
+EXPANSIONS = json.loads((DATA / "expansion.json").read_text())
 POSTERIORS = json.loads((DATA / "posteriors.json").read_text())
 
 

@@ -7,6 +7,12 @@ import pytest
 import jaxtp
 from jaxtp._runtime.precision import fresh
 from jaxtp.distance.observables import Coupling, Roots, Tangents
+from jaxtp.expansion.effects import Request, draw_batch
+from jaxtp.expansion.neurons import NeuronLaw
+from jaxtp.expansion.readout import Readout, Slopes
+from jaxtp.expansion.shape import BlockShape
+from jaxtp.expansion.sources import Source
+from jaxtp.expansion.steps import Linear, Step, carry_up
 from jaxtp.finite import proposals
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import chains
@@ -59,6 +65,19 @@ def sinkhorn(key, x):
     return tuple(jaxtp.wasserstein(x, x + 1))
 
 
+def expansion_step(key, x):
+    square = x[:, None] * x
+    law = NeuronLaw(MODEL.net.activation[0], square, square)
+    source = Source(law, square, Linear(square, square), square)
+    slopes = Slopes(*x[:3])
+    whitener = square[:2, :2]
+    readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, slopes, slopes)
+    request = Request(source, readout, np.array(2), BlockShape(2, 4, 4))
+    batch = jax.vmap(draw_batch, (None, 0))(request, jax.random.bits(key, (4, 2), np.uint32))
+    carried = jax.vmap(carry_up, (None, 0))(Step(x, *[square] * 7), batch.fluctuation)
+    return jax.tree.leaves((batch, carried))
+
+
 @pytest.mark.parametrize(
     ("platform", "dtype"),
     [("cuda", "float64"), pytest.param("tpu", "float32", marks=pytest.mark.slow)],
@@ -72,8 +91,9 @@ def sinkhorn(key, x):
         chain_step(Hmc),
         chain_step(Gibbs),
         sinkhorn,
+        expansion_step,
     ],
-    ids=["kernels", "limit", "importance", "hmc", "gibbs", "sinkhorn"],
+    ids=["kernels", "limit", "importance", "hmc", "gibbs", "sinkhorn", "expansion"],
 )
 def test_lowers(key, fn, platform, dtype):
     with jax.enable_x64(dtype == "float64"):

@@ -20,6 +20,7 @@ def test_sweep_resume_and_report(tmp_path):
         "reached its floor",
         "sufficient, not necessary",
         "within 0.01",
+        "Sampling agrees",
     ):
         assert words in first.stdout
     assert "\x1b" not in first.stderr + first.stdout and "Warning" not in first.stderr
@@ -39,6 +40,9 @@ def test_sweep_resume_and_report(tmp_path):
         ("sweep --data missing.csv --target y", "missing.csv: No such file"),
         ("sweep --device tpu", "no tpu"),
         ("sweep --shard 2/2", "count from 0"),
+        ("expand --rtol 0", "rtol must be finite and positive"),
+        ("expand --widths 8x8x8", "there are 2 hidden layers"),
+        ("expand --rows 10", "no effect without --data"),
         ("report .", "not a sweep's folder"),
         ("fit a.csv --target y --out a.csv", "would replace"),
     ],
@@ -68,3 +72,11 @@ def test_fit_and_predict_without_scikit_learn(tmp_path):
         np.testing.assert_allclose(result[name], expected[name])
     assert result.note.tolist() == ["'=1+1", "b"]
     assert "40 training rows" in run("sweep", "--model", "model", "--dry-run", cwd=tmp_path).stderr
+
+    # All but the test rows, unless fewer fit.
+    expand = "expand", "--model", "model", "--rtol", 0.2, "--tolerance", 1e-4
+    result = run(*expand, "--widths", 1, "--test-rows", 2, cwd=tmp_path)
+    assert "46 training rows" in result.stderr and "Warning" not in result.stderr
+    for words in ("evidence", "too narrow", "Marginals within 0.0001 of the limit: width"):
+        assert words in result.stdout
+    assert "26 training rows" in run(*expand, cwd=tmp_path, JAXTP_MEMORY_GB="0.0005").stderr

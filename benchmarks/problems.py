@@ -1,0 +1,59 @@
+"""Problems on which the 1/n term is timed, and set beside sampling."""
+
+from pathlib import Path
+
+import numpy as np
+
+import jaxtp
+from tests import references
+
+STUDENT = jaxtp.InverseGamma(3.0, 2.0, 0.1)
+
+
+def table_rows(uci, name, train, test):
+    """(x, y, x_test) of these rows of a table, standardised by the training rows."""
+    table = np.loadtxt(Path(uci) / f"{name}.csv", delimiter=",", skiprows=1)
+    table = (table - table[train].mean(axis=0)) / table[train].std(axis=0)
+    return table[train, :-1], table[train, -1], table[test, :-1]
+
+
+def random_rows(uci, name, rows):
+    """The same for this many random training rows, and 8 test rows."""
+    count = len((Path(uci) / f"{name}.csv").read_text().splitlines()) - 1
+    order = np.random.default_rng(0).permutation(count)
+    return table_rows(uci, name, order[8 : 8 + rows], order[:8])
+
+
+def reference(uci, name):
+    """(model, x, y, x_test) of a problem that has reference answers."""
+    entry = references.EXPANSIONS.get(name, {})
+    if "table" not in entry:
+        return references.problem(name)
+    model = jaxtp.Model(references.net_of(entry), jaxtp.InverseGamma(**entry["prior"]))
+    return model, *table_rows(uci, entry["table"], entry["train"], entry["test"])
+
+
+def varied(uci):
+    """By name, (model, x, y, x_test) of problems that differ in every way."""
+
+    def model(depth, activation, weight_var, bias_var, prior=STUDENT):
+        return jaxtp.Model(jaxtp.MLP(depth, activation, weight_var, bias_var), prior)
+
+    sine = jaxtp.datasets.sine()
+    fixed = jaxtp.Fixed(1.0, 0.1)
+    named = ("sine", "sine_unit_noise", "neal_tanh", "mixed_two_outputs", "yacht_40")
+    return {
+        **{name: reference(uci, name) for name in named},
+        "sine_relu_10": (model(10, "relu", 2.0, 0.1), *sine),
+        "sine_erf_10": (model(10, "erf", 2.0, 0.1), *sine),
+        "prior_relu_4": (model(4, "relu", 2.0, 0.1, fixed), None, None, sine[2]),
+        "energy_30_gelu_3": (model(3, "gelu", 2.0, 0.5), *random_rows(uci, "energy", 30)),
+        "power_60_tanh_1": (model(1, "tanh", 2.0, 1.0, fixed), *random_rows(uci, "power", 60)),
+        "yacht_20_relu_10": (model(10, "relu", 2.0, 0.1), *random_rows(uci, "yacht", 20)),
+        "concrete_100_relu": reference(uci, "concrete_100_relu"),
+        "surface": reference(uci, "surface"),
+        "sine_elu_3": (model(3, "elu", 1.5, 0.5, fixed), *sine),
+        "concrete_30_erf_4": (model(4, "erf", 2.0, 0.5), *random_rows(uci, "concrete", 30)),
+        "power_25_relu_1": (model(1, "relu", 2.0, 0.5), *random_rows(uci, "power", 25)),
+        "energy_80_erf_2": (model(2, "erf", 1.0, 0.5, fixed), *random_rows(uci, "energy", 80)),
+    }
