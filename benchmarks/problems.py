@@ -41,6 +41,7 @@ def varied(uci):
 
     sine = jaxtp.datasets.sine()
     fixed = jaxtp.Fixed(1.0, 0.1)
+    precise, noisy = jaxtp.InverseGamma(3.0, 2.0, 0.03), jaxtp.InverseGamma(3.0, 2.0, 0.5)
     named = ("sine", "sine_unit_noise", "neal_tanh", "mixed_two_outputs", "yacht_40")
     return {
         **{name: reference(uci, name) for name in named},
@@ -52,8 +53,18 @@ def varied(uci):
         "yacht_20_relu_10": (model(10, "relu", 2.0, 0.1), *random_rows(uci, "yacht", 20)),
         "concrete_100_relu": reference(uci, "concrete_100_relu"),
         "surface": reference(uci, "surface"),
-        "sine_elu_3": (model(3, "elu", 1.5, 0.5, fixed), *sine),
         "concrete_30_erf_4": (model(4, "erf", 2.0, 0.5), *random_rows(uci, "concrete", 30)),
         "power_25_relu_1": (model(1, "relu", 2.0, 0.5), *random_rows(uci, "power", 25)),
         "energy_80_erf_2": (model(2, "erf", 1.0, 0.5, fixed), *random_rows(uci, "energy", 80)),
+        "yacht_15_sin_6": (model(6, "sin", 2.0, 0.5, precise), *random_rows(uci, "yacht", 15)),
+        # The rule of min_width was fixed before these were first run.
+        "energy_20_relu_2": (model(2, "relu", 2.0, 0.5, fixed), *random_rows(uci, "energy", 20)),
+        "concrete_15_tanh_3": (model(3, "tanh", 3.0, 0.2), *random_rows(uci, "concrete", 15)),
+        "power_40_erf_3": (model(3, "erf", 1.5, 1.0, noisy), *random_rows(uci, "power", 40)),
+        "yacht_30_abs_1": (model(1, "abs", 1.0, 1.0), *random_rows(uci, "yacht", 30)),
+        "sine_gelu_5": (model(5, "gelu", 2.0, 0.5, fixed), *sine),
+        "concrete_12_relu_10": (
+            model(10, "relu", 2.0, 0.2, noisy),
+            *random_rows(uci, "concrete", 12),
+        ),
     }

@@ -175,8 +175,9 @@ class Expansion(Shifts):
     min_width: int
 
     def __init__(self, terms: Terms) -> None:
-        super().__init__(terms, (1,) * len(terms.drawn.shares), terms.drawn.missed_rtol)
-        self.min_width = min_width_of(self._effects, terms.reference)
+        depth = len(terms.drawn.shares)
+        super().__init__(terms, (1,) * depth, terms.drawn.missed_rtol)
+        self.min_width = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
 
     def __repr__(self) -> str:
         return f"<Expansion: marginal ({self.marginal}) / n, from width {self.min_width:,}>"

@@ -14,12 +14,18 @@ from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH
 _WIDEST = 1e15
 
 
-def min_width_of(effects: Effects, reference: Reference) -> int:
+def min_width_of(effects: Effects, reference: Reference, marginal: float, depth: int) -> int:
+    """The width from which the later terms are small, given the effects at equal widths.
+
+    Each of four sizes, over the width, must be small. The two factors are fitted to sampled
+    distances, on the safe side: `benchmarks.min_width` checks them.
+    """
     scale = reference.marginals.scale.reshape(effects.loc_variance.shape[1:])
-    evidence = math.sqrt(max(float(np.mean(effects.evidence_variance)), 0))
-    location = np.mean(effects.loc_variance / scale**2)
-    spread = np.mean(effects.square_variance[..., None] / scale**2 / scale**2)
-    return math.ceil(3.7 * (evidence + location + spread) + 1)
+    tilt = math.sqrt(max(float(np.mean(effects.evidence_variance)), 0))
+    location = float(np.mean(effects.loc_variance / scale**2))
+    spread = float(np.mean(effects.square_variance[..., None] / scale**2 / scale**2))
+    distance = marginal / float(scale.mean())
+    return math.ceil(3 * (tilt + location + spread + distance) + 2 * depth)
 
 
 class PredictedWidth(WidthEstimate):

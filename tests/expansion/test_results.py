@@ -84,10 +84,10 @@ def test_a_spent_budget_is_not_resolved(key):
 
 
 @pytest.mark.slow
-def test_a_network_that_is_its_limit_needs_no_width(key):
+def test_a_network_that_is_its_limit_stops_at_once(key):
     constant = jaxtp.Model(jaxtp.MLP(2, "erf", 5.0, 5.0, readout_weight_var=0.0), MODEL.prior)
     expansion = jaxtp.expand(key, constant, X, Y, X_TEST)
-    assert expansion.marginal.value < 1e-12 and expansion.width_for(1e-9).width == 1
+    assert expansion.resolved and expansion.marginal.value < 1e-12
 
 
 @pytest.mark.slow
