@@ -19,6 +19,7 @@ from jaxtp._runtime.progress import Report, show_progress
 from jaxtp._runtime.types import Key
 from jaxtp.distance.limit import limit_of
 from jaxtp.distance.reference import count_axes, reference_of
+from jaxtp.expansion.accuracy import biases
 from jaxtp.expansion.driver import draw_to_precision
 from jaxtp.expansion.results import Expansion, Terms
 from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, needed_bytes
@@ -78,7 +79,7 @@ def expansion_of(
     drawn = draw_to_precision(random, problem, prepared, reference, options, report)
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))
-    return Expansion(Terms(drawn, reference, frame, shape, seed))
+    return Expansion(Terms(drawn, reference, frame, shape, seed, biases(problem)))
 
 
 @takes(ExpansionOptions)

@@ -25,7 +25,7 @@ from jaxtp.expansion.shares import Share, weighted_sum
 # How far a typical probe, and the farthest, may move the whitened law.
 _TYPICAL_MOVE = 0.05
 _LARGEST_MOVE = 0.3
-NOISY = "It is not clear of its noise. Lower rtol."
+_NOISY = "It is not clear of its noise. Lower rtol, or use fewer test points."
 
 
 def summed_probes(shares: Sequence[Share], weights: np.ndarray) -> Probed:
@@ -74,21 +74,25 @@ def joint_term(
     marginal: MarginalDistance,
 ) -> dict[str, Finding]:
     """`joint_lower` and `joint_upper`."""
-    frame, bases = limit.frame, []
+    frame = limit.frame
+    of_marginals = _coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)
-    upper = Finding.absent(obstacle or "")
-    if frame.dim:
-        draws, width = _stand_in(frame, effects, probed)
-        with serial_blas():
-            basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
-            if obstacle is None:
-                flux = flux_bound(random, frame, draws, refine=False, rounding=0.0, groups=GROUPS)
-                upper = _coefficient(flux, width)
-            bases.append(scaled(basis.result(), width))
-    return {"joint_lower": _coefficient(best_lower(marginal, bases), 1), "joint_upper": upper}
+    if not frame.dim:
+        return {"joint_lower": of_marginals, "joint_upper": Finding.absent(str(obstacle))}
+    draws, width = _stand_in(frame, effects, probed)
+    with serial_blas():
+        basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
+        if obstacle is None:
+            flux = flux_bound(random, frame, draws, refine=False, rounding=0.0, groups=GROUPS)
+            upper = _coefficient(flux, width)
+        else:
+            upper = Finding.absent(obstacle)
+        lower = best_lower(marginal, [scaled(basis.result(), width)])
+    lower = of_marginals if lower.doubts else lower  # A noisy basis must not hide a clear bound.
+    return {"joint_lower": lower, "joint_upper": upper}
 
 
 def _coefficient(finding: Finding, width: float) -> Finding:
     """A stand-in's bound times its width, with advice that suits `expand`."""
     assert finding.estimate is not None
-    return Finding(scaled(finding.estimate, width), (NOISY,) if finding.doubts else ())
+    return Finding(scaled(finding.estimate, width), (_NOISY,) if finding.doubts else ())

@@ -33,6 +33,7 @@ class Terms(NamedTuple):
     """The layers' shares, and the limit that they are changes to.
 
     `shape` is that of a mean, and `seed` chooses the points of the joint upper bound.
+    `biases` are the reasons why the shares may be off by more than their errors.
     """
 
     drawn: Drawn
@@ -40,6 +41,7 @@ class Terms(NamedTuple):
     frame: Frame
     shape: Shape
     seed: int
+    biases: tuple[str, ...]
 
 
 class Shifts:
@@ -83,9 +85,7 @@ class Shifts:
         self.mean_shift, self.mean_shift_se = self._with_errors(effects.mean.loc)
         self.std_shift = self.std_shift_se = None
         if math.isfinite(ratio := float(terms.frame.law.variance)):
-            std = math.sqrt(ratio) * terms.reference.marginals.scale.reshape(
-                len(terms.frame.loc), -1
-            )
+            std = math.sqrt(ratio) * terms.reference.marginals.scale.reshape(terms.frame.loc.shape)
             variance = effects.loc_variance + ratio * effects.mean.square[..., None]
             self.std_shift, self.std_shift_se = self._with_errors(variance / (2 * std))
         self.reasons = reasons
@@ -100,7 +100,7 @@ class Shifts:
 
     @property
     def resolved(self) -> bool:
-        """Whether `rtol` was met, and no layer is narrower than `min_width`."""
+        """Whether `rtol` was met, the kernel is accurate, and the widths reach `min_width`."""
         return not self.reasons
 
     @functools.cached_property
@@ -176,7 +176,7 @@ class Expansion(Shifts):
 
     def __init__(self, terms: Terms) -> None:
         depth = len(terms.drawn.shares)
-        super().__init__(terms, (1,) * depth, terms.drawn.missed_rtol)
+        super().__init__(terms, (1,) * depth, terms.biases + terms.drawn.missed_rtol)
         self.min_width = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
 
     def __repr__(self) -> str:
@@ -215,6 +215,8 @@ class Expansion(Shifts):
 
 def prediction_of(expansion: Expansion, proportions: tuple[int, ...]) -> Prediction:
     """What a sweep keeps of an expansion, for networks whose widths are in these proportions."""
+    if biases := expansion._terms.biases:  # A missed rtol only widens the errors.
+        return Prediction({}, reason=" ".join(biases))
     shifts = Shifts(expansion._terms, proportions, reasons=())
     constants = {
         name: scaled(estimate, min(proportions))

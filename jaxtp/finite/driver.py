@@ -11,7 +11,6 @@ from jaxtyping import Int
 
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import or_float64
 from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Inputs, Key, PerDraw
@@ -20,21 +19,10 @@ from jaxtp.finite.diagnostics import BUDGET_SPENT
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, standard_law
 from jaxtp.finite.records import Batch, Record, not_finite
+from jaxtp.finite.rounding import rounding_error, rounding_problems
 from jaxtp.finite.samplers.base import Sampler, State, Summary, Tally
 from jaxtp.finite.samplers.choice import choose_sampler
 from jaxtp.finite.store import Store
-from jaxtp.kernels.kernel import kernel_diag
-from jaxtp.layers.moments import relative_jitter
-
-_MAX_ROUNDING = 5e-3
-
-
-def _rounding_error(problem: Problem) -> float:
-    error = relative_jitter(problem.x.dtype) * problem.model.net.depth
-    if not len(problem.x):
-        return error
-    largest = np.asarray(kernel_diag(problem.model.net, problem.x)).max()
-    return error * max(float(largest / problem.model.prior.noise_ratio), 1.0)
 
 
 class Run(Generic[State]):
@@ -56,7 +44,7 @@ class Run(Generic[State]):
     @functools.cached_property
     def rounding(self) -> float:
         """Roughly the relative change that the jitter makes to the posterior."""
-        return _rounding_error(self.problem)
+        return rounding_error(self.problem)
 
     @property
     def fell_short(self) -> bool:
@@ -113,12 +101,7 @@ class Run(Generic[State]):
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
         if self.fell_short:
             diagnostics = diagnostics.noting(BUDGET_SPENT)
-        if self.rounding > _MAX_ROUNDING:
-            dtype = self.problem.x.dtype
-            diagnostics = diagnostics.noting(
-                f"The noise is too small beside the kernel for {dtype}, so rounding biases the "
-                f"draws. Raise the noise or standardise x{or_float64(dtype)}."
-            )
+        diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem.x.dtype))
         return Summary(diagnostics, log_evidence)
 
     def continued_at(self, x_test: Inputs, count: int) -> "AnyRun":

@@ -91,6 +91,25 @@ def test_a_network_that_is_its_limit_stops_at_once(key):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"net": jaxtp.MLP(2, jax.nn.hard_tanh)}, "kink away from zero"),
+        ({"prior": jaxtp.InverseGamma(3.0, 2.0, 1e-9)}, "rounding biases"),
+    ],
+)
+def test_rough_derivatives_are_not_resolved(key, change, message):
+    with pytest.warns(jaxtp.SamplerWarning, match=message):
+        assert not jaxtp.expand(key, *changed(**change), rtol=0.5).resolved
+
+
+def test_rare_neurons_leave_the_upper_bound_unresolved(key):
+    saturated = jaxtp.expand(key, MODEL, 1e4 * X, Y, 1e4 * X_TEST)
+    assert list(saturated.unresolved) == ["joint_upper"]
+    assert saturated.joint_lower.value < 8 * saturated.max_marginal.value
+
+
+@pytest.mark.slow
 def test_heavy_tails_have_no_spread_and_no_upper_bound(key):
     heavy = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(0.9, 1.0))
     expansion = jaxtp.expand(key, heavy, None, None, X_TEST, out_size=2)
