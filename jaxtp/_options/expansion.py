@@ -3,6 +3,7 @@
 import dataclasses
 
 from jaxtp._options.option import Options, option
+from jaxtp._runtime.errors import JaxtpError
 
 MOST_TEST_POINTS = 1024
 
@@ -31,3 +32,8 @@ class ExpansionOptions(Options):
         least=1,
         python_only=True,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rtol >= 1:
+            raise JaxtpError(f"rtol must be below 1, got {self.rtol:g}. For 5%, give 0.05.")

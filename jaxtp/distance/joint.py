@@ -37,7 +37,7 @@ def best_lower(marginal: MarginalDistance, bounds: list[Estimate]) -> Finding:
     return Finding(lifted)
 
 
-def lower_bound(
+def _lower(
     random: np.random.Generator,
     limit: Limit,
     draws: Ellipses,
@@ -45,7 +45,6 @@ def lower_bound(
     refine: bool,
     groups: int,
 ) -> Finding:
-    """`joint_lower`."""
     frame, bounds = limit.frame, []
     if frame.dim:
         bounds.append(basis_bound(Mixed(limit, draws), limit, groups))
@@ -114,11 +113,11 @@ def joint_distances(
     # Each has its own numbers, so that `refine` changes no figure but the bounds.
     for_critic, for_flux, for_clouds = random.spawn(3)
     if (obstacle := flux_obstacle(frame)) is not None:
-        lower = lower_bound(for_critic, limit, draws, marginal, options.refine, groups)
+        lower = _lower(for_critic, limit, draws, marginal, options.refine, groups)
         upper, signed = coupling, Finding.absent(obstacle)
     else:
         bounding = in_background(
-            lambda: lower_bound(for_critic, limit, draws, marginal, options.refine, groups)
+            lambda: _lower(for_critic, limit, draws, marginal, options.refine, groups)
         )
         flux = flux_bound(for_flux, frame, draws, options.refine, marginal.joint_rounding, groups)
         size = options.num_transport_samples

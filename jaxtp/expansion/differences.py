@@ -1,7 +1,8 @@
 """A layer's moments T(Σ) in the limit, and their derivatives by central differences.
 
 Automatic derivatives are NaN or infinite at a correlation of ±1, as on the diagonal and between
-repeated or opposite rows, and they miss the jump of a step function.
+repeated or opposite rows, and they miss the jump of a step function. Differences need float64,
+so they are taken in it whatever the precision of the neurons.
 """
 
 import functools
@@ -11,6 +12,8 @@ import numpy as np
 
 from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.cores import count_cores, map_on_cores
+from jaxtp._runtime.devices import local_devices, use_platform
+from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.types import Array
 from jaxtp.expansion.steps import Step
 from jaxtp.kernels.blocks import map_rows
@@ -30,9 +33,8 @@ def _pairs(activation: Activation, arguments: tuple[Array, Array, Array]) -> Arr
 class Activated:
     """T(Σ) for one activation and one Σ, on the host."""
 
-    def __init__(self, activation: Activation, sigma: np.ndarray, dtype: np.dtype) -> None:
+    def __init__(self, activation: Activation, sigma: np.ndarray) -> None:
         self._activation = activation
-        self._dtype = dtype
         self._variances = sigma.diagonal()
         self._inverse = reciprocal(self._variances)
         root = np.sqrt(self._inverse)
@@ -44,13 +46,13 @@ class Activated:
     def _triangle(self, rho: np.ndarray, row: float, column: float) -> np.ndarray:
         rows, columns = self._lower
         first, second = self._variances[rows] * (1 + row), self._variances[columns] * (1 + column)
-        arguments = np.array(
-            [first, second, rho[self._lower] * np.sqrt(first * second)], self._dtype
-        )
+        arguments = np.array([first, second, rho[self._lower] * np.sqrt(first * second)])
         count = count_cores()
         padded = np.pad(arguments, [(0, 0), (0, -len(rows) % count)], mode="edge")
         parts = [tuple(part) for part in np.split(padded, count, axis=1)]
-        values = map_on_cores(functools.partial(_pairs, self._activation), parts)
+        platform = "cpu" if local_devices()[0].platform == "tpu" else None
+        with use_platform(platform), driver_precision("float64"):
+            values = map_on_cores(functools.partial(_pairs, self._activation), parts)
         return np.concatenate(values)[: len(rows)]
 
     def _at(self, rho: np.ndarray, row: float = 0.0, column: float = 0.0) -> np.ndarray:
@@ -61,9 +63,9 @@ class Activated:
         values[self._lower] = lower
         return values
 
-    def step(self, weight_var: float) -> Step:
-        """The derivatives in the moments of the layer below, of which Σ is this multiple."""
-        eps = float(np.finfo(self._dtype).eps)
+    def step(self, weight_var: float, dtype: np.dtype) -> Step:
+        """The derivatives in the moments below, which are in `dtype` and enter Σ by this factor."""
+        eps = float(np.finfo(np.float64).eps)
         h, rho, centre = eps**0.2, self._rho, self.moments
         # Points whose correlation is ±1 keep it at any width, so it needs no derivative there.
         room = (1 - rho) * (1 + rho)
@@ -72,17 +74,19 @@ class Activated:
         per_rho = reciprocal(rho_step)
 
         above, below = self._at(rho + rho_step), self._at(rho - rho_step)
-        wider, narrower = self._at(rho, h), self._at(rho, -h)
+        wider, narrower = self._at(rho, row=h), self._at(rho, row=-h)
         rho_bend = above + below - 2 * centre
         row_bend = wider + narrower - 2 * centre
-        with_rho = self._at(rho + rho_step, h) + self._at(rho - rho_step, -h) - 2 * centre
-        with_column = self._at(rho, h, h) + self._at(rho, -h, -h) - 2 * centre
+        with_rho = self._at(rho + rho_step, row=h) + self._at(rho - rho_step, row=-h) - 2 * centre
+        with_column = self._at(rho, row=h, column=h) + self._at(rho, row=-h, column=-h) - 2 * centre
+        # Nearer to ±1 the correlation's variance is below rounding, which this would magnify.
+        curved = room > float(np.finfo(dtype).eps) ** 0.5
         return Step(
             unit=weight_var * self._inverse,
             rho=rho,
             by_rho=(above - below) * per_rho / 2,
             by_row=(wider - narrower) / (2 * h),
-            by_rho_rho=rho_bend * per_rho**2,
+            by_rho_rho=rho_bend * per_rho**2 * curved,
             by_rho_row=(with_rho - rho_bend - row_bend) * per_rho / (2 * h),
             by_row_row=row_bend / h**2,
             by_row_column=(with_column - row_bend - row_bend.T) / (2 * h**2),

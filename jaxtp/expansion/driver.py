@@ -27,6 +27,7 @@ from jaxtp.finite.samplers.base import WORK
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
 _MARGIN = 1.2
+_LEAST_GROWTH = 1.1  # A smaller round is not worth drawing.
 _MOST_GROWTH = 8
 
 
@@ -151,10 +152,10 @@ def draw_to_precision(
         growth = max((se / value / options.rtol) ** 2, (marginal.noise / value) ** 2 / options.rtol)
         if growth <= 1:
             return Drawn(shares, run.kernels, ())
-        if allowed < 1.1 * done:
+        if allowed < _LEAST_GROWTH * done:
             reason = (
-                f"The budget was spent at a relative error of {options.rtol * growth**0.5:.2g}, "
-                f"above rtol={options.rtol:g}. Raise budget, or rtol."
+                f"The budget was spent with marginal at {marginal.mean}. rtol={options.rtol:g} "
+                f"needs about {growth:.2g} times the work. Raise budget, or rtol."
             )
             return Drawn(shares, run.kernels, (reason,))
         wanted = min(done * _MARGIN * growth, allowed)

@@ -79,7 +79,9 @@ def expansion_of(
     drawn = draw_to_precision(random, problem, prepared, reference, options, report)
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))
-    return Expansion(Terms(drawn, reference, frame, shape, seed, biases(problem)))
+    return Expansion(
+        Terms(drawn, reference, frame, shape, seed, biases(problem)), prepared.steepness
+    )
 
 
 @takes(ExpansionOptions)

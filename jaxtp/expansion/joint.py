@@ -18,6 +18,7 @@ from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Finding
 from jaxtp.distance.joint import best_lower, flux_bound, flux_obstacle
 from jaxtp.distance.marginal import MarginalDistance
+from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.shape import GROUPS
 from jaxtp.expansion.shares import Share, weighted_sum
@@ -25,6 +26,7 @@ from jaxtp.expansion.shares import Share, weighted_sum
 # How far a typical probe, and the farthest, may move the whitened law.
 _TYPICAL_MOVE = 0.05
 _LARGEST_MOVE = 0.3
+_HIDDEN_MOVE = 30  # In scales, times the width: a generous move for an axis that is not followed.
 _NOISY = "It is not clear of its noise. Lower rtol, or use fewer test points."
 
 
@@ -68,13 +70,15 @@ def _stand_in(frame: Frame, effects: Effects, probed: Probed) -> tuple[Ellipses,
 
 def joint_term(
     random: np.random.Generator,
-    limit: Limit,
+    reference: Reference,
     effects: Effects,
     probed: Probed,
     marginal: MarginalDistance,
 ) -> dict[str, Finding]:
     """`joint_lower` and `joint_upper`."""
-    frame = limit.frame
+    assert reference.frames is not None
+    exact, frame = reference.frames
+    limit = Limit(frame, reference.marginals.table)
     of_marginals = _coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)
     if not frame.dim:
@@ -84,12 +88,20 @@ def joint_term(
         basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
         if obstacle is None:
             flux = flux_bound(random, frame, draws, refine=False, rounding=0.0, groups=GROUPS)
-            upper = _coefficient(flux, width)
+            upper = _with_short_axes(_coefficient(flux, width), exact.scales[len(frame.scales) :])
         else:
             upper = Finding.absent(obstacle)
         lower = best_lower(marginal, [scaled(basis.result(), width)])
     lower = of_marginals if lower.doubts else lower  # A noisy basis must not hide a clear bound.
     return {"joint_lower": lower, "joint_upper": upper}
+
+
+def _with_short_axes(upper: Finding, scales: np.ndarray) -> Finding:
+    """An upper bound, doubted if the axes that rounding hides may move as much as the rest."""
+    assert upper.estimate is not None
+    if _HIDDEN_MOVE * np.linalg.norm(scales) < upper.estimate.value:
+        return upper
+    return upper.doubting("It leaves out directions that rounding hides. Use fewer test points.")
 
 
 def _coefficient(finding: Finding, width: float) -> Finding:

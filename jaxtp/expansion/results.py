@@ -13,9 +13,8 @@ from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
 from jaxtp._runtime.checks import Width, as_parameter, as_widths
 from jaxtp._runtime.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp._runtime.types import Array, Shape
-from jaxtp.distance.bases import Limit
 from jaxtp.distance.frame import Frame
-from jaxtp.distance.gap import Finding, judged
+from jaxtp.distance.gap import JOINT_DISTANCES, Finding, judged
 from jaxtp.distance.rates import WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.driver import Drawn
@@ -23,7 +22,7 @@ from jaxtp.expansion.joint import joint_term, summed_probes
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.prediction import PREDICTED, Prediction
 from jaxtp.expansion.shares import KernelShare, weighted_sum
-from jaxtp.expansion.widths import min_width_of, predicted_width
+from jaxtp.expansion.widths import min_width_of, predicted_width, width_to_part_points
 
 PerMean = Float[np.ndarray, " points *outputs"]
 Kernels = Float[np.ndarray, "depth train train"]
@@ -116,10 +115,9 @@ class Shifts:
     @functools.cached_property
     def _joint(self) -> dict[str, Finding]:
         terms = self._terms
-        limit = Limit(terms.frame, terms.reference.marginals.table)
         probed = summed_probes(terms.drawn.shares, self._weights)
         random = np.random.default_rng(terms.seed)
-        return joint_term(random, limit, self._effects, probed, self._marginal)
+        return joint_term(random, terms.reference, self._effects, probed, self._marginal)
 
     def _bound(self, name: str) -> Estimate | None:
         estimate = self._joint[name].estimate
@@ -174,10 +172,11 @@ class Expansion(Shifts):
 
     min_width: int
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, steepness: float) -> None:
         depth = len(terms.drawn.shares)
         super().__init__(terms, (1,) * depth, terms.biases + terms.drawn.missed_rtol)
-        self.min_width = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
+        usual = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
+        self.min_width = max(usual, width_to_part_points(steepness))
 
     def __repr__(self) -> str:
         return f"<Expansion: marginal ({self.marginal}) / n, from width {self.min_width:,}>"
@@ -199,9 +198,10 @@ class Expansion(Shifts):
         return Shifts(self._terms, widths, self.reasons + self._too_narrow(min(widths)))
 
     def width_for(self, tolerance: float, *, distance: str = "marginal") -> WidthEstimate:
-        """The width at which a distance falls to `tolerance`. It warns below `min_width`.
+        """The width at which a distance falls to `tolerance`, with a 95% interval.
 
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
+        It warns if the answer is below `min_width`, or the distance is not resolved.
         """
         if distance not in PREDICTED:
             raise unknown("distance", distance, PREDICTED)
@@ -210,6 +210,11 @@ class Expansion(Shifts):
             raise JaxtpError(f"There is no {distance}. {self.unresolved[distance][-1]}")
         answer = predicted_width(constant, self.min_width, tolerance)
         self._too_narrow(answer.width)
+        # The joint bounds are computed only when they are asked for.
+        doubts = self.unresolved.get(distance) if distance in JOINT_DISTANCES else self.reasons
+        if doubts:
+            message = f"{distance} is not resolved. {' '.join(doubts)}"
+            warnings.warn(message, SamplerWarning, stacklevel=2)
         return answer
 
 

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.precision import to_host
 from jaxtp._runtime.progress import Report
 from jaxtp._runtime.trees import Tree
@@ -39,12 +40,19 @@ class Source(eqx.Module):
 class Prepared(NamedTuple):
     """All that the draws need, on the device.
 
-    `steps[l]` leads from hidden layer l to the next, counting from 0.
+    `steps[l]` leads from hidden layer l to the next, counting from 0. `steepness` is the largest
+    slope of any of them, from the correlation of a pair of points to that of their activations.
     """
 
     sources: list[Source]
     steps: list[Step]
     readout: Readout
+    steepness: float
+
+
+def _steepness(step: Step, moments: np.ndarray) -> float:
+    inverse = reciprocal(np.sqrt(moments.diagonal()))
+    return float(np.max(np.abs(step.by_rho) * inverse[:, None] * inverse))
 
 
 def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
@@ -57,15 +65,17 @@ def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
     stack = limit_stack(net, net.depth)
     inputs = np.asarray(problem.inputs, np.float64)
     moments = inputs @ inputs.T / inputs.shape[1]
-    layers, steps = [], []
+    layers, steps, steepness = [], [], 0.0
     for number, (dense, activation) in enumerate(hidden_layers(net), 1):
         report(0, f"preparing layer {number}")
         sigma = dense.covariance(moments)
-        activated = Activated(activation, sigma, problem.x.dtype)
+        activated = Activated(activation, sigma)
         moments = check_kernel(activated.moments)
         layers.append(to_device((neuron_law(activation, sigma), moments)))
         if number > 1:
-            steps.append(to_device(activated.step(float(dense.weight_var))))
+            step = activated.step(float(dense.weight_var), problem.x.dtype)
+            steps.append(to_device(step))
+            steepness = max(steepness, _steepness(step, moments))
 
     kernel = stack.readout.covariance(moments)
     readout, gradient = linearise(problem.model.prior, kernel, problem.y, frame.whitener)
@@ -77,4 +87,4 @@ def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
             to_kernel = to_kernel.after(to_host(steps[index]).linear)
         pulled = to_device(to_kernel.pull_back(gradient))
         sources.insert(0, Source(neurons, own_moments, to_device(to_kernel), pulled))
-    return Prepared(sources, steps, readout)
+    return Prepared(sources, steps, readout, steepness)

@@ -37,8 +37,8 @@ def _layers(shares: Sequence[Estimate]) -> str:
         verdict = f"Hidden layer {most} matters most."
     else:
         verdict = f"Hidden layer {most} matters most, but the next is within the noise of it."
-    listed = ", ".join(map(str, shares))
-    return f"{verdict} With one layer finite at a time, the marginal's c is {listed}."
+    rows = [f"{f'layer {number}':>15}: {share}" for number, share in enumerate(shares, 1)]
+    return "\n".join([f"{verdict} With one layer finite at a time, c of marginal is:", *rows, ""])
 
 
 def _evidence(shift: Estimate) -> str:
@@ -54,19 +54,26 @@ def _needed_width(expansion: Expansion, distance: str, tolerance: float) -> str:
         answer = expansion.width_for(tolerance, distance=distance)
     except JaxtpError as error:
         return f"unknown. {error}"
+    doubt = " It is not resolved: see above." if distance in expansion.unresolved else ""
     if answer.width >= expansion.min_width:
-        return f"{answer}."
+        return f"{answer}.{doubt}"
     return (
-        f"width {answer.high:,} is enough. The 1/n term gives {answer.width:,}, which is too "
-        "narrow for it to be trusted; a sweep can tell."
+        f"about width {answer.high:,} or less. The 1/n term gives {answer.width:,}, which is too "
+        f"narrow for it to be trusted; a sweep can tell.{doubt}"
     )
 
 
 def _at(expansion: Expansion, width: int | list[int]) -> str:
     shifts = expansion.at(width)
-    figures = ", ".join(f"{name} {each}" for name, each in _distances(shifts).items() if each)
-    doubt = " It is too narrow for the 1/n term." if np.min(width) < expansion.min_width else ""
-    return f"At width {'x'.join(map(str, np.ravel(width)))}: {figures}.{doubt}"
+    figures = ", ".join(
+        f"{name} {each}{'?' if name in shifts.unresolved else ''}"
+        for name, each in _distances(shifts).items()
+        if each is not None
+    )
+    line = f"At width {'x'.join(map(str, np.ravel(width)))}: {figures}."
+    if np.min(width) < expansion.min_width:
+        return f"{line} It is too narrow for the 1/n term."
+    return f"{line} ? is not resolved." if "?" in figures else line
 
 
 def describe_expansion(

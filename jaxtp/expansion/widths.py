@@ -28,6 +28,15 @@ def min_width_of(effects: Effects, reference: Reference, marginal: float, depth:
     return math.ceil(3 * (tilt + location + spread + distance) + 2 * depth)
 
 
+def width_to_part_points(steepness: float) -> int:
+    """The width at which several neurons tell any two points apart.
+
+    It matters for close points under an activation that jumps or saturates. The share of neurons
+    that part them is then about 0.1 / steepness². A gentle activation has a steepness below 3.
+    """
+    return math.ceil(80 * max(steepness - 3, 0) ** 2)
+
+
 class PredictedWidth(WidthEstimate):
     """A width from the 1/n term. It adds no field, so that it unpacks like any other."""
 

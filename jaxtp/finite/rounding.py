@@ -25,5 +25,5 @@ def rounding_problems(error: float, dtype: np.dtype) -> tuple[str, ...]:
         return ()
     return (
         f"The noise is too small beside the kernel for {dtype}, so rounding biases the result. "
-        f"Raise the noise or standardise x{or_float64(dtype)}.",
+        f"Raise noise_ratio or noise_var, or standardise x{or_float64(dtype)}.",
     )

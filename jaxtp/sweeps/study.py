@@ -163,19 +163,13 @@ class Study:
             for setting in self.settings["models"]
         }
 
-    def _family(self, setting: str) -> Family | None:
-        """The commonest among a setting's cells."""
-        cells = [result.cell for result in self.results if result.cell.setting == setting]
-        counts = collections.Counter(cell.family for cell in cells)
-        return counts.most_common(1)[0][0] if counts else None
-
     @functools.cached_property
     def predicted(self) -> dict[str, Prediction]:
         """`predicted[setting]`: the 1/n term, for the commonest shape of network in that setting.
 
         A setting is missing if the term was not asked for, as in a folder of the first release.
         """
-        families = filter(None, map(self._family, self.settings["models"]))
+        families = filter(None, (_family(self, name) for name in self.settings["models"]))
         known = self._predictions
         return {family.setting: known[family] for family in families if family in known}
 
@@ -188,10 +182,11 @@ class Study:
             return None
         if not all(check.agrees for check in checks_of(self, setting)):
             return None
-        curve = self._curve(setting, distance)
+        rows = _of_family(self, setting)
+        rows = rows[rows[_VERDICTS[distance]]]
         constant, least = prediction.constants[distance], prediction.min_width
-        beyond = constant.value / tolerance > max([least, *curve.widths])
-        if not beyond or (curve.values <= tolerance).any():
+        beyond = constant.value / tolerance > max([least, *rows.width])
+        if not beyond or (rows[distance] <= tolerance).any():
             return None
         return predicted_width(constant, least, tolerance, extrapolated=True)
 
@@ -220,14 +215,25 @@ class Check(NamedTuple):
     agrees: bool
 
 
+def _family(study: Study, setting: str) -> Family | None:
+    """The commonest among a setting's cells."""
+    cells = [result.cell for result in study.results if result.cell.setting == setting]
+    counts = collections.Counter(cell.family for cell in cells)
+    return counts.most_common(1)[0][0] if counts else None
+
+
+def _of_family(study: Study, setting: str) -> pd.DataFrame:
+    """The pooled rows of the networks that a setting's prediction is for."""
+    family, rows = _family(study, setting), study.pooled(setting)
+    alike = [result.cell for result in study.results if result.cell.family == family]
+    return rows[rows.layer_widths.isin(["x".join(map(str, cell.widths)) for cell in alike])]
+
+
 def checks_of(study: Study, setting: str) -> list[Check]:
     """One for each resolved width at which a setting's prediction should hold."""
-    prediction, checks = study.predicted[setting], []
-    for row in study.pooled(setting).itertuples():
-        cell = Cell(setting, tuple(map(int, row.layer_widths.split("x"))), seed=0)
-        wide = row.width >= prediction.min_width
-        if wide and row.marginal_resolved and cell.family == study._family(setting):
-            sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)
-            constant = prediction.constants["marginal"]
-            checks.append(Check(row.width, sampled, agrees(constant, sampled)))
+    prediction, rows = study.predicted[setting], _of_family(study, setting)
+    checks = []
+    for row in rows[rows.marginal_resolved & (rows.width >= prediction.min_width)].itertuples():
+        sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)
+        checks.append(Check(row.width, sampled, agrees(prediction.constants["marginal"], sampled)))
     return checks

@@ -60,6 +60,15 @@ def test_float32_agrees(key):
     expansion = jaxtp.expand(key, *problem("sine"), rtol=0.02, dtype="float32")
     assert max(misses(expansion, "sine")) < 4
 
+    model, x, y, x_test = problem("sine")  # These points have correlations within 1e-4 of one.
+    single, double = (
+        jaxtp.expand(key, model, x / 50, y, x_test / 50, dtype=dtype)
+        for dtype in ("float32", "float64")
+    )
+    for name in ("marginal", "log_evidence_shift"):
+        assert agreement(getattr(single, name), getattr(double, name)).miss < 4
+    assert "rounding hides" in single.unresolved["joint_upper"][-1]
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["relu, depth 3, special rows", "elu, depth 4"])

@@ -103,9 +103,19 @@ def test_rough_derivatives_are_not_resolved(key, change, message):
         assert not jaxtp.expand(key, *changed(**change), rtol=0.5).resolved
 
 
+@pytest.mark.slow
+def test_a_jump_between_close_rows_raises_min_width(key):
+    model, close = jaxtp.Model(jaxtp.MLP(2, jnp.sign, 1.0, 0.1), MODEL.prior), X.copy()
+    close[1] = close[0] + 1e-3
+    apart, near = (jaxtp.expand(key, model, x, Y, X_TEST, rtol=0.2) for x in (X, close))
+    assert near.min_width > max(10 * apart.min_width, 2000)  # One neuron in 10⁴ parts the rows.
+
+
 def test_rare_neurons_leave_the_upper_bound_unresolved(key):
     saturated = jaxtp.expand(key, MODEL, 1e4 * X, Y, 1e4 * X_TEST)
     assert list(saturated.unresolved) == ["joint_upper"]
+    with pytest.warns(jaxtp.SamplerWarning, match="joint_upper is not resolved"):
+        saturated.width_for(1e-8, distance="joint_upper")
     assert saturated.joint_lower.value < 8 * saturated.max_marginal.value
 
 
@@ -125,6 +135,7 @@ def test_heavy_tails_have_no_spread_and_no_upper_bound(key):
         (lambda key: jaxtp.expand(key, *SINE, rtol=0), "rtol must be finite and positive"),
         (lambda key: jaxtp.expand(key, MODEL, X, Y, np.zeros(1025)), "at most 1,024 test points"),
         (lambda key: jaxtp.expand(key, MODEL, *np.zeros((2, 10**6)), X_TEST), "keep_kernels=False"),
+        (lambda key: jaxtp.expand(key, *SINE, rtol=5), "give 0.05"),
         (lambda key: jaxtp.expand(key, MODEL.net, X, Y, X_TEST), "must be a jaxtp.Model"),
         (lambda key: jaxtp.expand(key, *changed(prior=jaxtp.Fixed(1, 0))), "noise-free"),
         (lambda key: jaxtp.expand(key, *changed(net=jaxtp.MLP(1, jnp.log))), "NaN|singular"),

@@ -47,7 +47,7 @@ def test_a_step_has_the_first_two_derivatives(name, features, bias_var):
     first, second = (up - down) / (2 * h), (up + down - 2 * above(moments)) / h**2
     expected = fluctuation_of(first, first[0] + second.mean(axis=0) / 2)
 
-    step = Activated(activation, WEIGHT_VAR * moments + bias_var, np.dtype(float)).step(WEIGHT_VAR)
+    step = Activated(activation, WEIGHT_VAR * moments + bias_var).step(WEIGHT_VAR, np.dtype(float))
     found = carry_up(step, fluctuation_of(below, below[0]))
     for part, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(part, other, rtol=1e-4, atol=1e-4)
