@@ -26,7 +26,7 @@ from jaxtp.expansion.shares import Share, weighted_sum
 # How far a typical probe, and the farthest, may move the whitened law.
 _TYPICAL_MOVE = 0.05
 _LARGEST_MOVE = 0.3
-_HIDDEN_MOVE = 30  # In scales, times the width: a generous move for an axis that is not followed.
+_HIDDEN_MOVE = 300  # In its scales, times the width. Rare neurons can move a short axis so far.
 _NOISY = "It is not clear of its noise. Lower rtol, or use fewer test points."
 
 
