@@ -9,6 +9,7 @@ nav:
   - Kernels: kernels.md
   - Samplers: samplers.md
   - Distances: distances.md
+  - The 1/n term: expansion.md
   - Convergence rates: rates.md
   - Sweeps and clusters: sweeps.md
   - Regression: regression.md
