@@ -5,8 +5,11 @@ of χ²(n) / n over the hidden layers. At orthogonal inputs of one length it is 
 joint W₁ is the one-dimensional W₁ between the two laws of ‖f‖.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import integrate, stats
+from scipy.special import gammaln, logsumexp
 
 import jaxtp
 
@@ -31,30 +34,67 @@ def law_of_log_q(widths):
     return len(widths) * log_q[0] + step * np.arange(len(weights)), weights
 
 
-def exact_posterior(prior, widths, x, y, x_test):
-    """The log evidence, and the mean, standard deviation and cdf of f; `widths=None` is the limit.
+class Exact(NamedTuple):
+    """The log evidence, E[σ²], and the law of f. Its cdf is on a grid, (nodes, test points)."""
 
-    The network has unit variances. The cdf is on a grid of shape (nodes, test points).
-    """
+    log_evidence: float
+    sigma2: float
+    mean: np.ndarray
+    std: np.ndarray
+    cdf: np.ndarray
+
+
+def exact_posterior(prior, widths, x, y, x_test):
+    """That of a network with unit variances; `widths=None` is the limit."""
     log_q, weights = law_of_log_q(widths) if widths else (np.zeros(1), np.ones(1))
-    rows, both = len(x), np.vstack([x, x_test])
-    kernel = np.exp(log_q)[:, None, None] * (both @ both.T / x.shape[1])
-    inverse = np.linalg.inv(kernel[:, :rows, :rows] + prior.noise_ratio * np.eye(rows))
-    cross = kernel[:, rows:, :rows]
-    loc, quadratic = cross @ inverse @ y, inverse @ y @ y
-    spread = np.einsum("qtt->qt", kernel[:, rows:, rows:] - cross @ inverse @ cross.swapaxes(1, 2))
+    q, (rows, features) = np.exp(log_q)[:, None], x.shape
+    values, vectors = np.linalg.eigh(x @ x.T / features)
+    y, cross = vectors.T @ y, vectors.T @ x @ x_test.T / features
+    inverse = 1 / (q * values + prior.noise_ratio)
+    loc, quadratic = q * (inverse * y) @ cross, inverse @ y**2
+    spread = q * np.mean(x_test**2, axis=1) - q**2 * inverse @ cross**2
+    log_z = (np.log(inverse).sum(axis=1) - rows * np.log(2 * np.pi)) / 2
     if isinstance(prior, jaxtp.Fixed):
-        log_z = -quadratic / (2 * prior.variance)
+        sigma2 = np.full(len(q), prior.variance)
+        log_z -= (quadratic / sigma2 + rows * np.log(sigma2)) / 2
         law = stats.norm(loc, np.sqrt(prior.variance * spread))
     else:
         a, b = prior.a + rows / 2, prior.b + quadratic / 2
-        log_z = -a * np.log(b)
+        sigma2 = b / (a - 1)
+        log_z += prior.a * np.log(prior.b) - a * np.log(b) + gammaln(a) - gammaln(prior.a)
         law = stats.t(2 * a, loc, np.sqrt(b[:, None] / a * spread))
-    weights = weights * np.exp(log_z + np.linalg.slogdet(inverse).logabsdet / 2)
-    evidence, weights = weights.sum(), weights / weights.sum()
+    log_evidence = logsumexp(log_z, b=weights)
+    weights = weights * np.exp(log_z - log_evidence)
     mean = weights @ loc
     std = np.sqrt(weights @ (law.var() + (loc - mean) ** 2))
-    return np.log(evidence), mean, std, weights @ law.cdf(GRID[:, None, None])
+    return Exact(log_evidence, weights @ sigma2, mean, std, weights @ law.cdf(GRID[:, None, None]))
+
+
+def table_problem(rows, features, depth):
+    """A network and data whose signal is several times the prior's, so that Q has to grow."""
+    random = np.random.default_rng(0)
+    x, x_test = np.split(random.normal(size=(rows + 4, features)), [rows])
+    y = x @ random.normal(size=features) * 2 / np.sqrt(features) + random.normal(size=rows)
+    net = linear_problem("student", 1, depth)[0].net
+    return jaxtp.Model(net, jaxtp.InverseGamma(3.0, 2.0, 2.0)), x, y, x_test
+
+
+def misses(draws, exact):
+    """By how many standard errors `draws` miss each figure, at worst."""
+
+    def miss(values, expected):
+        groups = np.array([part.mean(axis=0) for part in np.array_split(values, 20)])
+        return np.max(np.abs(groups.mean(axis=0) - expected) / stats.sem(groups))
+
+    quartiles = [np.interp([0.25, 0.75], cdf, GRID) for cdf in exact.cdf.T]
+    below = draws.f[:, :, None] < np.array(quartiles)
+    return {
+        "mean": miss(draws.f, exact.mean),
+        "variance": miss((draws.f - exact.mean) ** 2, exact.std**2),
+        "quartiles": miss(below, np.array([0.25, 0.75])),
+        "sigma2": miss(draws.sigma2, exact.sigma2),
+        "log_evidence": abs(draws.log_evidence.value - exact.log_evidence) / draws.log_evidence.se,
+    }
 
 
 def exact_joint(prior, dim, width, depth=1):

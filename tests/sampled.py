@@ -65,7 +65,6 @@ CASES = {
 
 class Kernels(Observable):
     name = "kernels"
-    needs_prior_draws = True
     is_figure = False
 
     def observe(self, key, draw):

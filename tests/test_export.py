@@ -51,10 +51,11 @@ def chain_step(method):
     def step(key, x):
         numbers = np.arange(4)
         keys = chains._Keys(*jax.random.split(key, 4))
-        shared = chains._Shared(method, 200, keys, Target(build(x), (16, 16)))
+        shared = chains._Shared(method, 200, 2, keys, Target(build(x, (Tangents(),)), (16, 16)))
         started = jax.vmap(chains._start, (None, 0))(shared, numbers)
         turns = chains._Turn(numbers, 0 * numbers, started)
-        moved = jax.vmap(chains._move, (None, 0))(shared, turns).chain
+        moved = jax.vmap(chains._stride, (None, 0))(shared, turns).chain
+        moved = jax.tree.map(lambda leaf: leaf[:, -1], moved)
         records = jax.vmap(chains._record, (None, 0))(shared, turns._replace(chain=moved))
         return jax.tree.leaves(records)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.types import PerDraw
 
 
@@ -62,12 +63,23 @@ def controlled(
 ) -> Float[np.ndarray, " groups *shape"]:
     """Groups' weighted sums with less noise, given sums of something whose mean is zero.
 
-    The multiple that is taken off is fitted, so that a poor control cannot add noise.
+    The multiple that is taken off is fitted, so that a poor control cannot add noise. It is fitted
+    again without each group, and the sums are those whose jackknife gives these results. So the
+    error includes that of the fit.
     """
+    groups = len(sums)
     residual = sums - np.multiply.outer(weights, sums.sum(axis=0) / weights.sum())
-    centred = control - control.mean(axis=0)
-    multiple = np.vdot(residual, centred) / (np.vdot(centred, centred) or 1)
-    return sums - multiple * control
+    centred = (control - control.mean(axis=0)).reshape(groups, -1)
+
+    def left_out(products: Float[np.ndarray, "groups entries"]) -> Float[np.ndarray, " groups"]:
+        # Leaving a group out also moves the mean of the others.
+        own = products.sum(axis=1)
+        return own.sum() - own * groups / max(groups - 1, 1)
+
+    covariances = left_out(residual.reshape(groups, -1) * centred)
+    multiples = covariances * reciprocal(left_out(centred**2))
+    taken = (multiples * (control.sum(axis=0) - control).T).T  # From the sum of the other groups.
+    return sums - (taken.sum(axis=0) / max(groups - 1, 1) - taken)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:

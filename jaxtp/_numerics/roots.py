@@ -1,5 +1,7 @@
 """Square roots of covariance matrices, which may be singular."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -9,12 +11,12 @@ from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, PerPoint, Square
 
 
-def add_diagonal(matrix: Square, diagonal: Array) -> jax.Array:
+def add_diagonal(matrix: Square, diagonal: Array | float) -> jax.Array:
     """`matrix + diag(diagonal)`, where `diagonal` may be one number."""
     return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal, 0) + matrix
 
 
-def cholesky(matrix: Square, diagonal: Array) -> Square:
+def cholesky(matrix: Square, diagonal: Array | float) -> Square:
     """The lower Cholesky factor of `matrix + diag(diagonal)`."""
     return jax.lax.linalg.cholesky(add_diagonal(matrix, diagonal), symmetrize_input=False)
 
@@ -22,6 +24,32 @@ def cholesky(matrix: Square, diagonal: Array) -> Square:
 def whiten(lower: Square, values: Array) -> Array:
     """`lower⁻¹ values`."""
     return solve_triangular(lower, values, lower=True)
+
+
+class Inverse(NamedTuple):
+    """U = L⁻ᵀ, and U Uᵀ, the inverse of L Lᵀ."""
+
+    upper: Square
+    square: Square
+
+
+def invert(lower: Square) -> Inverse:
+    """The inverse of a Cholesky factor. Halving skips the zero blocks, most of the arithmetic.
+
+    It works with U since on a CPU a product is half as fast if its left factor is transposed.
+    """
+    if len(lower) <= 300:
+        upper = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
+        return Inverse(upper, dot(upper, upper.T))
+    half = len(lower) // 2
+    top, top_square = invert(lower[:half, :half])
+    bottom, bottom_square = invert(lower[half:, half:])
+    corner = -dot(dot(top, lower[half:, :half].T), bottom)
+    cross = dot(corner, bottom.T)
+    return Inverse(
+        jnp.block([[top, corner], [jnp.zeros_like(corner.T), bottom]]),
+        jnp.block([[top_square + dot(corner, corner.T), cross], [cross.T, bottom_square]]),
+    )
 
 
 def _spectrum(matrix: Square) -> tuple[PerPoint, Square]:

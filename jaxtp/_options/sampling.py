@@ -16,7 +16,7 @@ class SamplerOptions(Options):
     num_samples: int = option(4000, "The number of draws, over all chains.", least=1)
     num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1)
     num_warmup: int | None = option(
-        None, "The tuning iterations of a chain. Default: 200 for hmc, 500 for gibbs.", least=0
+        None, "The tuning iterations of a chain. Default: 100.", least=0
     )
     budget: float = option(
         1.0,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 Report = Callable[[float, str], None]
 _LOG_SECONDS = 30.0
+_SETTLING_SECONDS = 2.0
 
 
 def silent(fraction: float, note: str) -> None:
@@ -18,9 +19,50 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def part_of(report: Report, start: float, stop: float) -> Report:
+    """The report of a phase that takes the whole from the fraction `start` to `stop`."""
+    return lambda fraction, note: report(start + fraction * (stop - start), note)
+
+
+def format_seconds(seconds: float) -> str:
+    """A rough duration, such as `40 s` or `12 min`."""
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    if seconds < 100 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:,.1f} h"
+
+
+class _Pace:
+    """The time remaining, at the pace of the latest half or so of the time spent.
+
+    The rest would count compilation, and phases that go at another pace.
+    """
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._last_fraction = 0.0
+        self._older = self._newer = (self._began, 0.0)
+
+    def describe(self, fraction: float, note: str) -> str:
+        """The note, with the time remaining once that can be told."""
+        now = time.monotonic()
+        if fraction < self._last_fraction or not self._last_fraction:  # It has begun again.
+            self._older = self._newer = (now, fraction)
+        elif now - self._newer[0] > max((now - self._began) / 3, _SETTLING_SECONDS):
+            self._older, self._newer = self._newer, (now, fraction)
+        self._last_fraction = fraction
+        then, before = self._older
+        if fraction <= before or now - then < _SETTLING_SECONDS:
+            return note
+        remaining = (1 - fraction) * (now - then) / (fraction - before)
+        return f"{note}, about {format_seconds(remaining)} left"
+
+
 @contextlib.contextmanager
 def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
     """Yield `report(fraction done, note)`."""
+    pace = _Pace()
     if not enabled:
         yield silent
     elif sys.stderr is not None and sys.stderr.isatty():
@@ -37,12 +79,17 @@ def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
             transient=True,
         ) as bar:
             task = bar.add_task(title, total=1.0, note="")
-            yield lambda fraction, note: bar.update(task, completed=fraction, note=note)
+
+            def update(fraction: float, note: str) -> None:
+                bar.update(task, completed=fraction, note=pace.describe(fraction, note))
+
+            yield update
     else:
         last = time.monotonic()
 
         def log(fraction: float, note: str) -> None:
             nonlocal last
+            note = pace.describe(fraction, note)
             if time.monotonic() - last >= _LOG_SECONDS:
                 last = time.monotonic()
                 say(f"{title}: {fraction:.0%} {note}")

@@ -17,12 +17,13 @@ from jaxtp._options.sweeps import (
 )
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import format_bytes
-from jaxtp._runtime.progress import say
+from jaxtp._runtime.progress import format_seconds, say
 from jaxtp.cli.report import show
 from jaxtp.finite.samplers.choice import estimate_memory
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.identity import digest
+from jaxtp.sweeps.outlook import outlook_of
 from jaxtp.sweeps.plan import Plan, make_plan
 from jaxtp.sweeps.runner import Submitter, run_plan
 from jaxtp.sweeps.slurm import SlurmArray
@@ -34,12 +35,19 @@ _RUNTIME_BYTES = 7e8  # Python, JAX and the compiled programs.
 
 def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
+    total = 0.0
     for task in plan.tasks:
         memory = estimate_memory(task.method, task.problem, task.options)
         size = format_bytes(_RUNTIME_BYTES + memory.working + memory.results)
-        status = ", done" if folder.result(task.cell) else ""
-        print(f"{task.cell}: memory about {size}{status}")
+        if folder.result(task.cell):
+            print(f"{task.cell}: memory about {size}, done")
+            continue
+        outlook = outlook_of(task)
+        total += outlook.seconds
+        print(f"{task.cell}: memory about {size}, {outlook.text}", flush=True)
     print(f"{len(plan.tasks)} cells, for {folder.path}. Nothing was run.")
+    if total:
+        print(f"One after another on this machine's CPU, they take about {format_seconds(total)}.")
 
 
 def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:

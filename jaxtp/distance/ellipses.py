@@ -25,7 +25,7 @@ class Change(NamedTuple):
 class Ellipses(NamedTuple):
     """Each draw's law is that of `shift + root @ t`, whitened, where t has the standard law.
 
-    `root` is lower triangular. `control` is `None` unless the draws are weighted ones of the prior.
+    `root` is lower triangular. `control` is `None` if the draws have no control variate.
     """
 
     weights: PerDraw

@@ -18,7 +18,7 @@ from jaxtp._runtime.cores import in_background, serial_blas
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report, show_progress, silent
+from jaxtp._runtime.progress import Report, part_of, show_progress, silent
 from jaxtp._runtime.types import Key
 from jaxtp.distance.bases import Limit
 from jaxtp.distance.clouds import cloud_distances
@@ -32,17 +32,18 @@ from jaxtp.distance.reference import Reference, count_axes, reference_of
 from jaxtp.distance.sides import ControlledSide, LawSide
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.driver import AnyRun, start_run
+from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, build_problem, standard_law
 from jaxtp.finite.samplers.base import WORK
-from jaxtp.finite.samplers.choice import first_method
+from jaxtp.finite.samplers.choice import first_method, warn_of_budget
 from jaxtp.laws.law import Components
 from jaxtp.model.model import Model
 from jaxtp.process.process import Process, condition
 
 MAX_GROWTH = 256
 _MAX_BYTES = 2**31
+_DRAWN_PART = 0.97  # Of a progress bar.
 
 
 def check_has_mean(problem: Problem) -> None:
@@ -74,9 +75,14 @@ def limit_of(problem: Problem) -> Process:
 
 
 def _tangents(run: AnyRun) -> Tangent | None:
-    if not run.sampler.draws_from_prior:
+    """The draws' control variate, whose unweighted mean is zero, if they have one."""
+    if not any(isinstance(each, Tangents) and each.running for each in run.problem.observables):
         return None
-    return cast(Tangent, run.column(lambda record: record.observed[Tangents.name]))
+    tangents = cast(Tangent, run.column(lambda record: record.observed[Tangents.name]))
+    if run.sampler.draws_from_prior:
+        return tangents
+    weights = normalised(run.log_weights) * run.tally.drawn
+    return jax.tree.map(lambda values: (values.T * weights).T, tangents)
 
 
 def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistance:
@@ -234,8 +240,11 @@ def measure(
         [*reference.observables(problem.x.dtype), *observables],
         allow_weights=True,
         checkpoint=checkpoint,
+        report=part_of(report, 0, PILOT_PART),
     )
-    drawn = _draw_to_precision(run, reference, options, report, checkpoint)
+    drawing = part_of(report, PILOT_PART, _DRAWN_PART)
+    drawn = _draw_to_precision(run, reference, options, drawing, checkpoint)
+    report(_DRAWN_PART, "distances")
     return Measurement(run, drawn, reference, options, joint_key)
 
 
@@ -284,6 +293,8 @@ def distance_to_limit(
     first_method(checked)  # Refuse an unknown method before anything compiles.
     with driver_precision(dtype) as dtype, show_progress("Measuring", progress) as report:
         problem = build_problem(model, x, y, x_test, width, dtype, checked)
+        warn_of_budget(problem, checked, for_distance=True)
+        report(0, "the limit")
         gap = measure(key, problem, limit_of(problem), checked, observables, report).gap()
     gap.diagnostics.warn()
     return gap

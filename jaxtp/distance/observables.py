@@ -11,9 +11,9 @@ from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Key, Scalar, Square, Targets
 from jaxtp.distance.frame import AxisMatrix
+from jaxtp.finite.conditional import given_kernel
 from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw, Observable
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import conditional
 from jaxtp.layers.layer import Integration, Layer
 from jaxtp.layers.moments import Gram, gram_of, jitter
 from jaxtp.layers.stack import Place
@@ -96,13 +96,14 @@ class _Linearised(NamedTuple):
 class Tangents(Observable):
     """The first-order change of the limit's location and scale along a draw's fluctuation.
 
-    Each layer's moments minus their expectation have mean zero under the prior. Carrying them
-    linearly through the limit's later layers keeps that, so the tangents have mean zero exactly.
+    Each layer's moments minus their expectation have mean zero under the prior, and so they have
+    under the posterior once their `shift` is taken off. Carrying them linearly through the limit's
+    later layers keeps that, so the tangents have mean zero exactly.
     """
 
     name = "tangents"
     per_point = True
-    needs_prior_draws = True
+    is_control = True
     is_figure = False
 
     whitener: Float[Array, "axes points"] | None = None
@@ -134,12 +135,14 @@ class Tangents(Observable):
             limit, change = jax.jvp(expected, (now.limit,), (now.change,))
             if drawn is not None:
                 fluctuation = jax.tree.map(jnp.subtract, drawn.after, expected(drawn.before))
+                if drawn.shift is not None:
+                    fluctuation = jax.tree.map(jnp.subtract, fluctuation, drawn.shift)
                 change = jax.tree.map(jnp.add, change, fluctuation)
             return _Linearised(limit, change), None
 
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
-            given = conditional(problem, kernel)
+            given = given_kernel(problem, kernel)
             if self.whitener is None:
                 return Tangent(given.loc, given.scale, None)
             return Tangent(given.loc, given.scale, _whitened(self.whitener, problem, kernel, given))

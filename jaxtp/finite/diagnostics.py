@@ -14,7 +14,10 @@ MAX_R_HAT = 1.05
 MAX_PARETO_K = 0.7
 MAX_DIVERGENT_SHARE = 0.01
 MIN_CHAINS = 4
-BUDGET_SPENT = "The budget of work was spent before the draws were complete. Raise budget."
+BUDGET_SPENT = (
+    "The budget of work was spent before the draws were complete. Raise budget. For a wide "
+    "network, `jaxtp expand` needs no draws."
+)
 _WATCHED_POINTS = 32
 
 
@@ -46,6 +49,10 @@ class Diagnostics:
     def noting(self, *problems: str) -> "Diagnostics":
         """The same with more problems."""
         return dataclasses.replace(self, problems=self.problems + problems)
+
+    def caused_by(self, cause: str) -> "Diagnostics":
+        """The same with a problem that explains the others, and so comes first."""
+        return dataclasses.replace(self, problems=(cause, *self.problems))
 
     def warn(self) -> None:
         """Warn the caller of a driver of any problems."""

@@ -16,6 +16,7 @@ from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Inputs, Key, PerDraw
 from jaxtp.finite.checkpoint import Checkpoint, Progress, restore, take_snapshot
 from jaxtp.finite.diagnostics import BUDGET_SPENT
+from jaxtp.finite.kernel_means import Kernels, RunningMean
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, standard_law
 from jaxtp.finite.records import Batch, Record, not_finite
@@ -23,6 +24,8 @@ from jaxtp.finite.rounding import rounding_error, rounding_problems
 from jaxtp.finite.samplers.base import Sampler, State, Summary, Tally
 from jaxtp.finite.samplers.choice import choose_sampler
 from jaxtp.finite.store import Store
+
+PILOT_PART = 0.02  # Of a progress bar.
 
 
 class Run(Generic[State]):
@@ -34,6 +37,9 @@ class Run(Generic[State]):
         self.tally = progress.tally
         self.state = progress.state
         self.store = Store(progress.batch)
+        self.kernels: RunningMean | None = None
+        if any(isinstance(each, Kernels) for each in self.problem.observables):
+            self.kernels = RunningMean(self.tally.wanted)
 
     def want(self, count: float) -> None:
         """Ask for at least this many records in all, up to a whole iteration of the chains."""
@@ -57,6 +63,8 @@ class Run(Generic[State]):
         drawn = self.tally.drawn
         if batch is not None:
             self._check_finite(batch)
+            if self.kernels is not None:
+                self.kernels.add(np.asarray(batch.records.observed.pop(Kernels.name)))
             self.store.append(batch)
             drawn += len(batch.log_weight)
         self.tally = Tally(self.tally.wanted, drawn, self.tally.work + work)
@@ -76,7 +84,7 @@ class Run(Generic[State]):
     def draw(self, report: Report = silent, checkpoint: Checkpoint | None = None) -> None:
         """Advance until the records are complete or the sampler's budget is spent."""
         while (done := self.sampler.progress(self.state, self.tally)) < 1:
-            report(done, self.sampler.name)
+            report(done, self.sampler.phase(self.state))
             self.advance()
             if checkpoint is not None and checkpoint.due():
                 progress = Progress(self.tally, self.state, self.store.whole())
@@ -100,7 +108,7 @@ class Run(Generic[State]):
         """The sampler's own account, with checks of the budget and of the precision."""
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
         if self.fell_short:
-            diagnostics = diagnostics.noting(BUDGET_SPENT)
+            diagnostics = diagnostics.caused_by(BUDGET_SPENT)
         diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem.x.dtype))
         return Summary(diagnostics, log_evidence)
 
@@ -123,10 +131,11 @@ def start_run(
     observables: Sequence[Observable] = (),
     allow_weights: bool = False,
     checkpoint: Checkpoint | None = None,
+    report: Report = silent,
 ) -> AnyRun:
     """A run of the chosen method, which has drawn nothing yet but what the checkpoint holds."""
     standard_law(problem)  # Refuse a prior that the records cannot describe before any work.
-    sampler = choose_sampler(key, problem, options, allow_weights)
+    sampler = choose_sampler(key, problem, options, allow_weights, report)
     sampler = sampler.with_problem(problem.observing(sampler.observable_of(observables)))
     start = Progress(Tally(options.num_samples), sampler.init(), batch=None)
     if checkpoint is not None and (snapshot := checkpoint.load()) is not None:

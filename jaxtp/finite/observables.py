@@ -37,10 +37,15 @@ class Conditional(NamedTuple):
 
 
 class LayerDraw(NamedTuple):
-    """The second moments that entered a layer which averages over neurons, and that left it."""
+    """The second moments that entered a layer which averages over neurons, and that left it.
+
+    Over the prior, `after` has the mean that the limit gives from `before`. Over the posterior,
+    `after` less `shift` has. That is `None` unless an observable needs it, in a posterior draw.
+    """
 
     before: Gram
     after: Gram
+    shift: Gram | None = None
 
 
 class HiddenDraw(NamedTuple):
@@ -48,11 +53,11 @@ class HiddenDraw(NamedTuple):
 
     Attributes:
         problem: The model and the data.
-        kernel: The readout's covariance, on the training and then the test points.
+        kernel: The readout's covariance, on the training and then the test points. In feature
+            space its matrix, like those of `layers`, is computed only if it is used.
         given: The posterior given that kernel.
         sigma2: A draw of σ² from it.
-        layers: For a draw from the prior, each layer's moments, or `None` if it does not average.
-            For any other draw the list is empty.
+        layers: Each layer's moments, or `None` if it does not average.
     """
 
     problem: "Problem"
@@ -69,22 +74,26 @@ class Observable(eqx.Module):
         name: Names its column. A sweep's folder knows it by this alone.
         per_point: Whether its first axis is the test points. With `marginals_only` those come a
             chunk at a time, and an observable that is not per point sees only the first chunk.
-        needs_prior_draws: Whether it means something only for weighted draws from the prior.
-            It is then left out when the sampler makes any others.
+        is_control: Whether it is a control variate, made from each `LayerDraw`. It is left out
+            where the sampler cannot give what it needs, or it would not repay its work.
         is_figure: Whether its posterior mean is reported. If not, it may keep a tree of arrays.
     """
 
     name: eqx.AbstractClassVar[str]
     per_point: ClassVar[bool] = False
-    needs_prior_draws: ClassVar[bool] = False
+    is_control: ClassVar[bool] = False
     is_figure: ClassVar[bool] = True
 
     @abc.abstractmethod
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
         """What to keep. It is traced, so write it with `jax.numpy`."""
 
+    def count_numbers(self, problem: "Problem") -> int:
+        """How many numbers it keeps, if they are so many that fewer draws must be made at once."""
+        return 0
+
     def paused(self) -> "Observable | None":
-        """One that does no work but has the same program, for when `needs_prior_draws` is unmet.
+        """One that does no work but has the same program, for a control that is left out.
 
         With it, weighted and resampled proposals share one compilation.
         """

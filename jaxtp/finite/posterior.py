@@ -14,15 +14,22 @@ from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import Width, as_key
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import show_progress
+from jaxtp._runtime.progress import Report, part_of, show_progress
 from jaxtp._runtime.types import Key, PerDraw
+from jaxtp.finite.annealing import anneal, require_room_to_anneal
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.driver import AnyRun, start_run
+from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
+from jaxtp.finite.kernel_means import Kernels, require_room_for_kernels
 from jaxtp.finite.mixture import Mixture
 from jaxtp.finite.problem import build_problem, standard_law
+from jaxtp.finite.samplers.base import AnySampler
+from jaxtp.finite.samplers.choice import warn_of_budget
+from jaxtp.finite.samplers.importance import Importance
 from jaxtp.model.model import Model
 from jaxtp.model.stacked import unstack
 from jaxtp.model.weights import Weights
+
+_ANNEALING_STREAM = 2**31 + 1  # Far beyond the keys of any split, which the run uses.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -34,11 +41,14 @@ class Draws:
         sigma2: Shape (num_samples,).
         predictive: The marginal laws of f, which are more precise than statistics of `f`.
         weights: With `keep_weights`, `Weights` with the draws on a first axis.
-        log_evidence: The finite network's ln p(y | x), with `value` and `se`. Only
-            `importance` estimates it; otherwise it is `None`.
+        log_evidence: The finite network's ln p(y | x), with `value` and `se`. It is `None`
+            unless it was asked for or the method is `importance`.
         diagnostics: Whether to trust the draws.
         num_chains: The number of chains; one for `importance`.
         x_test: The test inputs, as a matrix.
+        kernels: With `keep_kernels`, each hidden layer's posterior mean Cˡ on the training rows,
+            of shape (depth, rows, rows).
+        kernels_se: Their standard errors.
     """
 
     f: Float[np.ndarray, "draws points *outputs"] | None
@@ -49,6 +59,8 @@ class Draws:
     diagnostics: Diagnostics
     num_chains: int
     x_test: Float[np.ndarray, "points features"]
+    kernels: Float[np.ndarray, "depth rows rows"] | None = None
+    kernels_se: Float[np.ndarray, "depth rows rows"] | None = None
 
     def __repr__(self) -> str:
         return f"<{len(self.sigma2)} draws at {len(self.x_test)} points, {self.diagnostics}>"
@@ -87,6 +99,7 @@ def collect(run: AnyRun) -> Draws:
         hidden = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), stacked.hidden)
         weights = Weights(unstack(stacked._replace(hidden=hidden)), np.log(sigma2))
     shape = len(problem.x_test), *problem.shaped(problem.y).shape[1:]
+    kernels = None if run.kernels is None else run.kernels.result()
     return Draws(
         f=None if f is None else np.asarray(problem.shaped(f)),
         sigma2=np.asarray(sigma2),
@@ -96,7 +109,18 @@ def collect(run: AnyRun) -> Draws:
         diagnostics=summary.diagnostics,
         num_chains=run.sampler.num_chains,
         x_test=np.asarray(problem.x_test),
+        kernels=None if kernels is None else kernels.value,
+        kernels_se=None if kernels is None else kernels.se,
     )
+
+
+def _with_evidence(key: Key, draws: Draws, sampler: AnySampler, report: Report) -> Draws:
+    """The draws with a log evidence: their own if that is sound, or else one from annealing."""
+    if draws.log_evidence is not None and (draws.diagnostics.ok or not len(sampler.problem.x)):
+        return draws
+    annealed = anneal(key, sampler.target, sampler.options, report)
+    diagnostics = draws.diagnostics.noting(*annealed.problems)
+    return dataclasses.replace(draws, log_evidence=annealed.log_evidence, diagnostics=diagnostics)
 
 
 @takes(SamplerOptions)
@@ -109,6 +133,8 @@ def sample_posterior(
     *,
     width: Width,
     keep_weights: bool = False,
+    keep_kernels: bool = False,
+    log_evidence: bool = False,
     dtype: DTypeLike | None = None,
     progress: bool = True,
     **options: object,
@@ -125,6 +151,8 @@ def sample_posterior(
         x_test: Where to draw f.
         width: One width, or one per hidden layer.
         keep_weights: Also return the weights, which take memory quadratic in the width.
+        keep_kernels: Also return the hidden layers' mean kernels, each rows × rows.
+        log_evidence: Estimate the log evidence with any method. That may double the time.
         dtype: `float64`, or `float32`, which is the default on a TPU.
         progress: Whether to show progress.
         **options: Those of `SamplerOptions`.
@@ -139,8 +167,19 @@ def sample_posterior(
     checked = SamplerOptions.of(options)
     with driver_precision(dtype) as dtype, show_progress("Sampling", progress) as report:
         problem = build_problem(model, x, y, x_test, width, dtype, checked, keep_weights)
-        run = start_run(key, problem, checked)
-        run.draw(report)
+        if keep_kernels:
+            require_room_for_kernels(problem, checked.num_chains)
+        warn_of_budget(problem, checked, for_distance=False)
+        observables = [Kernels()] if keep_kernels else []
+        run = start_run(key, problem, checked, observables, report=part_of(report, 0, PILOT_PART))
+        anneals = log_evidence and not isinstance(run.sampler, Importance)
+        if anneals:
+            require_room_to_anneal(run.sampler.target)
+        drawn = 0.5 if anneals else 1.0
+        run.draw(part_of(report, PILOT_PART, drawn))
         draws = collect(run)
+        if log_evidence:
+            annealing_key = jax.random.fold_in(key, _ANNEALING_STREAM)
+            draws = _with_evidence(annealing_key, draws, run.sampler, part_of(report, 0.5, 1))
     draws.diagnostics.warn()
     return draws

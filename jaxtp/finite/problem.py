@@ -53,6 +53,15 @@ class Problem(eqx.Module):
         return Points(total, anchors=total if self.joint else len(self.x), train=len(self.x))
 
     @property
+    def is_controlled(self) -> bool:
+        """Whether a control variate is among the observables."""
+        return any(observable.is_control for observable in self.observables)
+
+    def count_observed(self) -> int:
+        """Roughly how many numbers the observables keep of each draw."""
+        return sum(observable.count_numbers(self) for observable in self.observables)
+
+    @property
     def width_tuple(self) -> tuple[int, ...]:
         """The widths, outside `jit`."""
         return tuple(self.widths.tolist())

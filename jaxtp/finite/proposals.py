@@ -1,6 +1,6 @@
 """Numbered draws of the hidden layers from the prior, which can be made again from their numbers.
 
-They never hold a latent: their neurons are streamed, so all widths share one compilation.
+Their neurons are streamed, so that all widths share one compilation, unless a latent is needed.
 """
 
 import functools
@@ -14,26 +14,30 @@ from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.memory import batch_size
 from jaxtp._runtime.trees import take_rows
 from jaxtp._runtime.types import Count, Key, PerDraw, Scalar
+from jaxtp.finite.conditional import given_kernel
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.random_kernel import random_kernel
 from jaxtp.finite.records import (
     Record,
     count_recorded_points,
     not_finite,
+    record_draw,
     record_in_chunks,
-    record_kernel,
-    record_weights,
 )
 from jaxtp.finite.target import Cost, Target
 from jaxtp.layers.signals import LARGE_BLOCK
+from jaxtp.layers.stack import count_entries
 
 Numbers = Int[np.ndarray, " draws"]
+_MANY_ROWS = 64
 
 
 class _Shared(NamedTuple):
+    """`source` is the target if latents are held. A problem alone fixes no width."""
+
     proposal_key: Key
     slot_key: Key
-    problem: Problem
+    source: Problem | Target
 
 
 class _Ticket(NamedTuple):
@@ -43,47 +47,72 @@ class _Ticket(NamedTuple):
     slot: Count
 
 
-def _record(shared: _Shared, ticket: _Ticket) -> Record:
-    problem = shared.problem
+def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
     depth = len(problem.widths)
-    hidden_key = jax.random.fold_in(shared.proposal_key, ticket.proposal)
-    own_keys = jax.random.split(jax.random.fold_in(shared.slot_key, ticket.slot), depth + 1)
-    test_keys, record_key = own_keys[:-1], own_keys[-1]
-    if problem.kept_widths:
-        weights = problem.network(problem.kept_widths).sample(hidden_key, problem.x.dtype)
-        return record_weights(record_key, problem, problem.kept_widths, weights.hidden)
-    train_keys = jax.random.split(hidden_key, depth)
+    own_keys = jax.random.split(slot_key, depth + 1)
+    train_keys, test_keys = jax.random.split(proposal_key, depth), own_keys[:-1]
     kernel, layers = random_kernel(
         train_keys, test_keys, problem.model.net, problem.widths, problem.inputs, problem.points
     )
-    return record_kernel(record_key, problem, kernel, layers)
+    return record_draw(own_keys[-1], problem, kernel, given_kernel(problem, kernel), layers)
+
+
+def _record(shared: _Shared, ticket: _Ticket) -> Record:
+    proposal_key = jax.random.fold_in(shared.proposal_key, ticket.proposal)
+    slot_key = jax.random.fold_in(shared.slot_key, ticket.slot)
+    if isinstance(shared.source, Problem):
+        return _streamed(proposal_key, slot_key, shared.source)
+    target, problem = shared.source, shared.source.problem
+    if problem.kept_widths:
+        latent = problem.network(target.widths).sample(proposal_key, problem.x.dtype).hidden
+    else:
+        latent = target.sample_latent(proposal_key)
+    return target.record(slot_key, latent)
 
 
 def _log_evidence(shared: _Shared, proposal: Count) -> Scalar:
     return _record(shared, _Ticket(proposal, proposal)).log_evidence
 
 
-def proposal_cost(target: Target) -> Cost:
-    """The cost of one proposal at all the target's points."""
-    problem, kept = target.problem, target.count_kept_weights()
-    work = target.hidden_work().draw + kept * (30 + 0.1 * problem.points.total) + 3e3
-    per_point = 5 * LARGE_BLOCK + 8 * problem.points.anchors + 3 * max(problem.kept_widths or (0,))
-    numbers = count_recorded_points(problem) * per_point + 3 * kept
-    if any(observable.needs_prior_draws for observable in problem.observables):
+def needs_latents(target: Target) -> bool:
+    """Whether proposals are held whole: to keep their weights, or to work in feature space."""
+    if target.problem.kept_widths:
+        return True
+    # On few rows, compiling for each width would cost more than feature space saves.
+    return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
+
+
+def _streamed_cost(target: Target) -> Cost:
+    problem, points = target.problem, count_recorded_points(target.problem)
+    numbers = points * (5 * LARGE_BLOCK + 8 * problem.points.anchors)
+    numbers += 4 * problem.count_observed()
+    if problem.is_controlled:
         # Each layer's moments are held until the observables have seen them.
-        numbers += 2 * len(target.widths) * count_recorded_points(problem) * problem.points.anchors
-    return Cost(work, numbers * problem.x.itemsize)
+        numbers += 2 * len(target.widths) * points * problem.points.anchors
+    return Cost(target.hidden_work().draw + 3e3, numbers * problem.x.itemsize)
+
+
+def _held_cost(target: Target) -> Cost:
+    drawing = 20 * count_entries(target.latent_shapes())
+    return Cost(drawing + target.record_work(), target.gradient_cost().bytes)
+
+
+def proposal_cost(target: Target, held: bool = False) -> Cost:
+    """The cost of one proposal at all the target's points. `held` is as in `Proposals`."""
+    return _held_cost(target) if held or needs_latents(target) else _streamed_cost(target)
 
 
 class Proposals:
-    """The proposals that a key gives for a target."""
+    """The proposals that a key gives for a target. If `held`, each has a latent, needed or not."""
 
-    def __init__(self, key: Key, target: Target) -> None:
+    def __init__(self, key: Key, target: Target, held: bool = False) -> None:
         self._proposal_key, self._slot_key = jax.random.split(key)
+        self._target = target
+        self._held = held or needs_latents(target)
         self._problem = target.problem
         self._training = target.problem.training()
-        self.record_cost = proposal_cost(target)
-        self.weighing_cost = proposal_cost(target.with_problem(self._training))
+        self.record_cost = proposal_cost(target, held)
+        self.weighing_cost = proposal_cost(target.with_problem(self._training), held)
 
     @functools.cached_property
     def record_batch(self) -> int:
@@ -96,7 +125,8 @@ class Proposals:
         return batch_size(self.weighing_cost.bytes, self.weighing_cost.work)
 
     def _shared(self, problem: Problem) -> _Shared:
-        return _Shared(self._proposal_key, self._slot_key, problem)
+        source = self._target.with_problem(problem) if self._held else problem
+        return _Shared(self._proposal_key, self._slot_key, source)
 
     def log_evidences(self, start: int, stop: int) -> PerDraw:
         """Weigh the proposals with these numbers, which needs the training points alone."""

@@ -10,18 +10,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxtp._numerics.roots import cholesky
-from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.precision import dot, or_float64
 from jaxtp._runtime.types import Array, Key, PerDraw, Scalar
 from jaxtp.finite.observables import Conditional, HiddenDraw, Kept, LayerDraw, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Parameters
-from jaxtp.layers.moments import Gram, gram_of, jitter
+from jaxtp.layers.moments import Gram, jitter
 from jaxtp.layers.stack import PerLayer
-from jaxtp.model.network import finite_stack
 from jaxtp.model.stacked import StackedWeights
-from jaxtp.process.gram import condition_on_gram
 
 CHUNK_POINTS = 1024
 
@@ -72,19 +69,6 @@ def not_finite(problem: Problem) -> NumericalError:
     )
 
 
-def conditional(problem: Problem, kernel: Gram) -> Conditional:
-    """The posterior given a kernel."""
-    train = len(problem.x)
-    given = condition_on_gram(problem.model.prior, kernel.matrix[:train, :train], problem.y)
-    cross = kernel.matrix[train:, :train]
-    loc, diagonal = given.marginal(cross, kernel.diagonal[train:])
-    spread = None
-    if problem.joint:
-        _, spread = given.joint(cross, kernel.matrix[train:, train:])
-    scale = safe_sqrt(given.sigma2.scale * diagonal)
-    return Conditional(given.log_evidence, loc, scale, spread, given.sigma2)
-
-
 def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
     value = observable.observe(key, draw)
     if not observable.is_figure:
@@ -102,12 +86,15 @@ def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
     return jnp.asarray(value)
 
 
-def record_kernel(
-    key: Key, problem: Problem, kernel: Gram, layers: PerLayer[LayerDraw | None]
+def record_draw(
+    key: Key,
+    problem: Problem,
+    kernel: Gram,
+    given: Conditional,
+    layers: PerLayer[LayerDraw | None],
 ) -> Record:
-    """The record of hidden layers that give this kernel. `layers` is as in `HiddenDraw`."""
+    """The record of a draw of the hidden layers. The arguments are as in `HiddenDraw`."""
     sigma2_key, noise_key, *observer_keys = jax.random.split(key, 2 + len(problem.observables))
-    given = conditional(problem, kernel)
     sigma2 = jnp.exp(given.sigma2.sample_log(sigma2_key))
     f = None
     if given.spread is not None:
@@ -121,39 +108,6 @@ def record_kernel(
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
     return Record(given.log_evidence, given.loc, given.scale, sigma2, observed, f)
-
-
-def record_weights(
-    key: Key,
-    problem: Problem,
-    widths: tuple[int, ...],
-    hidden: PerLayer[Parameters],
-    readout: Readout | None = None,
-) -> Record:
-    """The record of these hidden weights. Without a `readout`, one is drawn given them."""
-    record_key, readout_key = jax.random.split(key)
-    stack = finite_stack(problem.model.net, widths)
-    train = len(problem.x)
-    features = stack.features(hidden, problem.inputs)
-    kernel = stack.readout.covariance(gram_of(features, problem.points.anchors))
-    record = record_kernel(record_key, problem, kernel, layers=[])
-    if readout is None:
-        sigma2 = record.sigma2
-        weights = stack.readout.weights_given(
-            readout_key,
-            features[:train],
-            problem.y / jnp.sqrt(sigma2),
-            problem.model.prior.noise_ratio,
-        )
-    else:
-        sigma2 = jnp.exp(readout.log_sigma2)
-        weights = readout.weights
-    f = jnp.sqrt(sigma2) * stack.readout.apply(weights, features[train:])
-    return record._replace(
-        sigma2=sigma2,
-        f=f if problem.joint else None,
-        weights=StackedWeights(hidden, weights) if problem.kept_widths else None,
-    )
 
 
 def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:

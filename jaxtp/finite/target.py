@@ -9,17 +9,24 @@ from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
+from jaxtp._numerics.products import row_products
 from jaxtp._runtime.types import Inputs, Key, Scalar, Shape
+from jaxtp.finite.conditional import given_features, given_kernel
+from jaxtp.finite.extension import extend_latent
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Record, count_recorded_points, record_kernel, record_weights
-from jaxtp.layers.layer import Layer, Parameters, Work
-from jaxtp.layers.moments import gram_of
+from jaxtp.finite.records import Readout, Record, count_recorded_points, record_draw
+from jaxtp.layers.layer import Layer, Parameters, Site, Work
 from jaxtp.layers.stack import PerLayer, Place, Stack, sample_parameters
 from jaxtp.model.network import finite_stack, scaled_inputs
+from jaxtp.model.stacked import StackedWeights
+from jaxtp.process.features import condition_on_features
 from jaxtp.process.gram import condition_on_gram
 
 Latent: TypeAlias = PerLayer[Parameters]
+_FEW_ROWS = 16  # With fewer, a network is no nearer to linear in its fluctuations.
+_GRADIENTS_A_DRAW = 8  # Roughly what a draw of a wide network costs.
 
 
 class Cost(NamedTuple):
@@ -56,48 +63,81 @@ class Target(eqx.Module):
         """A draw from the prior."""
         return sample_parameters(key, self.latent_shapes(), self.problem.x.dtype)
 
-    def _training_inputs(self) -> Inputs:
+    def training_inputs(self) -> Inputs:
+        """What the first layer sees at the training points."""
         return scaled_inputs(self.problem.model.net, self.problem.x)
 
+    @property
+    def in_feature_space(self) -> bool:
+        """Whether the readout is conditioned through its features, and not its kernel."""
+        return self.widths[-1] + 1 < len(self.problem.x)
+
     def log_evidence(self, latent: Latent) -> Scalar:
-        """ln p(y | latent)."""
+        """ln p(y | latent). The hidden weights serve as a latent too."""
 
         def step(layer: Layer, features: Inputs, _: Place, own: Parameters) -> tuple[Inputs, None]:
             return layer.apply_latent(own, features), None
 
-        stack = self.stack
-        features, _ = stack.fold(step, self._training_inputs(), latent)
-        kernel = stack.readout.covariance(gram_of(features, len(features)))
-        return condition_on_gram(
-            self.problem.model.prior, kernel.matrix, self.problem.y
-        ).log_evidence
+        stack, prior, y = self.stack, self.problem.model.prior, self.problem.y
+        features, _ = stack.fold(step, self.training_inputs(), latent)
+        if self.in_feature_space:
+            return condition_on_features(prior, stack.readout.design(features), y).log_evidence
+        kernel = stack.readout.covariance(row_products(features) / self.widths[-1])
+        return condition_on_gram(prior, kernel, y).log_evidence
 
-    def log_evidence_and_gradient(self, latent: Latent) -> tuple[Scalar, Latent]:
-        """The same, with its gradient in the latent."""
-        return jax.value_and_grad(self.log_evidence)(latent)
+    def gradient(self, latent: Latent) -> Latent:
+        """The gradient of the log evidence."""
+        return jax.grad(self.log_evidence)(latent)
 
-    def record(self, key: Key, latent: Latent) -> Record:
-        """The record of a latent. All that it leaves open, such as the test points, is drawn."""
-        problem, stack = self.problem, self.stack
-        keys = jax.random.split(key, len(self.widths) + 1)
+    def _sample_weights(self, key: Key, latent: Latent) -> Latent:
+        keys = jax.random.split(key, len(self.widths))
 
-        def find_weights(
+        def step(
             layer: Layer, features: Inputs, place: Place, own: Parameters
         ) -> tuple[Inputs, Parameters]:
             weights = layer.sample_weights(keys[place.number], own, features)
             return layer.apply(weights, features), weights
 
-        def extend(
-            layer: Layer, features: Inputs, place: Place, own: Parameters
-        ) -> tuple[Inputs, None]:
-            return layer.extend(keys[place.number], own, features, problem.points), None
+        _, hidden = self.stack.fold(step, self.training_inputs(), latent)
+        return hidden
 
+    def _sites(self, latent: Latent) -> PerLayer[Site]:
+        if not self.problem.is_controlled:
+            return [Site(own, None) for own in latent]
+        return [Site(*pair) for pair in zip(latent, self.gradient(latent), strict=True)]
+
+    def record(self, key: Key, latent: Latent, readout: Readout | None = None) -> Record:
+        """The record of a latent. All that it leaves open, such as the test points, is drawn.
+
+        With a `readout`, the latent must be the hidden weights, and f is that network's.
+        """
+        problem, stack, train = self.problem, self.stack, len(self.problem.x)
+        weights_key, layers_key, record_key, readout_key = jax.random.split(key, 4)
         if problem.kept_widths:
-            _, hidden = stack.fold(find_weights, self._training_inputs(), latent)
-            return record_weights(keys[-1], problem, self.widths, hidden)
-        features, _ = stack.fold(extend, problem.inputs, latent)
-        kernel = stack.readout.covariance(gram_of(features, problem.points.anchors))
-        return record_kernel(keys[-1], problem, kernel, layers=[])
+            latent = self._sample_weights(weights_key, latent)
+        layer_keys = jax.random.split(layers_key, len(self.widths))
+        last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent))
+        kernel = stack.readout.covariance(last.moments)
+        if self.in_feature_space:
+            given = given_features(problem, stack.readout.design(last.values))
+        else:
+            given = given_kernel(problem, kernel)
+        record = record_draw(record_key, problem, kernel, given, layers)
+        sigma2: Scalar
+        if readout is not None:
+            weights, sigma2 = readout.weights, jnp.exp(readout.log_sigma2)
+        elif problem.kept_widths:
+            sigma2, noise = record.sigma2, problem.model.prior.noise_ratio
+            scaled = problem.y / jnp.sqrt(sigma2)
+            weights = stack.readout.weights_given(readout_key, last.values[:train], scaled, noise)
+        else:
+            return record
+        f = jnp.sqrt(sigma2) * stack.readout.apply(weights, last.values[train:])
+        return record._replace(
+            sigma2=sigma2,
+            f=f if problem.joint else None,
+            weights=StackedWeights(latent, weights) if problem.kept_widths else None,
+        )
 
     def hidden_work(self) -> Work:
         """The work of the hidden layers."""
@@ -107,12 +147,51 @@ class Target(eqx.Module):
         """The number of weights that each record holds."""
         return self.problem.network(self.widths).count_weights() if self.problem.kept_widths else 0
 
+    def conditioning_work(self) -> float:
+        """The work of the evidence and its gradient, given the last layer's features."""
+        small, large = sorted([len(self.problem.x), self.widths[-1] + 1])
+        return small**2 * (0.125 * large + 0.05 * small + 10) + 5e3
+
+    def record_work(self) -> float:
+        """The work of `record`."""
+        problem, kept, hidden = self.problem, self.count_kept_weights(), self.hidden_work()
+        gradient = hidden.latent_gradient + self.conditioning_work()
+        forward = 0.5 * gradient * problem.points.total / max(len(problem.x), 1)
+        work = forward + kept * (30 + 0.1 * problem.points.total) + 2e4
+        if problem.is_controlled:
+            work += gradient + hidden.control
+        return work
+
     def gradient_cost(self) -> Cost:
         """The work of one gradient, and the memory of one chain that follows gradients."""
-        train = len(self.problem.x)
-        conditioning = train**2 * (0.2 * self.widths[-1] + 0.08 * train + 15) + 8e3
-        points = count_recorded_points(self.problem)
-        numbers = (15 * train + 3 * points) * sum(self.widths)
-        numbers += 8 * points * self.problem.points.anchors + 3 * self.count_kept_weights()
-        work = self.hidden_work().latent_gradient + conditioning
-        return Cost(work, numbers * self.problem.x.itemsize)
+        problem, train = self.problem, len(self.problem.x)
+        points = count_recorded_points(problem)
+        numbers = (15 * train + 3 * points) * sum(self.widths) + 3 * self.count_kept_weights()
+        if self.in_feature_space:
+            numbers += 4 * (problem.points.anchors - train) ** 2
+        else:
+            numbers += 8 * points * problem.points.anchors
+        if self.control_pays:
+            numbers += 6 * points * (sum(self.widths) + len(self.widths) * problem.points.anchors)
+        numbers += 2 * problem.count_observed()
+        work = self.hidden_work().latent_gradient + self.conditioning_work()
+        return Cost(work, numbers * problem.x.itemsize)
+
+    @property
+    def control_gain(self) -> float:
+        """Roughly what the posterior control variate divides the variance by."""
+        return min(self.widths) / max(len(self.problem.x), _FEW_ROWS)
+
+    @property
+    def control_pays(self) -> bool:
+        """Whether that control variate is valid here, and repays its work."""
+        work = self.hidden_work()
+        draw = _GRADIENTS_A_DRAW * work.latent_gradient
+        if self.control_gain * draw <= draw + work.latent_gradient + work.control:
+            return False
+        return self.is_continuous
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the evidence has no jumps, which a gradient cannot see."""
+        return all(layer.is_continuous for layer in self.stack.layers)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 import jax.scipy.special
+import numpy as np
 
 from jaxtp._numerics import closed_forms, special
 from jaxtp._numerics.closed_forms import PairKernel
@@ -58,6 +59,19 @@ class BuiltIn(Activation):
 
     def __reduce__(self) -> tuple[Callable[[str], Activation], tuple[str | None]]:
         return as_activation, (self.name,)
+
+
+@functools.cache
+def is_continuous(activation: Activation) -> bool:
+    """Whether its derivative accounts for all its change: it has no jump and no false slope."""
+    if isinstance(activation, BuiltIn):
+        return True
+    z = np.sinh(np.linspace(-5, 5, 2**15, dtype=np.float32))
+    slopes = np.asarray(jax.grad(lambda z: activation(z).sum())(z[None]))[0]
+    changes = np.diff(np.asarray(activation(z[None]))[0])
+    missed = np.abs(changes - np.diff(z) * (slopes[1:] + slopes[:-1]) / 2)
+    importance = 1 / (1 + z[1:] ** 2)
+    return bool(importance @ missed < 2e-3 * (importance @ np.abs(changes)))
 
 
 def leaky_relu(slope: float = 0.01) -> Activation:

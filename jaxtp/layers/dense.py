@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
+from jaxtp._numerics.products import cross_product, product, row_products
 from jaxtp._numerics.roots import add_diagonal, cholesky, symmetric_root, whiten
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.precision import dot
@@ -15,12 +17,13 @@ from jaxtp.layers.layer import (
     Layer,
     Parameters,
     Points,
+    Site,
     Size,
     Work,
     standard_normals,
 )
-from jaxtp.layers.moments import Root, cholesky_root, gram_of, jitter
-from jaxtp.layers.signals import Features, Gaussian, Noise, Signal
+from jaxtp.layers.moments import Gram, Root, cholesky_root, gram_of, jitter
+from jaxtp.layers.signals import Features, Gaussian, Noise, Pulled, Signal
 
 _FEW_FEATURES = 32
 
@@ -28,6 +31,11 @@ _FEW_FEATURES = 32
 def _in_gram_space(fan_in: int, train: int) -> bool:
     # Until the weights are twice as many, they cost less than Gram space's eigendecomposition.
     return 2 * train <= fan_in
+
+
+def _is_weights(latent: Parameters) -> bool:
+    """Whether a latent is (w, b), and not the one array of Gram space."""
+    return len(latent) == 2
 
 
 class Dense(Layer):
@@ -40,7 +48,7 @@ class Dense(Layer):
         """The covariance Σ of each neuron, at any width, given its inputs' second moments."""
         return jax.tree.map(lambda moment: self.weight_var * moment + self.bias_var, moments)
 
-    def _design(self, features: Inputs) -> Float[Array, "points fan_in+1"]:
+    def design(self, features: Inputs) -> Float[Array, "points fan_in+1"]:
         """The matrix that takes the weights, with the bias as last row, to the outputs."""
         gain = safe_sqrt(self.weight_var / features.shape[1])
         bias = jnp.full((len(features), 1), safe_sqrt(self.bias_var), features.dtype)
@@ -63,7 +71,7 @@ class Dense(Layer):
             noise.train, _FEW_FEATURES
         ):
             # A few weights are cheaper than a root, and serve every point alike.
-            root = Root(self._design(signal.values), own=None)
+            root = Root(self.design(signal.values), own=None)
             return Gaussian(sigma, root, noise._replace(train=root.noise_rows), width)
         root, sigma = cholesky_root(sigma, noise.train)
         return Gaussian(sigma, root, noise, width)
@@ -71,13 +79,16 @@ class Dense(Layer):
     def work(self, size: Size, points: Points) -> Work:
         train = points.train
         if _in_gram_space(size.fan_in, train):
-            latent = train**2 * (0.2 * size.width + 0.6 * train + 90)
+            rows = train
+            latent = train**2 * (0.14 * size.width + 0.4 * train + 60)
         else:
-            latent = 0.2 * train * size.width * (size.fan_in + 1)
+            rows = size.fan_in + 1
+            latent = 0.125 * train * size.width * rows
         return Work(
             draw=0.03 * points.total * points.anchors**2,
             latent_gradient=latent,
-            weight_gradient=(size.fan_in + 1) * size.width * (30 + 0.2 * train),
+            weight_gradient=(size.fan_in + 1) * size.width * (12 + 0.125 * train),
+            control=rows * size.width * (20 + 0.12 * points.total),
         )
 
     def apply_random(self, key: Key, features: Inputs, width: int) -> Inputs:
@@ -96,27 +107,48 @@ class Dense(Layer):
 
     def apply_latent(self, latent: Parameters, features: Inputs) -> Inputs:
         train, fan_in = features.shape
-        if not _in_gram_space(fan_in, train):
-            return self.apply(latent, features)
+        if _is_weights(latent):
+            w, b = latent
+            gain = safe_sqrt(self.weight_var / fan_in)
+            return product(features, gain * w) + safe_sqrt(self.bias_var) * b
         (noise,) = latent
-        sigma = self.covariance(gram_of(features, train))
-        root = symmetric_root(add_diagonal(sigma.matrix, jitter(sigma.diagonal, train)))
-        return dot(root, noise)
+        sigma = self.covariance(row_products(features) / fan_in)
+        root = symmetric_root(add_diagonal(sigma, jitter(jnp.diag(sigma), train)))
+        return product(root, noise)
 
-    def extend(self, key: Key, latent: Parameters, features: Inputs, points: Points) -> Inputs:
-        train = points.train
-        if not _in_gram_space(features.shape[1], train):
-            return self.apply(latent, features)
-        known = self.apply_latent(latent, features[:train])
-        root, _ = cholesky_root(self.covariance(gram_of(features, points.anchors)), train)
-        known_noise = whiten(root.shared[:train, :train], known)
-        new_noise = jax.random.normal(key, (root.noise_rows - train, known.shape[1]), known.dtype)
-        return root.neurons(jnp.vstack([known_noise, new_noise]))
+    def _latent_root(self, latent: Parameters, signal: Features, train: int) -> tuple[Root, Gram]:
+        """A root of Σ on all the points whose first rows of noise are the latent, and that Σ."""
+        sigma = self.covariance(signal.moments)
+        if _is_weights(latent):
+            return Root(self.design(signal.values), own=None), sigma
+        root, sigma = cholesky_root(sigma, train)
+        symmetric = symmetric_root(sigma.matrix[:train, :train])
+        rotation = whiten(root.shared[:train, :train], symmetric)
+        known = jnp.vstack([symmetric, dot(root.shared[train:, :train], rotation)])
+        return root._replace(shared=jnp.hstack([known, root.shared[:, train:]])), sigma
+
+    def extend(self, key: Key, site: Site, signal: Features, points: Points) -> Features:
+        root, sigma = self._latent_root(site.latent, signal, points.train)
+        known = jnp.vstack(site.latent)
+        width, dtype = known.shape[1], known.dtype
+        new_key, mix_key, fresh_key = jax.random.split(key, 3)
+        new = jax.random.normal(new_key, (root.noise_rows - len(known), width), dtype)
+        noise = jnp.vstack([known, new])
+        if site.gradient is None:
+            return Features(sigma, root.neurons(noise))
+        mix = jax.random.uniform(mix_key, (width,), dtype)
+        fresh = jax.random.normal(fresh_key, noise.shape, dtype)
+        return Pulled(
+            sigma,
+            root.neurons(noise),
+            nearby=root.neurons(mix * noise + jnp.sqrt(1 - mix**2) * fresh),
+            pull=dot(root.shared[:, : len(known)], jnp.vstack(site.gradient)),
+        )
 
     def sample_weights(self, key: Key, latent: Parameters, features: Inputs) -> Parameters:
-        train, fan_in = features.shape
-        if not _in_gram_space(fan_in, train):
+        if _is_weights(latent):
             return latent
+        train = len(features)
         added = jitter(self.covariance(gram_of(features, train)).diagonal, train)
         return self.weights_given(key, features, self.apply_latent(latent, features), added)
 
@@ -124,10 +156,16 @@ class Dense(Layer):
         self, key: Key, features: Inputs, outputs: Inputs, noise_var: Array
     ) -> Parameters:
         """A draw of the weights given outputs seen through noise, by Matheron's rule."""
-        design = self._design(features)
+        design = self.design(features)
         shapes = [(design.shape[1], outputs.shape[1]), outputs.shape]
         prior, noise = standard_normals(key, shapes, design.dtype)
-        misfit = outputs - dot(design, prior) - jnp.sqrt(noise_var).reshape(-1, 1) * noise
-        lower = cholesky(dot(design, design.T), noise_var)
-        matrix = prior + dot(whiten(lower, design).T, whiten(lower, misfit))
+        noise_std = jnp.sqrt(noise_var).reshape(-1, 1)
+        misfit = outputs - dot(design, prior) - noise_std * noise
+        if design.shape[1] < len(design):
+            scaled = design / noise_std
+            lower = cholesky(cross_product(scaled, scaled), 1.0)
+            matrix = prior + cho_solve((lower, True), cross_product(scaled, misfit / noise_std))
+        else:
+            lower = cholesky(dot(design, design.T), noise_var)
+            matrix = prior + dot(whiten(lower, design).T, whiten(lower, misfit))
         return matrix[:-1], matrix[-1]

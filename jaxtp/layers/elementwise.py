@@ -9,9 +9,11 @@ from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.types import Count, Inputs, Shape
-from jaxtp.layers.activations import Activation
+from jaxtp.layers.activations import Activation, is_continuous
 from jaxtp.layers.layer import AnyMoments, Integration, Layer, Parameters, Points, Size, Work
 from jaxtp.layers.signals import BLOCK, Gaussian, Noise, Signal
+
+_QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
 
 
 def pair_kernel(activation: Activation, integration: Integration) -> PairKernel:
@@ -36,6 +38,10 @@ class Elementwise(Layer):
     def has_closed_form(self) -> bool:
         return self.activation.kernel is not None
 
+    @property
+    def is_continuous(self) -> bool:
+        return is_continuous(self.activation)
+
     def weight_shapes(self, size: Size) -> list[Shape]:
         return []
 
@@ -52,8 +58,10 @@ class Elementwise(Layer):
 
     def work(self, size: Size, points: Points) -> Work:
         drawn = BLOCK * math.ceil(size.width / BLOCK)
+        each_pair = 100 if self.has_closed_form else _QUADRATURE_WORK
         return Work(
-            draw=drawn * points.total * (20 + 0.15 * points.anchors),
-            latent_gradient=18 * points.train * size.width,
-            weight_gradient=15 * points.train * size.width,
+            draw=drawn * points.total * (15 + 0.1 * points.anchors),
+            latent_gradient=11 * points.train * size.width,
+            weight_gradient=11 * points.train * size.width,
+            control=points.total * points.anchors * (0.12 * size.width + each_pair),
         )

@@ -12,7 +12,7 @@ from jaxtp._numerics import quadrature
 from jaxtp._numerics.random import parted
 from jaxtp._runtime.types import Array, Count, Inputs, Key, Shape
 from jaxtp.layers.moments import Moments
-from jaxtp.layers.signals import Noise, Signal
+from jaxtp.layers.signals import Features, Noise, Signal
 
 # Whitened: under the prior, every entry is standard normal.
 Parameters: TypeAlias = tuple[Array, ...]
@@ -42,11 +42,22 @@ class Integration(NamedTuple):
 
 
 class Work(NamedTuple):
-    """The work of a layer, in roughly nanoseconds of one CPU core."""
+    """The work of a layer, in roughly nanoseconds of one CPU core.
+
+    `control` is what the posterior control variate adds to a record, beside a gradient.
+    """
 
     draw: float
     latent_gradient: float
     weight_gradient: float
+    control: float
+
+
+class Site(NamedTuple):
+    """A layer's latent, and the gradient of the log evidence in it if that is wanted."""
+
+    latent: Parameters
+    gradient: Parameters | None
 
 
 def standard_normals(key: Key, shapes: list[Shape], dtype: np.dtype) -> list[Array]:
@@ -60,6 +71,7 @@ class Layer(eqx.Module):
 
     A layer's *latent* is the standard normal noise that a Markov chain moves. By default it is
     the layer's weights; a layer that has something smaller overrides the last four methods.
+    Those take its weights as a latent too.
 
     Attributes:
         averages: Whether `draw` replaces an expectation of the limit by a mean over neurons.
@@ -71,6 +83,11 @@ class Layer(eqx.Module):
     @property
     def has_closed_form(self) -> bool:
         """Whether `limit` needs no quadrature."""
+        return True
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its outputs are the integral of their derivative."""
         return True
 
     @abc.abstractmethod
@@ -106,9 +123,9 @@ class Layer(eqx.Module):
         """Its outputs at the training points."""
         return self.apply(latent, features)
 
-    def extend(self, key: Key, latent: Parameters, features: Inputs, points: Points) -> Inputs:
+    def extend(self, key: Key, site: Site, signal: Features, points: Points) -> Features:
         """A draw of its outputs at all the points, given the latent."""
-        return self.apply(latent, features)
+        return Features.of(self.apply(site.latent, signal.values), points.anchors)
 
     def sample_weights(self, key: Key, latent: Parameters, features: Inputs) -> Parameters:
         """A draw of its weights, given the latent and its inputs at the training points."""

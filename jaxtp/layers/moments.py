@@ -76,8 +76,9 @@ def gram_of(features: Inputs, anchors: int, width: Scalar | None = None) -> Gram
     """The moments of features, which may be just one block of `width` neurons."""
     count = features.shape[1] if width is None else width
     matrix = dot(features, features[:anchors].T) / count
-    if anchors == len(features):
+    if anchors == len(features) <= features.shape[1]:
         return Gram(matrix, jnp.diag(matrix))
+    # With few features the diagonal may be all that is used, so it must not need the matrix.
     return Gram(matrix, jnp.sum(features**2, axis=1) / count)
 
 

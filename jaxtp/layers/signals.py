@@ -44,6 +44,23 @@ class Features(Signal):
 
     values: Inputs
 
+    @classmethod
+    def of(cls, values: Inputs, anchors: int) -> "Features":
+        """These neurons with their own moments. A program that uses none does not compute them."""
+        return Features(gram_of(values, anchors), values)
+
+
+class Pulled(Features):
+    """Neurons of a posterior draw, which the prior makes Gaussian with the covariance `moments`.
+
+    Attributes:
+        nearby: u z + √(1 − u²) z′ for each neuron z, with u uniform and z′ from the prior.
+        pull: The covariance times the gradient of the log evidence in z.
+    """
+
+    nearby: Inputs
+    pull: Inputs
+
 
 class Gaussian(Signal):
     """`width` independent neurons with covariance `moments`, not yet drawn.

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from jaxtp._numerics.roots import add_diagonal, cholesky, whiten
+from jaxtp._numerics.roots import add_diagonal, cholesky, invert, whiten
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp.model.scale_prior import ScalePrior
@@ -19,52 +19,33 @@ from jaxtp.model.scale_prior import ScalePrior
 Cross = Float[Array, "test train"]
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """All that the evidence needs: ln |A| and tr(Yᵀ A⁻¹ Y)."""
 
     log_det: Scalar
     quadratic: Scalar
 
 
-def _invert(lower: Square) -> tuple[Square, Square]:
-    """U = L⁻ᵀ and U Uᵀ. Halving skips the zero blocks, which are most of the arithmetic.
-
-    It works with U since on a CPU a product is half as fast if its left factor is transposed.
-    """
-    if len(lower) <= 300:
-        upper = whiten(lower, jnp.eye(len(lower), dtype=lower.dtype)).T
-        return upper, dot(upper, upper.T)
-    half = len(lower) // 2
-    top, top_square = _invert(lower[:half, :half])
-    bottom, bottom_square = _invert(lower[half:, half:])
-    corner = -dot(dot(top, lower[half:, :half].T), bottom)
-    cross = dot(corner, bottom.T)
-    return (
-        jnp.block([[top, corner], [jnp.zeros_like(corner.T), bottom]]),
-        jnp.block([[top_square + dot(corner, corner.T), cross], [cross.T, bottom_square]]),
-    )
-
-
-def _sums(lower: Square, white: Targets) -> _Sums:
-    return _Sums(2 * jnp.log(jnp.diag(lower)).sum(), jnp.sum(white**2))
+def _sums(lower: Square, white: Targets) -> Sums:
+    return Sums(2 * jnp.log(jnp.diag(lower)).sum(), jnp.sum(white**2))
 
 
 @jax.custom_jvp
-def _differentiable_sums(gram: Square, noise: Array, y: Targets, lower: Square) -> _Sums:
+def _differentiable_sums(gram: Square, noise: Array, y: Targets, lower: Square) -> Sums:
     return _sums(lower, whiten(lower, y))
 
 
 @_differentiable_sums.defjvp
-def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[_Sums, _Sums]:
+def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Sums, Sums]:
     # One inverse is several times cheaper than differentiating through the factorisation.
     _, _, y, lower = primals
     d_gram, d_noise, d_y, _ = tangents
     change = add_diagonal(d_gram, d_noise)
-    upper, precision = _invert(lower)
+    upper, precision = invert(lower)
     white = whiten(lower, y)
     solved = dot(upper, white)
     d_quadratic = 2 * jnp.sum(solved * d_y) - jnp.sum(dot(solved, solved.T) * change)
-    return _sums(lower, white), _Sums(jnp.sum(precision * change), d_quadratic)
+    return _sums(lower, white), Sums(jnp.sum(precision * change), d_quadratic)
 
 
 class Conditioned(eqx.Module):
@@ -92,13 +73,19 @@ class Conditioned(eqx.Module):
         return loc, (spread + spread.T) / 2
 
 
+def evidence_of(
+    prior: ScalePrior, rows: Scalar | int, outputs: int, sums: Sums
+) -> tuple[Scalar, ScalePrior]:
+    """The log evidence, and the posterior of σ²."""
+    count = rows * outputs
+    log_evidence = prior.log_marginal(count, sums.quadratic) - outputs / 2 * sums.log_det
+    return log_evidence, prior.updated(count, sums.quadratic)
+
+
 def _conditioned(
-    prior: ScalePrior, lower: Square, white: Targets, rows: Scalar | int, sums: _Sums
+    prior: ScalePrior, lower: Square, white: Targets, rows: Scalar | int, sums: Sums
 ) -> Conditioned:
-    log_det, quadratic = sums
-    count = rows * white.shape[1]
-    log_evidence = prior.log_marginal(count, quadratic) - white.shape[1] / 2 * log_det
-    return Conditioned(lower, white, log_evidence, prior.updated(count, quadratic))
+    return Conditioned(lower, white, *evidence_of(prior, rows, white.shape[1], sums))
 
 
 def condition_on_gram(

@@ -141,11 +141,28 @@ def _picture(run: AnyRun, limit: Process) -> Picture | None:
     return make_picture(x_test, f.astype(np.float32), limit)
 
 
-def compute(task: Task, report: Report, checkpoint: Checkpoint | None, picture: bool) -> Result:
+class Limits:
+    """The limit of a sweep's latest setting. Its widths and seeds come together, and share it."""
+
+    def __init__(self) -> None:
+        self._by_setting: dict[str, Process] = {}
+
+    def of(self, task: Task) -> Process:
+        """The limit that this cell is measured to."""
+        setting = task.cell.setting
+        if setting not in self._by_setting:
+            self._by_setting.clear()  # Each holds a rows × rows matrix.
+            self._by_setting[setting] = limit_of(task.problem)
+        return self._by_setting[setting]
+
+
+def compute(
+    task: Task, report: Report, checkpoint: Checkpoint | None, limits: Limits, picture: bool
+) -> Result:
     """Measure a cell, in the right precision and on the right device whatever the thread."""
     start = time.monotonic()
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
-        limit = limit_of(task.problem)
+        limit = limits.of(task)
         measured = measure(
             task.key(), task.problem, limit, task.options, task.observables, report, checkpoint
         )

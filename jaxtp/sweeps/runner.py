@@ -16,8 +16,9 @@ from jaxtp.expansion.prediction import Prediction
 from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import check_named
 from jaxtp.process.theorem import theorem_conditions
-from jaxtp.sweeps.cell import Cell, Family, Result, Task, compute
+from jaxtp.sweeps.cell import Cell, Family, Limits, Result, Task, compute
 from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.outlook import shares_of_time, shortfalls
 from jaxtp.sweeps.plan import Plan
 from jaxtp.sweeps.predictions import predict
 from jaxtp.sweeps.report import write_report
@@ -63,30 +64,35 @@ class Batching(Protocol):
 
 
 def run_task(
-    task: Task, folder: Folder | None, report: Report = silent, wait: bool = True
+    task: Task,
+    folder: Folder | None,
+    report: Report = silent,
+    wait: bool = True,
+    limits: Limits | None = None,
 ) -> Result:
     """Compute a cell and store it, unless another process does so first."""
+    limits = limits or Limits()
     if folder is None:
-        return compute(task, report, None, picture=False)
+        return compute(task, report, None, limits, picture=False)
     with folder.lock(task.cell.name, wait):
         if (result := folder.result(task.cell)) is None:
-            result = compute(task, report, folder.checkpoint(task), picture=True)
+            result = compute(task, report, folder.checkpoint(task), limits, picture=True)
             folder.write_result(result)
     return result
 
 
 def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outcomes:
     queue = collections.deque((task, False) for task in tasks)
-    done = 0
+    shares, limits, done = shares_of_time(tasks), Limits(), 0.0
 
     def overall(cell: Cell, fraction: float, note: str) -> None:
-        report((done + fraction) / len(tasks), f"{cell}: {note}")
+        report(done + fraction * shares[cell], f"{cell}: {note}")
 
     while queue:
         task, wait = queue.popleft()
         outcome: Result | Failure
         try:
-            outcome = run_task(task, folder, functools.partial(overall, task.cell), wait)
+            outcome = run_task(task, folder, functools.partial(overall, task.cell), wait, limits)
         except filelock.Timeout:  # Another process has it. Come back when the rest are done.
             queue.append((task, True))
             continue
@@ -94,7 +100,7 @@ def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outco
             raise
         except Exception as error:
             outcome = Failure(task.cell, reason_of(error))
-        done += 1
+        done += shares[task.cell]
         yield outcome
 
 
@@ -103,6 +109,7 @@ def _run_on(
 ) -> Outcomes:
     # The widest go first, so that no worker is left with a long cell at the end.
     tasks = sorted(tasks, key=lambda task: -sum(task.cell.widths))
+    shares = shares_of_time(tasks)
     pending: dict[Cell, Pending] = {}
     try:
         with executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext():
@@ -112,7 +119,7 @@ def _run_on(
                 except RuntimeError as error:  # A pool that has lost a worker takes no more.
                     yield Failure(task.cell, reason_of(error))
         while pending:
-            report(1 - len(pending) / len(tasks), f"{len(pending)} cells to go")
+            report(1 - sum(shares[cell] for cell in pending), f"{len(pending)} cells to go")
             time.sleep(_POLL_SECONDS)
             for cell in [cell for cell, future in pending.items() if future.done()]:
                 outcome: Result | Failure
@@ -179,6 +186,10 @@ def run_plan(
         for task in tasks:
             if folder.is_damaged(task.cell):
                 tell(f"The file of {task.cell} is damaged, so it is computed again.")
+
+    if progress:
+        for cell, shortfall in shortfalls(tasks):
+            say(f"{cell}: {shortfall}")
 
     results, failures = [], {}
     with show_progress("Sweep", progress) as report:

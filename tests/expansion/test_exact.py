@@ -19,7 +19,7 @@ def test_a_linear_network(key, prior):
     found = predicted_shifts(jaxtp.expand(key, model, x, y, x_test, rtol=0.004).at(WIDTHS))
 
     finite, limit = (exact_posterior(prior, widths, x, y, x_test) for widths in (WIDTHS, None))
-    evidence, mean, std, cdf = (a - b for a, b in zip(finite, limit, strict=True))
+    evidence, _, mean, std, cdf = (a - b for a, b in zip(finite, limit, strict=True))
     marginal = integrate.trapezoid(np.abs(cdf), GRID, axis=0).mean()
     exact = {"log_evidence_shift": evidence, "mean_shift": mean, "std_shift": std}
     for name, value in (exact | {"marginal": marginal}).items():

@@ -38,10 +38,9 @@ def test_it_is_nearly_exact_for_a_linear_network():
     y, prior = 3 * random.normal(size=40), jaxtp.Fixed(1.0, 1.0)
     model = jaxtp.Model(jaxtp.MLP(2, "identity", 1.0, 0.0, readout_bias_var=0.0), prior)
     found = jaxtp.proportional_limit(model, x, y, width=[40, 60]).predict(x_test)
-    (_, *exact, _), (_, *limit, _) = (
-        exact_posterior(prior, w, x, y, x_test) for w in ([40, 60], None)
-    )
-    for own, right, wrong in zip((found.mean, found.std), exact, limit, strict=True):
+    exact, limit = (exact_posterior(prior, w, x, y, x_test) for w in ([40, 60], None))
+    for moment in ("mean", "std"):
+        own, right, wrong = (getattr(law, moment) for law in (found, exact, limit))
         assert np.all(np.abs(own - right) < 0.05 * np.abs(wrong - right))
 
 

@@ -54,7 +54,8 @@ def test_collapsed_weights_and_spent_budgets_are_reported():
     assert not draws.diagnostics.ok and draws.diagnostics.ess < 20
     with pytest.warns(jaxtp.SamplerWarning, match="budget of work was spent"):
         draws = sample(*surface, width=16, budget=1e-3)
-    assert draws.diagnostics.method == "hmc" and not draws.diagnostics.ok and len(draws.f) < 4000
+    assert draws.diagnostics.method == "hmc" and len(draws.f) < 4000
+    assert "budget" in draws.diagnostics.problems[0] and len(draws.diagnostics.problems) > 1
 
 
 def test_auto_keeps_to_its_budget_with_importance_too():

@@ -45,7 +45,7 @@ def chain_step(method):
 
 def latent(key, target):
     drawn = target.sample_latent(key)
-    return target.log_evidence_and_gradient(drawn), target.record(key, drawn)
+    return jax.value_and_grad(target.log_evidence)(drawn), target.record(key, drawn)
 
 
 def monte_carlo(key, target):

@@ -96,6 +96,10 @@ class Sampler(abc.ABC, Generic[State]):
         """The share of the work that is done; one when the sampler will do no more."""
         return tally.drawn / tally.wanted
 
+    def phase(self, state: State) -> str:
+        """What it is doing, in a word or two."""
+        return self.name
+
     @property
     def problem(self) -> Problem:
         """What is recorded."""
@@ -112,8 +116,8 @@ class Sampler(abc.ABC, Generic[State]):
         return self.options.budget * WORK if self.options.method == AUTO else math.inf
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
-        """Those that mean something for its draws."""
-        return [each for each in wanted if self.draws_from_prior or not each.needs_prior_draws]
+        """Those that its draws can give, and that are worth their work."""
+        return [each for each in wanted if not each.is_control or self.target.control_pays]
 
     def with_problem(self, problem: Problem) -> Self:
         """The same sampler, recording at other test points or with other observables."""

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -22,6 +23,9 @@ from jaxtp.finite.target import Cost, Target
 
 Chain = TypeVar("Chain")  # One chain's state: a tree of arrays.
 _FEW_DRAWS = 4
+_STRIDE_WORK = 4e6  # Of one evaluation in each iteration of a stride.
+_STRIDE_BYTES = 2**28
+_LONGEST_STRIDE = 16
 
 
 class Clock(NamedTuple):
@@ -30,6 +34,11 @@ class Clock(NamedTuple):
     iteration: Count
     num_warmup: int
     common_key: Key
+
+    @property
+    def is_warming(self) -> Bool[Array, ""] | bool:
+        """Whether this iteration may tune the chain."""
+        return self.iteration < self.num_warmup
 
 
 class Move(NamedTuple, Generic[Chain]):
@@ -90,6 +99,17 @@ class Chains(Sampler[State[Chain]]):
         return self.cost(self.target, self.options).work
 
     @functools.cached_property
+    def _record_work(self) -> float:
+        return self.target.record_work()
+
+    @functools.cached_property
+    def _stride(self) -> int:
+        """The iterations in one compiled call. Cheap ones cost less than a visit to the host."""
+        cost = self.cost(self.target, self.options)
+        most = min(_STRIDE_WORK / cost.work, _STRIDE_BYTES / cost.bytes, _LONGEST_STRIDE)
+        return 2 ** int(math.log2(max(most, 1)))
+
+    @functools.cached_property
     def _training(self) -> "_Shared[Chain]":
         return self._shared(self.problem.training())
 
@@ -98,7 +118,8 @@ class Chains(Sampler[State[Chain]]):
         return _Keys(*jax.random.split(self.key, len(_Keys._fields)))
 
     def _shared(self, problem: Problem) -> "_Shared[Chain]":
-        return _Shared(type(self), self.num_warmup, self._keys, self.target.with_problem(problem))
+        target = self.target.with_problem(problem)
+        return _Shared(type(self), self.num_warmup, self._stride, self._keys, target)
 
     def init(self) -> State[Chain]:
         return State(map_batch(_start, self._training, np.arange(self.num_chains)))
@@ -113,26 +134,44 @@ class Chains(Sampler[State[Chain]]):
         iterations = self.num_warmup + tally.wanted / self.num_chains
         return min(max(state.iteration / iterations, spent), 0.99)
 
+    def phase(self, state: State[Chain]) -> str:
+        return f"{self.name}, warming up" if state.iteration < self.num_warmup else self.name
+
+    def _count_kept(self, state: State[Chain], tally: Tally, warming: bool) -> int:
+        """The iterations of a stride that count. It ends with the warm-up, or with the records."""
+        if warming:
+            return min(self._stride, self.num_warmup - state.iteration)
+        return min(self._stride, math.ceil((tally.wanted - tally.drawn) / self.num_chains))
+
     def advance(self, state: State[Chain], tally: Tally) -> Step[State[Chain]]:
         numbers = np.arange(self.num_chains)
-        iterations = np.full(self.num_chains, state.iteration)
-        moves = map_batch(_move, self._training, _Turn(numbers, iterations, state.chains))
-        work = int(np.sum(np.asarray(moves.evaluations))) * self._evaluation_work
-        if state.iteration < self.num_warmup and tally.work < self.allowance:
-            return Step(State(moves.chain, state.iteration + 1, state.divergences), None, work)
+        first = _Turn(numbers, np.full(self.num_chains, state.iteration), state.chains)
+        by_chain = map_batch(_stride, self._training, first)
+        moves: Move[Chain] = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), by_chain)
+        warming = state.iteration < self.num_warmup and tally.work < self.allowance
+        kept = self._count_kept(state, tally, warming)
+        work = int(np.asarray(moves.evaluations)[:kept].sum()) * self._evaluation_work
+        moved = State(take_rows(moves.chain, kept - 1), state.iteration + kept, state.divergences)
+        if warming:
+            return Step(moved, None, work)
 
-        turns = _Turn(numbers, iterations, moves.chain)
+        turns = _Turn(
+            np.tile(numbers, self._stride),
+            np.repeat(state.iteration + np.arange(self._stride), self.num_chains),
+            jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), moves.chain),
+        )
         records = record_in_chunks(
             lambda problem: map_batch(_record, self._shared(problem), turns), self.problem
         )
-        count = min(self.num_chains, tally.wanted - tally.drawn)
+        count = min(kept * self.num_chains, tally.wanted - tally.drawn)
         batch = Batch(
             take_rows(records, slice(count)),
             log_weight=np.zeros(count),
             source=tally.drawn + np.arange(count),
         )
-        divergences = state.divergences + int(np.asarray(moves.diverged)[:count].sum())
-        return Step(State(moves.chain, state.iteration + 1, divergences), batch, work)
+        divergences = state.divergences + int(np.ravel(moves.diverged)[:count].sum())
+        work += count * self._record_work
+        return Step(moved._replace(divergences=divergences), batch, work)
 
     def finish(self, state: State[Chain], store: Store) -> Summary:
         points = watched_points(len(self.problem.x_test))
@@ -168,6 +207,7 @@ class _Shared(eqx.Module, Generic[Chain]):
 
     method: type[Chains[Chain]] = eqx.field(static=True)
     num_warmup: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
     keys: _Keys
     target: Target
 
@@ -193,6 +233,17 @@ def _move(shared: _Shared[Chain], turn: _Turn[Chain]) -> Move[Chain]:
     common_key = jax.random.fold_in(shared.keys.common, turn.iteration)
     clock = Clock(turn.iteration, shared.num_warmup, common_key)
     return _firm(shared.method.move(turn.own(shared.keys.move), shared.target, turn.chain, clock))
+
+
+def _stride(shared: _Shared[Chain], first: _Turn[Chain]) -> Move[Chain]:
+    """The moves of several iterations, stacked."""
+
+    def iterate(turn: _Turn[Chain], _: None) -> tuple[_Turn[Chain], Move[Chain]]:
+        move = _move(shared, turn)
+        return _Turn(turn.number, turn.iteration + 1, move.chain), move
+
+    _, moves = jax.lax.scan(iterate, first, length=shared.stride)
+    return moves
 
 
 def _record(shared: _Shared[Chain], turn: _Turn[Chain]) -> Record:

@@ -1,20 +1,19 @@
 """Choosing a sampler by a pilot run, and refusing jobs that cannot fit in memory."""
 
+import warnings
 from typing import NamedTuple
 
 from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.errors import unknown
+from jaxtp._runtime.errors import SamplerWarning, unknown
 from jaxtp._runtime.memory import require_memory
+from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.types import Key
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.proposals import proposal_cost
 from jaxtp.finite.samplers import importance
-from jaxtp.finite.samplers.base import AUTO, SAMPLERS, WORK, AnySampler
-from jaxtp.finite.samplers.hmc import Hmc
+from jaxtp.finite.samplers.base import AUTO, SAMPLERS, AnySampler
+from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.survey import pilot
 from jaxtp.finite.target import Target
-
-_NARROW = 8  # Narrower networks may have modes that a chain would miss.
-_CHAIN_COST = 30  # An effective draw of `hmc` costs about this many proposals.
 
 
 class Memory(NamedTuple):
@@ -43,7 +42,8 @@ def estimate_memory(method: type[AnySampler], problem: Problem, options: Sampler
     return Memory(method.cost(target, options).bytes, results)
 
 
-def _require_room(method: type[AnySampler], problem: Problem, options: SamplerOptions) -> None:
+def require_room(method: type[AnySampler], problem: Problem, options: SamplerOptions) -> None:
+    """Refuse a run that does not fit in memory."""
     ways_out = []
     draws = f"{options.num_samples:,} draws"
     if problem.kept_widths:
@@ -63,32 +63,43 @@ def _require_room(method: type[AnySampler], problem: Problem, options: SamplerOp
     require_memory(memory.working, sampling, remedy + "fewer rows, or a smaller width.")
 
 
-def _choose_by_pilot(
-    key: Key, target: Target, options: SamplerOptions, allow_weights: bool
-) -> AnySampler:
-    least = importance.MIN_EFFICIENCY if min(target.widths) < _NARROW else 1 / _CHAIN_COST
-    efficiency = importance.pilot_efficiency(key, target, options, least)
-    if allow_weights and efficiency >= importance.WEIGHTED_EFFICIENCY:
-        return importance.Weighted(key, target, options)
-    # Where neither method can finish within the budget, the one that buys more draws wins.
-    each = proposal_cost(target.with_problem(target.problem.training())).work
-    affordable = options.num_samples * each <= efficiency * options.budget * WORK
-    if efficiency >= 1 / _CHAIN_COST or (efficiency >= least and affordable):
-        return importance.Resampled(key, target, options)
-    _require_room(Hmc, target.problem, options)
-    return Hmc(key, target, options)
+def _start(key: Key, job: Job, forecast: Forecast) -> AnySampler:
+    target, options = job.target, job.options
+    if forecast.method is importance.Resampled:
+        return importance.Resampled(key, target, options, held=forecast.held)
+    require_room(forecast.method, target.problem, options)
+    return forecast.method.prepare(key, target, options, job.for_distance)
 
 
 def choose_sampler(
-    key: Key, problem: Problem, options: SamplerOptions, allow_weights: bool = False
+    key: Key,
+    problem: Problem,
+    options: SamplerOptions,
+    allow_weights: bool = False,
+    report: Report = silent,
 ) -> AnySampler:
     """The sampler for `options.method`. `allow_weights` allows draws of unequal weight."""
     method = first_method(options)
     target = Target(problem, problem.width_tuple)
     if not len(problem.x):  # Proposals from the prior are exact draws of it.
-        _require_room(importance.Weighted, problem, options)
+        require_room(importance.Weighted, problem, options)
         return importance.Weighted(key, target, options)
-    _require_room(method, problem, options)
+    require_room(method, problem, options)
+    job = Job(target, options, allow_weights)
     if options.method == AUTO:
-        return _choose_by_pilot(key, target, options, allow_weights)
-    return method.prepare(key, target, options, allow_weights)
+        return _start(key, job, job.best(pilot(key, target, options, job.threshold(), report)))
+    if method is not importance.Importance:
+        return method.prepare(key, target, options, allow_weights)
+    if not allow_weights:
+        return importance.Resampled(key, target, options)
+    survey = pilot(key, target, options, importance.WEIGHTED_EFFICIENCY, report)
+    return _start(key, job, job.by_importance(survey))
+
+
+def warn_of_budget(problem: Problem, options: SamplerOptions, for_distance: bool) -> None:
+    """Warn the caller of a driver, before it starts, if its budget will not suffice."""
+    method = first_method(options)
+    require_room(method, problem, options)
+    job = Job(Target(problem, problem.width_tuple), options, for_distance)
+    if (shortfall := job.foresee_shortfall(method)) is not None:
+        warnings.warn(shortfall, SamplerWarning, stacklevel=3)

@@ -1,22 +1,35 @@
-"""The paper's Algorithm 1: NUTS on all the weights given σ², and exact draws of σ² given them."""
+"""The paper's Algorithm 1: all the weights given σ², and then σ² given the weights.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+NumPyro's NUTS moves the hidden weights with the readout integrated out, and the readout is drawn
+exactly given them. Moving both at once would need steps as small as the noise.
+"""
 
+import math
+from typing import NamedTuple
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
 
 from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.types import Key, Scalar, Targets
-from jaxtp.finite.records import Readout, Record, record_weights
+from jaxtp._runtime.types import Array, Count, Key, Scalar, Targets
+from jaxtp.finite.records import Readout, Record
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
-from jaxtp.finite.target import Cost, Target
-from jaxtp.layers.layer import Size
+from jaxtp.finite.samplers.tuning import StepSize
+from jaxtp.finite.target import Cost, Latent, Target
+from jaxtp.finite.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate
+from jaxtp.model.priors import Fixed
 from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.model.stacked import StackedWeights, log_likelihood, log_standard_normal
 
-if TYPE_CHECKING:
-    from numpyro.infer.hmc import HMCState
+Flat = Float[Array, " weights"]
+_MOST_DEPTH = 9
+_LARGEST_STEP = math.pi / 4
+# A tree's draw lies about half its length away. Trees end once they pass this length, since by
+# the U-turn the weights have only changed sign, which leaves the kernel as it was.
+_TREE_LENGTH = 2.0
+_SIGMA2_ROUNDS = 3
 
 
 def update_sigma2(key: Key, prior: ScalePrior, readout: Readout, g: Targets, y: Targets) -> Readout:
@@ -36,78 +49,112 @@ def update_sigma2(key: Key, prior: ScalePrior, readout: Readout, g: Targets, y: 
     return Readout(tuple(part * change for part in readout.weights), second)
 
 
-def _start_nuts(
-    key: Key, target: Target, weights: StackedWeights, log_sigma2: Scalar, num_warmup: int
-) -> tuple["HMCState", Callable[["HMCState"], "HMCState"]]:
-    """NumPyro's state at these weights, and its kernel for this σ²."""
-    from numpyro.infer.hmc import hmc
+def _move_readout(key: Key, target: Target, hidden: Latent, readout: Readout) -> Readout:
+    """A few rounds of the readout given σ², and σ² given it. They are cheap beside a tree."""
+    prior, y, layer = target.problem.model.prior, target.problem.y, target.stack.readout
+    features = target.stack.features(hidden, target.training_inputs())
 
-    problem = target.problem
+    def one_round(number: Count, readout: Readout) -> Readout:
+        weights_key, sigma2_key = jax.random.split(jax.random.fold_in(key, number))
+        scaled = y * jnp.exp(-readout.log_sigma2 / 2)
+        weights = layer.weights_given(weights_key, features, scaled, prior.noise_ratio)
+        g = layer.apply(weights, features)
+        return update_sigma2(sigma2_key, prior, readout._replace(weights=weights), g, y)
 
-    def potential(weights: StackedWeights) -> Scalar:
-        g = problem.network(target.widths).forward(weights, problem.x)
-        likelihood = log_likelihood(problem.model, g, log_sigma2, problem.y)
-        return -log_standard_normal(weights) - likelihood
-
-    init, sample = hmc(potential, algo="NUTS")
-    return init(weights, num_warmup, step_size=0.1, rng_key=key), sample
+    return jax.lax.fori_loop(0, _SIGMA2_ROUNDS, one_round, readout)
 
 
-def _keyed(nuts: "HMCState", key: Key | None) -> "HMCState":
-    """NumPyro's state with these keys. Its tuning uses its own only to split it."""
-    return nuts._replace(rng_key=key, adapt_state=nuts.adapt_state._replace(rng_key=key))
+class _Phase(NamedTuple):
+    """What NumPyro's trees are built of. `gradient` is that of the log likelihood alone."""
+
+    position: Flat
+    momentum: Flat
+    potential: Scalar
+    gradient: Flat
+
+
+class _Tree(NamedTuple):
+    hidden: Latent
+    acceptance: Scalar
+    steps: Count
+    diverged: Array
+
+
+def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) -> _Tree:
+    """One iteration on the hidden weights. Between kicks the prior moves exactly, as in `hmc`."""
+    from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
+
+    start, unravel = ravel_pytree(hidden)
+
+    def phase_at(position: Flat, momentum: Flat) -> _Phase:
+        value, gradient = jax.value_and_grad(lambda z: target.log_evidence(unravel(z)))(position)
+        return _Phase(position, momentum, jnp.sum(position**2) / 2 - value, gradient)
+
+    def step(size: Scalar, _: Flat, state: tuple[Flat, Flat, Scalar, Flat]) -> _Phase:
+        old = _Phase(*state)
+        new = phase_at(*rotate(old.position, old.momentum + size / 2 * old.gradient, size))
+        return new._replace(momentum=new.momentum + size / 2 * new.gradient)
+
+    momentum_key, tree_key = jax.random.split(key)
+    first = phase_at(start, jax.random.normal(momentum_key, start.shape, start.dtype))
+    unit_mass = jnp.ones_like(start)
+    depths = depth, _MOST_DEPTH
+    tree = build_tree(
+        step, euclidean_kinetic_energy, first, unit_mass, size, tree_key, DIVERGENCE, depths
+    )
+    acceptance = tree.sum_accept_probs / tree.num_proposals
+    return _Tree(unravel(tree.z_proposal), acceptance, tree.num_proposals, tree.diverging)
+
+
+def _given_sigma2(target: Target, log_sigma2: Scalar) -> Target:
+    sigma2 = jnp.exp(log_sigma2)
+    known = Fixed(sigma2, sigma2 * target.problem.model.prior.noise_ratio)
+    return eqx.tree_at(lambda each: each.problem.model.prior, target, known)
 
 
 class Chain(NamedTuple):
-    """NumPyro's state, without its keys, and ln σ²."""
+    """The whitened weights, ln σ², and the size of the steps."""
 
-    nuts: "HMCState"
-    log_sigma2: Scalar
+    hidden: Latent
+    readout: Readout
+    step_size: StepSize
 
 
 class Gibbs(Chains[Chain]):
-    """It moves all the weights, and so has no use for the target's latent."""
+    """It moves the weights themselves, and never works in Gram space."""
 
     name = "gibbs"
-    default_warmup = 500
+    default_warmup = 100
 
     @classmethod
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
-        problem, points = target.problem, target.problem.points
-        readout = target.stack.readout.work(Size(target.widths[-1], problem.y.shape[1]), points)
-        work = target.hidden_work().weight_gradient + readout.weight_gradient + 1e4
+        work = target.hidden_work().weight_gradient + target.conditioning_work()
         # NUTS holds two vectors for each level of its tree, and several states.
-        numbers = 50 * problem.network(target.widths).count_weights()
-        numbers += points.total * (3 * sum(target.widths) + 8 * points.anchors)
-        return Cost(work, options.num_chains * numbers * problem.x.itemsize)
+        numbers = 50 * target.problem.network(target.widths).count_weights()
+        one_chain = numbers * target.problem.x.itemsize + target.gradient_cost().bytes
+        return Cost(work, options.num_chains * one_chain)
 
     @staticmethod
     def start(key: Key, target: Target, num_warmup: int) -> Chain:
-        weights_key, sigma2_key, nuts_key = jax.random.split(key, 3)
+        weights_key, sigma2_key = jax.random.split(key)
         problem = target.problem
         weights = problem.network(target.widths).sample(weights_key, problem.x.dtype)
-        log_sigma2 = problem.model.prior.sample_log(sigma2_key)
-        nuts, _ = _start_nuts(nuts_key, target, weights, log_sigma2, num_warmup)
-        return Chain(_keyed(nuts, None), log_sigma2)
+        readout = Readout(weights.readout, problem.model.prior.sample_log(sigma2_key))
+        return Chain(weights.hidden, readout, StepSize.first())
 
     @staticmethod
     def move(key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
-        sigma2_key, nuts_key = jax.random.split(key)
-        problem = target.problem
-        weights: StackedWeights = chain.nuts.z
-        g = problem.network(target.widths).forward(weights, problem.x)
-        readout = Readout(weights.readout, chain.log_sigma2)
-        readout = update_sigma2(sigma2_key, problem.model.prior, readout, g, problem.y)
-        weights = weights._replace(readout=readout.weights)
-
-        # σ² has changed, so the potential and its gradient are new; the tuning carries on.
-        fresh, sample = _start_nuts(nuts_key, target, weights, readout.log_sigma2, clock.num_warmup)
-        nuts = fresh._replace(i=chain.nuts.i, adapt_state=chain.nuts.adapt_state)
-        nuts = sample(_keyed(nuts, fresh.rng_key))
-        return Move(Chain(_keyed(nuts, None), readout.log_sigma2), nuts.num_steps, nuts.diverging)
+        nuts_key, readout_key = jax.random.split(key)
+        size = jnp.minimum(chain.step_size.at(clock), _LARGEST_STEP)
+        # Early trees, far from the posterior and with tiny steps, are cut short.
+        most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
+        depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
+        given = _given_sigma2(target, chain.readout.log_sigma2)
+        tree = _nuts(nuts_key, given, chain.hidden, size, depth.astype(int))
+        readout = _move_readout(readout_key, target, tree.hidden, chain.readout)
+        after = Chain(tree.hidden, readout, chain.step_size.tuned(clock, tree.acceptance))
+        return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)
 
     @staticmethod
     def record(key: Key, target: Target, chain: Chain) -> Record:
-        weights: StackedWeights = chain.nuts.z
-        readout = Readout(weights.readout, chain.log_sigma2)
-        return record_weights(key, target.problem, target.widths, weights.hidden, readout)
+        return target.record(key, chain.hidden, chain.readout)

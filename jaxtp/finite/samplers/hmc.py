@@ -1,114 +1,74 @@
-"""Hamiltonian Monte Carlo on the target's latent.
+"""Chains of Hamiltonian Monte Carlo on the target's latent."""
 
-The integrator moves the standard normal prior exactly, as a rotation, between half kicks of the
-evidence's gradient. So the wider the network, the fewer steps it needs.
-"""
+from typing import ClassVar, NamedTuple
 
-import functools
-import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
-
-import jax
 import jax.numpy as jnp
 
-from jaxtp._runtime.types import Key, Scalar
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.types import Key
 from jaxtp.finite.records import Record
+from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
-from jaxtp.finite.target import Latent, Target
-from jaxtp.layers.stack import count_entries
-
-if TYPE_CHECKING:
-    from blackjax.adaptation.step_size import DualAveragingAdaptationState
-    from blackjax.mcmc.hmc import HMCState
-    from blackjax.mcmc.integrators import IntegratorState
-
-_FIRST_STEP = 0.05
-_MAX_STEP = math.pi / 4
-_MAX_STEPS = 512
-_ACCEPTANCE = 0.8
-
-
-def _log_prior(latent: Latent) -> Scalar:
-    return -0.5 * jnp.stack([jnp.sum(leaf**2) for leaf in jax.tree.leaves(latent)]).sum()
-
-
-def _log_density(target: Target, latent: Latent) -> Scalar:
-    return target.log_evidence(latent) + _log_prior(latent)
-
-
-def _rotation_integrator(
-    target: Target, log_density: object, kinetic_energy: object
-) -> Callable[["IntegratorState", Scalar], "IntegratorState"]:
-    """A BlackJAX integrator for unit mass. Its states hold the gradient of the evidence alone."""
-
-    def step(state: "IntegratorState", size: Scalar) -> "IntegratorState":
-        def kick(momentum: Latent, gradient: Latent) -> Latent:
-            return jax.tree.map(lambda p, g: p + size / 2 * g, momentum, gradient)
-
-        cos, sin = jnp.cos(size), jnp.sin(size)
-        momentum = kick(state.momentum, state.logdensity_grad)
-        position = jax.tree.map(lambda q, p: cos * q + sin * p, state.position, momentum)
-        momentum = jax.tree.map(lambda q, p: cos * p - sin * q, state.position, momentum)
-        log_evidence, gradient = target.log_evidence_and_gradient(position)
-        value = log_evidence + _log_prior(position)
-        return type(state)(position, kick(momentum, gradient), value, gradient)
-
-    return step
+from jaxtp.finite.samplers.tuning import StepSize
+from jaxtp.finite.target import Cost, Target
+from jaxtp.finite.trajectory import (
+    EXTRA_EVALUATIONS,
+    MOST_STEPS,
+    ROUGH_SHARE,
+    Dynamics,
+    Point,
+    quarter_turn,
+    rough_gradients_serve,
+)
 
 
 class Chain(NamedTuple):
-    """BlackJAX's state, and that of the step size's tuning."""
+    """Where a chain is, and the size of its steps."""
 
-    state: "HMCState"
-    tuning: "DualAveragingAdaptationState"
+    point: Point
+    step_size: StepSize
 
 
 class Hmc(Chains[Chain]):
-    """BlackJAX's HMC, with the rotation as its integrator."""
+    """Trajectories of about a quarter turn."""
 
     name = "hmc"
+    default_warmup = 100
+    rough: ClassVar[bool] = False
 
-    @staticmethod
-    def start(key: Key, target: Target, num_warmup: int) -> Chain:
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
-        from blackjax.mcmc.hmc import HMCState
+    @classmethod
+    def prepare(
+        cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
+    ) -> AnySampler:
+        method = RoughHmc if cls is Hmc and rough_gradients_serve(key, target) else cls
+        return method(key, target, options)
 
+    @classmethod
+    def start(cls, key: Key, target: Target, num_warmup: int) -> Chain:
         latent = target.sample_latent(key)
-        log_evidence, gradient = target.log_evidence_and_gradient(latent)
-        state = HMCState(latent, log_evidence + _log_prior(latent), gradient)
-        start_tuning, _, _ = dual_averaging_adaptation(_ACCEPTANCE)
-        tuning = start_tuning(_FIRST_STEP)
-        return Chain(state, tuning._replace(log_step_size_avg=tuning.log_step_size))
+        return Chain(Point(latent, target.log_evidence(latent)), StepSize.first())
 
-    @staticmethod
-    def move(key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
-        from blackjax.mcmc.hmc import build_kernel
-
-        warming = clock.iteration < clock.num_warmup
-        log_size = jnp.where(warming, chain.tuning.log_step_size, chain.tuning.log_step_size_avg)
-        size = jnp.minimum(jnp.exp(log_size), _MAX_STEP)
-        # A quarter turn decorrelates the prior. Its length varies to avoid resonances, and is
-        # common to the chains so that none waits. Early trajectories, far from the posterior and
-        # with tiny steps, are cut short.
-        turn = jax.random.uniform(clock.common_key, minval=0.6, maxval=1.4) * math.pi / 2
-        most = jnp.where(warming, jnp.minimum(8 + 2 * clock.iteration, _MAX_STEPS), _MAX_STEPS)
-        steps = jnp.minimum(jnp.ceil(turn / size), most)
-        kernel = build_kernel(functools.partial(_rotation_integrator, target))
-        state, info = kernel(
-            key,
-            chain.state,
-            functools.partial(_log_density, target),
-            step_size=jnp.minimum(size, turn / steps),
-            inverse_mass_matrix=jnp.ones(count_entries(target.latent_shapes())),
-            num_integration_steps=steps.astype(int),
-        )
-        _, tune, _ = dual_averaging_adaptation(_ACCEPTANCE)
-        tuned = tune(chain.tuning, info.acceptance_rate)
-        tuning = jax.tree.map(functools.partial(jnp.where, warming), tuned, chain.tuning)
-        return Move(Chain(state, tuning), steps, info.is_divergent)
+    @classmethod
+    def move(cls, key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
+        # The turn is common to the chains, so that none waits. Early trajectories, far from the
+        # posterior and with tiny steps, are cut short.
+        most = jnp.where(clock.is_warming, 8 + 2 * clock.iteration, MOST_STEPS)
+        turn = quarter_turn(clock.common_key, chain.step_size.at(clock), most)
+        moved = Dynamics(target, cls.rough).transition(key, chain.point, turn)
+        after = Chain(moved.point, chain.step_size.tuned(clock, moved.acceptance))
+        return Move(after, turn.steps + EXTRA_EVALUATIONS, moved.diverged)
 
     @staticmethod
     def record(key: Key, target: Target, chain: Chain) -> Record:
-        return target.record(key, chain.state.position)
+        return target.record(key, chain.point.latent)
+
+
+class RoughHmc(Hmc):
+    """The same, steered by gradients in float32. Its draws are as exact."""
+
+    rough = True
+
+    @classmethod
+    def cost(cls, target: Target, options: SamplerOptions) -> Cost:
+        exact = super().cost(target, options)
+        return exact._replace(work=ROUGH_SHARE * exact.work)

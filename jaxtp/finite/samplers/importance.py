@@ -1,8 +1,8 @@
 """Importance sampling: hidden layers from the prior, weighted by their evidence.
 
-`Weighted` keeps the weights, which a control variate needs. `Resampled` gives equal ones, in two
-passes: it weighs proposals on the training points alone until enough are effective, and then
-makes the resampled ones again, with the test points.
+`Weighted` keeps the weights, and has the prior's control variate. `Resampled` gives equal ones, in
+two passes: it weighs proposals on the training points alone until enough are effective, and then
+makes the resampled ones again, with the test points and the posterior's control variate.
 """
 
 import dataclasses
@@ -11,7 +11,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.special import logsumexp
 
@@ -19,44 +18,20 @@ from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
-from jaxtp._runtime.types import Inputs, Key, PerDraw
+from jaxtp._runtime.types import Inputs, PerDraw
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems
 from jaxtp.finite.observables import Observable
-from jaxtp.finite.proposals import Numbers, Proposals, proposal_cost
+from jaxtp.finite.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.records import Batch
 from jaxtp.finite.samplers.base import WORK, AnySampler, Sampler, State, Step, Summary, Tally
 from jaxtp.finite.store import Store
 from jaxtp.finite.target import Cost, Target
 
 MIN_EFFICIENCY = 1 / 2000
-WEIGHTED_EFFICIENCY = 0.4  # With less even weights, a control variate gains nothing.
+WEIGHTED_EFFICIENCY = 0.4  # With less even weights, the prior's control gains nothing.
 _MIN_EFFECTIVE = 400  # With fewer, neither the weights' tail nor their bias is under control.
 _GIVE_UP_AFTER = 16_384
 _SEARCH_STEP_WORK = 3e8
-_PILOT_EFFECTIVE = 30
-_PILOT_SHARE = 0.03
-_PILOT_STREAM = 2**31  # Far beyond the keys of any split, which the run itself uses.
-
-
-def pilot_efficiency(key: Key, target: Target, options: SamplerOptions, least: float) -> float:
-    """The effective share of proposals, or zero once it is seen to be well below `least`."""
-    proposals = Proposals(jax.random.fold_in(key, _PILOT_STREAM), target)
-    # A short pilot misses the rare heavy weights and so flatters the share. Near `least`, where
-    # that would change the choice, it goes on for a small part of the run's own length.
-    careful = max(_PILOT_EFFECTIVE, options.num_samples / 16)
-    clearly_above = min(4 * least, 0.5)
-    affordable = _PILOT_SHARE * options.budget * WORK / proposals.weighing_cost.work
-    most = int(max(min(careful / least, affordable), 2 * _PILOT_EFFECTIVE))
-    values, ess = np.zeros(0), 0.0
-    while len(values) < most:
-        goal = min(max(2 * len(values), 256), most)
-        values = np.concatenate([values, proposals.log_evidences(len(values), goal)])
-        ess = statistics.weight_ess(statistics.normalised(values))
-        if ess >= careful or ess >= max(_PILOT_EFFECTIVE, clearly_above * len(values)):
-            break
-        if 3 * ess < least * len(values):
-            return 0.0
-    return ess / len(values) if ess >= _PILOT_EFFECTIVE else 0.0
 
 
 def _mean_evidence(log_evidences: PerDraw) -> Estimate:
@@ -67,19 +42,13 @@ def _mean_evidence(log_evidences: PerDraw) -> Estimate:
     return Estimate(value, math.sqrt(max(1 / ess - 1 / count, 0)))
 
 
+@dataclasses.dataclass(frozen=True)
 class Importance(Sampler[State]):
-    """What the two forms share."""
+    """What the two forms share. `held` is as in `Proposals`."""
 
     name = "importance"
 
-    @classmethod
-    def prepare(
-        cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
-    ) -> AnySampler:
-        least = WEIGHTED_EFFICIENCY
-        if allow_weights and pilot_efficiency(key, target, options, least) >= least:
-            return Weighted(key, target, options)
-        return Resampled(key, target, options)
+    held: bool = False
 
     @classmethod
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
@@ -87,7 +56,7 @@ class Importance(Sampler[State]):
 
     @functools.cached_property
     def _proposals(self) -> Proposals:
-        return Proposals(self.key, self.target)
+        return Proposals(self.key, self.target, self.held)
 
     def _count_wanted(self, tally: Tally) -> int:
         """The records wanted, or as many as the allowance buys."""
@@ -104,7 +73,8 @@ class Importance(Sampler[State]):
         chosen = statistics.resample(statistics.normalised(store.log_weights), count, offset=0.5)
         target = self.target.with_problem(self.problem.at(x_test))
         options = dataclasses.replace(self.options, method=self.name)
-        return Resampled(self.key, target, options), Rounds(queue=Queue(store.sources[chosen]))
+        sampler = Resampled(self.key, target, options, self.held)
+        return sampler, Rounds(queue=Queue(store.sources[chosen]))
 
     def _diagnose(self, store: Store, ess: float, shape: float) -> Diagnostics:
         # There are no chains, so R-hat compares four consecutive parts of the draws.
@@ -124,6 +94,10 @@ class Weighted(Importance[None]):
 
     draws_from_prior = True
 
+    def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
+        streamed = not needs_latents(self.target)
+        return [each for each in wanted if streamed or not each.is_control]
+
     def init(self) -> None:
         return None
 
@@ -142,10 +116,14 @@ class Weighted(Importance[None]):
 
 
 class Search(NamedTuple):
-    """A round's first pass, from proposal `start`. Until it begins, its `goal` is zero."""
+    """A round's first pass, from proposal `start`. Until it begins, its `goal` is zero.
+
+    The weights are next judged after `goal` proposals, and `expected` may be needed in all.
+    """
 
     start: int = 0
     goal: int = 0
+    expected: int = 0
     log_evidences: PerDraw = np.zeros(0)
 
 
@@ -177,11 +155,26 @@ class Resampled(Importance[Rounds]):
     """Equally weighted draws. The budget limits the search even when the method is named."""
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
-        kept = [each.paused() if each.needs_prior_draws else each for each in wanted]
+        if self.held or needs_latents(self.target):
+            return super().observable_of(wanted)
+        kept = [each.paused() if each.is_control else each for each in wanted]
         return [each for each in kept if each is not None]
 
     def init(self) -> Rounds:
         return Rounds()
+
+    def phase(self, state: Rounds) -> str:
+        return self.name if len(state.queue.proposals) else f"{self.name}, weighing"
+
+    def progress(self, state: Rounds, tally: Tally) -> float:
+        left = self._count_wanted(tally) - tally.drawn
+        if left <= 0:
+            return 1.0
+        work_left = left * self._proposals.record_cost.work
+        if not len(state.queue.proposals):
+            known, needed = len(state.search.log_evidences), max(state.search.expected, left)
+            work_left += max(needed - known, 0) * self._proposals.weighing_cost.work
+        return tally.work / (tally.work + work_left)
 
     def advance(self, state: Rounds, tally: Tally) -> Step[Rounds]:
         return (
@@ -192,12 +185,12 @@ class Resampled(Importance[Rounds]):
         # Goals are counts of proposals, so that the result is the same for every batch size.
         count = self._count_wanted(tally) - tally.drawn
         wanted = max(count, _MIN_EFFECTIVE)
-        start, goal, known = state.search
-        goal = goal or wanted
+        start, known = state.search.start, state.search.log_evidences
+        goal = state.search.goal or wanted
         each, size = self._proposals.weighing_cost.work, self._proposals.weighing_batch
         stop = min(goal, len(known) + size * math.ceil(_SEARCH_STEP_WORK / (size * each)))
         new = self._proposals.log_evidences(start + len(known), start + stop)
-        search = Search(start, goal, np.concatenate([known, new]))
+        search = state.search._replace(goal=goal, log_evidences=np.concatenate([known, new]))
         work = len(new) * each
         if stop < goal:
             return Step(state._replace(search=search), None, work)
@@ -210,8 +203,9 @@ class Resampled(Importance[Rounds]):
         most = min(wanted / MIN_EFFICIENCY, affordable)
         hopeless = goal >= _GIVE_UP_AFTER and goal * wanted / ess > most
         if ess < 0.99 * enough and goal < most and not hopeless:
-            further = int(min(1.02 * goal * enough / ess, 4 * goal, most))
-            return Step(state._replace(search=search._replace(goal=further)), None, work)
+            expected = int(min(1.02 * goal * enough / ess, most))
+            search = search._replace(goal=min(expected, 4 * goal), expected=expected)
+            return Step(state._replace(search=search), None, work)
 
         offset = random_source(self.key, start).random()
         queue = Queue(
@@ -239,7 +233,7 @@ class Resampled(Importance[Rounds]):
         distinct = statistics.distinct_ess(statistics.normalised(store.log_weights), store.sources)
         diagnostics = self._diagnose(store, min(distinct, found.effective), found.pareto_k)
         if found.fell_short:
-            diagnostics = diagnostics.noting(
+            diagnostics = diagnostics.caused_by(
                 f"The budget of work cannot buy enough effective proposals: {found.effective:.0f} "
                 f"of {state.search.start:,} were. Use method='hmc', or raise budget."
             )

@@ -1,0 +1,47 @@
+"""A latent, extended to the test points: the readout's features, and each layer's moments.
+
+Given the gradient g of the log evidence, each layer also gets the shift that the data give to its
+moments. For a standard normal e, the Gaussian covariance identity says
+
+    E_posterior[F(e)] − E_prior[F(e)] = E_posterior[∇F(u e + √(1 − u²) ξ) · g(e)],
+
+with u uniform on (0, 1) and ξ standard normal. Here e is one layer's noise and F its moments.
+"""
+
+import jax
+
+from jaxtp._runtime.types import Inputs, Key
+from jaxtp.finite.observables import LayerDraw
+from jaxtp.finite.problem import Problem
+from jaxtp.layers.layer import Layer, Site
+from jaxtp.layers.moments import Gram, gram_of
+from jaxtp.layers.signals import Features, Pulled
+from jaxtp.layers.stack import PerLayer, Place, Stack
+
+
+def _shift(layer: Layer, signal: Pulled, anchors: int) -> Gram:
+    def activation(z: Inputs) -> Inputs:
+        return layer.apply((), z)
+
+    # It acts on each entry alone, so its transposed derivative is its derivative.
+    values, slope = jax.vjp(activation, signal.nearby)
+    _, shift = jax.jvp(lambda features: gram_of(features, anchors), (values,), slope(signal.pull))
+    return shift
+
+
+def extend_latent(
+    keys: Key, problem: Problem, stack: Stack, sites: PerLayer[Site]
+) -> tuple[Features, PerLayer[LayerDraw | None]]:
+    """What the readout sees at all the points. There is a key for each hidden layer."""
+    points = problem.points
+
+    def step(
+        layer: Layer, signal: Features, place: Place, site: Site
+    ) -> tuple[Features, LayerDraw | None]:
+        after = layer.extend(keys[place.number], site, signal, points)
+        if not layer.averages:
+            return after, None
+        shift = _shift(layer, signal, points.anchors) if isinstance(signal, Pulled) else None
+        return after, LayerDraw(signal.moments, after.moments, shift)
+
+    return stack.fold(step, Features.of(problem.inputs, points.anchors), sites)

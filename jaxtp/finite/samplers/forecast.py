@@ -1,0 +1,170 @@
+"""The work that each sampler would take, and the error that it would leave.
+
+The constants are typical of the problems of `benchmarks.choice`.
+"""
+
+from typing import Any, NamedTuple
+
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.devices import count_lanes
+from jaxtp._runtime.progress import format_seconds
+from jaxtp.finite.proposals import needs_latents, proposal_cost
+from jaxtp.finite.samplers.base import AUTO, WORK, AnySampler
+from jaxtp.finite.samplers.chains import Chains
+from jaxtp.finite.samplers.gibbs import Gibbs
+from jaxtp.finite.samplers.hmc import Hmc, RoughHmc
+from jaxtp.finite.samplers.importance import (
+    MIN_EFFICIENCY,
+    WEIGHTED_EFFICIENCY,
+    Importance,
+    Resampled,
+    Weighted,
+)
+from jaxtp.finite.survey import Survey, glance, worst_case
+from jaxtp.finite.target import Target
+from jaxtp.finite.trajectory import EXTRA_EVALUATIONS, MOST_STEPS, may_be_rough
+
+_NARROW = 8  # Narrower networks may have modes that a chain would miss.
+_COMPILING = 4e9  # A program that holds a latent is compiled anew for each width.
+_CHAIN_VARIANCE = 1.8
+_RESAMPLED_VARIANCE = 1.4
+_NEAR_THRESHOLD = Survey(efficiency=1.0, variance=3.0)
+
+
+class Forecast(NamedTuple):
+    """A way to run.
+
+    Attributes:
+        method: The sampler.
+        work: The work of the whole run, compilation aside.
+        variance: The variance of a mean, over that from as many independent draws.
+        held: Whether it holds latents.
+    """
+
+    method: type[AnySampler]
+    work: float
+    variance: float
+    held: bool
+
+    @property
+    def price(self) -> float:
+        """The work times the variance, which is in proportion to the work for a given error."""
+        return (self.work + (_COMPILING if self.held else 0)) * self.variance
+
+    @property
+    def seconds(self) -> float:
+        """Its time on this machine's CPU."""
+        return (self.work / count_lanes() + (2 * _COMPILING if self.held else 0)) / 1e9
+
+
+class Job(NamedTuple):
+    """What is to be drawn. Draws `for_distance` may have weights and a control variate."""
+
+    target: Target
+    options: SamplerOptions
+    for_distance: bool
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether posterior draws would carry the control variate."""
+        return self.for_distance and self.target.control_pays
+
+    @property
+    def _control_work(self) -> float:
+        return self.target.gradient_cost().work + self.target.hidden_work().control
+
+    def _weighted(self, survey: Survey) -> Forecast:
+        work = self.options.num_samples * proposal_cost(self.target).work
+        held, variance = needs_latents(self.target), 1 / survey.efficiency
+        if not held:  # The prior's control variate leaves the noise of the weights.
+            variance += min(1 / self.target.control_gain, 1) - 1
+        return Forecast(Weighted, work, variance, held)
+
+    def _resampled(self, survey: Survey, controlled: bool) -> Forecast:
+        training = self.target.with_problem(self.target.problem.training())
+        each = proposal_cost(training, controlled).work / max(survey.efficiency, MIN_EFFICIENCY)
+        each += proposal_cost(self.target, controlled).work
+        variance = _RESAMPLED_VARIANCE
+        if controlled:
+            each += self._control_work
+            variance /= self.target.control_gain
+        held = controlled or needs_latents(self.target)
+        return Forecast(Resampled, self.options.num_samples * each, variance, held)
+
+    def _chains(self, method: type[Chains[Any]], survey: Survey) -> Forecast:
+        target, options = self.target, self.options
+        steps = min(3 + 3 * survey.variance**0.42, MOST_STEPS)
+        evaluations = {Hmc: steps + EXTRA_EVALUATIONS, Gibbs: 3 * steps}.get(method, 1)
+        costed = RoughHmc if method is Hmc and may_be_rough(target) else method
+        warmup = method.default_warmup if options.num_warmup is None else options.num_warmup
+        iterations = options.num_samples + options.num_chains * warmup
+        work = iterations * evaluations * costed.cost(target, options).work
+        work += options.num_samples * target.record_work()
+        variance = _CHAIN_VARIANCE
+        if self.is_controlled:
+            work += options.num_samples * self._control_work
+            variance /= target.control_gain
+        return Forecast(method, work, variance, held=True)
+
+    def by_importance(self, survey: Survey) -> Forecast:
+        """The best of the forms of importance sampling."""
+        ways = [self._resampled(survey, controlled=False)]
+        if self.is_controlled:
+            ways.append(self._resampled(survey, controlled=True))
+        if self.for_distance and survey.efficiency >= WEIGHTED_EFFICIENCY:
+            ways.append(self._weighted(survey))
+        return min(ways, key=lambda way: way.price)
+
+    @property
+    def _defeats_chains(self) -> bool:
+        return min(self.target.widths) < _NARROW or not self.target.is_continuous
+
+    def threshold(self) -> float:
+        """Roughly the effective share of proposals at which `auto` changes its method."""
+        if self._defeats_chains:
+            return MIN_EFFICIENCY
+        chain, share = self._chains(Hmc, _NEAR_THRESHOLD).price, 0.5
+        while share > MIN_EFFICIENCY and self.by_importance(Survey(share, 0)).price < chain:
+            share /= 1.1
+        return share
+
+    def best(self, survey: Survey) -> Forecast:
+        """What `auto` does."""
+        chain, importance = self._chains(Hmc, survey), self.by_importance(survey)
+        if survey.efficiency < MIN_EFFICIENCY:
+            return chain
+        if self._defeats_chains and importance.work <= self.options.budget * WORK:
+            return importance
+        return min(importance, chain, key=lambda way: way.price)
+
+    def forecast(self, method: type[AnySampler], survey: Survey) -> Forecast:
+        """What `options.method` does. `method` is the sampler that it names."""
+        if not len(self.target.problem.x):
+            return self._weighted(survey)
+        if self.options.method == AUTO:
+            return self.best(survey)
+        if issubclass(method, Importance):
+            return self.by_importance(survey)
+        if issubclass(method, Chains):
+            return self._chains(method, survey)
+        work = self.options.num_samples * method.cost(self.target, self.options).work
+        return Forecast(method, work, variance=1.0, held=True)
+
+    def shortfall(self, forecast: Forecast) -> str | None:
+        """Why the budget will not suffice, if it will not."""
+        needed = forecast.work / WORK
+        searches = forecast.method is Resampled
+        if needed <= self.options.budget or not (self.options.method == AUTO or searches):
+            return None
+        return (
+            f"The budget of work will probably not suffice: {self.options.num_samples:,} draws by "
+            f"{forecast.method.name} need a budget of about {needed:,.2g}, or "
+            f"{format_seconds(forecast.seconds)}, and it is {self.options.budget:g}. Raise budget "
+            "or lower num_samples. For a wide network, `jaxtp expand` needs no draws."
+        )
+
+    def foresee_shortfall(self, method: type[AnySampler]) -> str | None:
+        """The same before any run. It draws nothing if even the worst case fits."""
+        if self.shortfall(self.forecast(method, worst_case(self.target))) is None:
+            return None
+        return self.shortfall(self.forecast(method, glance(self.target)))

@@ -1,0 +1,90 @@
+"""Conditioning in feature space, for a kernel H Hᵀ that has fewer features than rows.
+
+It gives what `gram.py` gives, from B = Hᵀ H + τI = L Lᵀ, at a cost linear in the rows.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Float
+
+from jaxtp._numerics.products import cross_product
+from jaxtp._numerics.roots import cholesky, invert, whiten
+from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Array, Scalar, Square, Targets
+from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.process.gram import Sums, evidence_of
+
+Design = Float[Array, "rows features"]
+Coefficients = Float[Array, "features outputs"]
+
+
+class _Ridge(NamedTuple):
+    """L, the posterior mean v = B⁻¹ Hᵀ Y of the coefficients, and the residual Y − H v."""
+
+    lower: Square
+    mean: Coefficients
+    residual: Targets
+
+
+def _ridge(design: Design, noise: Scalar, y: Targets) -> _Ridge:
+    lower = cholesky(cross_product(design, design), noise)
+    mean = cho_solve((lower, True), dot(y.T, design).T)
+    return _Ridge(lower, mean, y - dot(design, mean))
+
+
+def _sums(noise: Scalar, ridge: _Ridge) -> Sums:
+    spare = len(ridge.residual) - len(ridge.lower)
+    log_det = 2 * jnp.log(jnp.diag(ridge.lower)).sum() + spare * jnp.log(noise)
+    # A sum of squares, where YᵀY − vᵀBv would cancel on data that are fitted well.
+    return Sums(log_det, jnp.sum(ridge.residual**2) / noise + jnp.sum(ridge.mean**2))
+
+
+@jax.custom_jvp
+def _differentiable_sums(design: Design, noise: Scalar, y: Targets, ridge: _Ridge) -> Sums:
+    return _sums(noise, ridge)
+
+
+@_differentiable_sums.defjvp
+def _sums_jvp(
+    primals: tuple[Design, Scalar, Targets, _Ridge],
+    tangents: tuple[Design, Scalar, Targets, _Ridge],
+) -> tuple[Sums, Sums]:
+    design, noise, _, ridge = primals
+    d_design, d_noise, d_y, _ = tangents
+    inverse = invert(ridge.lower).square
+    solved = ridge.residual / noise  # A⁻¹ Y
+    trace = jnp.trace(inverse) + (len(design) - len(inverse)) / noise  # Of A⁻¹.
+    d_log_det = 2 * jnp.sum(dot(design, inverse) * d_design) + trace * d_noise
+    d_quadratic = jnp.sum(solved * (2 * (d_y - dot(d_design, ridge.mean)) - solved * d_noise))
+    return _sums(noise, ridge), Sums(d_log_det, d_quadratic)
+
+
+class OnFeatures(eqx.Module):
+    """What the training data say, given their features.
+
+    Given σ², the coefficients have the mean `mean` and the covariance σ² τ B⁻¹.
+    """
+
+    lower: Square
+    mean: Coefficients
+    noise: Scalar
+    log_evidence: Scalar
+    sigma2: ScalePrior
+
+    def project(self, design: Design) -> tuple[Targets, Float[Array, "features test"]]:
+        """From the test points' features, their location and V, with which S = Vᵀ V."""
+        root = jnp.sqrt(self.noise) * whiten(self.lower, design.T)
+        return dot(design, self.mean), root
+
+
+def condition_on_features(prior: ScalePrior, design: Design, y: Targets) -> OnFeatures:
+    """Condition on `y` of shape (k, outputs), given H."""
+    noise = jnp.asarray(prior.noise_ratio, design.dtype)
+    ridge = _ridge(design, noise, y)
+    sums = _differentiable_sums(design, noise, y, ridge)
+    log_evidence, sigma2 = evidence_of(prior, len(y), y.shape[1], sums)
+    return OnFeatures(ridge.lower, ridge.mean, noise, log_evidence, sigma2)

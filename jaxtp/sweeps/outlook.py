@@ -1,0 +1,76 @@
+"""How long a sweep's cells will take, and which will run out of budget."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxtp._runtime.errors import JaxtpError, reason_of
+from jaxtp._runtime.precision import driver_precision
+from jaxtp._runtime.progress import format_seconds
+from jaxtp.finite.samplers.base import AUTO, WORK
+from jaxtp.finite.samplers.choice import require_room
+from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.survey import glance, worst_case
+from jaxtp.finite.target import Target
+from jaxtp.sweeps.cell import Cell, Task
+
+_MEASURING_SECONDS = 3.0
+
+
+class Outlook(NamedTuple):
+    """A cell's time, and the same in words, with its method and any trouble."""
+
+    seconds: float
+    text: str
+
+
+def _job(task: Task) -> Job:
+    return Job(Target(task.problem, task.problem.width_tuple), task.options, for_distance=True)
+
+
+def _seconds(task: Task, forecast: Forecast) -> float:
+    if task.options.method == AUTO:
+        forecast = forecast._replace(work=min(forecast.work, task.options.budget * WORK))
+    return forecast.seconds + _MEASURING_SECONDS
+
+
+def outlook_of(task: Task) -> Outlook:
+    """What to expect of a cell, from a few draws of its prior."""
+    job = _job(task)
+    try:
+        with driver_precision(task.problem.x.dtype):
+            require_room(task.method, task.problem, task.options)
+            forecast = job.forecast(task.method, glance(job.target))
+    except JaxtpError as error:
+        return Outlook(0.0, f"but it would fail here: {reason_of(error)}")
+    seconds = _seconds(task, forecast)
+    text = f"time about {format_seconds(seconds)} by {forecast.method.name}"
+    if task.options.rtol is not None:
+        text += ", or longer for rtol"
+    if (shortfall := job.shortfall(forecast)) is not None:
+        text += f". {shortfall}"
+    return Outlook(seconds, text)
+
+
+def shortfalls(tasks: list[Task]) -> Iterator[tuple[Cell, str]]:
+    """Of each setting and width whose budget will not suffice, a cell and the reason."""
+    one_seed = {(task.cell.setting, task.cell.widths): task for task in reversed(tasks)}
+    for task in reversed(one_seed.values()):
+        shortfall = None
+        # A cell that cannot run will say why itself.
+        with contextlib.suppress(JaxtpError), driver_precision(task.problem.x.dtype):
+            require_room(task.method, task.problem, task.options)
+            shortfall = _job(task).foresee_shortfall(task.method)
+        if shortfall is not None:
+            yield task.cell, shortfall
+
+
+def shares_of_time(tasks: list[Task]) -> dict[Cell, float]:
+    """Roughly each cell's share of the whole, from sizes alone."""
+    seconds = {}
+    for task in tasks:
+        job = _job(task)
+        with driver_precision(task.problem.x.dtype):
+            seconds[task.cell] = _seconds(task, job.forecast(task.method, worst_case(job.target)))
+    total = sum(seconds.values())
+    return {cell: each / total for cell, each in seconds.items()}

@@ -1,0 +1,64 @@
+"""`log_evidence` and `keep_kernels`."""
+
+import numpy as np
+import pytest
+
+import jaxtp
+from jaxtp._numerics.bridge import bridged_log_ratio
+from jaxtp.finite.kernel_means import RunningMean
+from tests.references import problem
+
+SINE = problem("sine")
+
+
+def test_the_bridge_is_unbiased_and_its_error_honest():
+    # Gaussian work of variance 4 lies 2 below ln Z on the way up, and 2 above on the way down.
+    noise = np.random.default_rng(0).normal(scale=2, size=(200, 2, 16))
+    values, errors = np.transpose([bridged_log_ratio(up - 52, down - 48) for up, down in noise])
+    assert abs(values.mean() + 50) < 4 * values.std() / 200**0.5
+    assert 0.8 < np.sqrt(np.mean(errors**2)) / values.std() < 1.25
+
+
+def test_a_running_mean_counts_every_draw_and_sees_their_correlation():
+    draws = np.random.default_rng(0).normal(size=(250, 400)).repeat(4, axis=0)
+    mean = RunningMean(expected=1000)
+    for batch in np.array_split(draws, 7):
+        mean.add(batch)
+    np.testing.assert_allclose(mean.result().value, draws.mean(axis=0), atol=1e-12)
+    assert mean.result().se.mean() == pytest.approx(250**-0.5, rel=0.05)
+
+
+@pytest.mark.slow
+def test_methods_agree_on_the_evidence_and_the_kernels(key):
+    options = {"width": 8, "log_evidence": True, "keep_kernels": True}
+    one = jaxtp.sample_posterior(key, *SINE, method="importance", **options)
+    other = jaxtp.sample_posterior(key, *SINE, method="hmc", keep_weights=True, **options)
+    errors = np.hypot(one.log_evidence.se, other.log_evidence.se)
+    assert abs(one.log_evidence.value - other.log_evidence.value) < 4 * errors < 0.3
+    assert one.kernels.shape == (2, 8, 8)
+    errors = np.hypot(one.kernels_se, other.kernels_se)
+    assert np.max(np.abs(one.kernels - other.kernels) / errors) < 4.5
+    net, x = SINE[0].net, SINE[1]
+    limit = (jaxtp.kernel(net, x, layer=2) - net.bias_var) / net.weight_var
+    assert np.max(np.abs(one.kernels[0] - limit) / errors[0]) > 10
+
+    w, b = other.weights.layers[0]
+    z = np.sqrt(net.weight_var) * x.reshape(8, 1) * w + np.sqrt(net.bias_var) * b[:, None]
+    features = np.asarray(net.activation[0](z))
+    by_hand = np.mean(features @ features.swapaxes(1, 2), axis=0) / 8
+    np.testing.assert_allclose(other.kernels[0], by_hand, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_collapsed_weights_are_annealed_and_a_short_budget_is_reported(key):
+    options = {"width": 16, "method": "importance", "num_samples": 400, "budget": 1e-4}
+    with pytest.warns(jaxtp.SamplerWarning):
+        draws = jaxtp.sample_posterior(key, *problem("surface"), log_evidence=True, **options)
+    assert "before log_evidence was sound" in draws.diagnostics.problems[-1]
+
+
+def test_kernels_that_do_not_fit_are_refused_at_once(key, monkeypatch):
+    monkeypatch.setenv("JAXTP_MEMORY_GB", "1")
+    x = np.linspace(-1, 1, 5000)
+    with pytest.raises(jaxtp.TooLargeError, match="keep_kernels=False"):
+        jaxtp.sample_posterior(key, SINE[0], x, x, x[:2], width=8, keep_kernels=True)

@@ -1,0 +1,72 @@
+"""The choice of `auto`, and what is said of a run before and while it goes."""
+
+import contextlib
+import warnings
+
+import numpy as np
+import pytest
+
+import jaxtp
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime import progress
+from jaxtp.finite import posterior
+from jaxtp.finite.problem import build_problem
+from jaxtp.finite.samplers.forecast import Job
+from jaxtp.finite.samplers.hmc import Hmc
+from jaxtp.finite.samplers.importance import Resampled, Weighted
+from jaxtp.finite.survey import Survey
+from jaxtp.finite.target import Target
+from tests.references import problem
+
+SINE = problem("sine")
+
+
+def job(name, width, for_distance=False, **options):
+    options = SamplerOptions(**options)
+    checked = build_problem(*problem(name), width, np.dtype(float), options)
+    return Job(Target(checked, checked.width_tuple), options, for_distance)
+
+
+def test_auto_weighs_the_work_and_the_error():
+    uneven = Survey(efficiency=0.02, variance=4.0)
+    assert job("surface", 512).best(uneven).method is Hmc
+    assert job("sine", 16).best(uneven).method is Resampled  # Compiling would take longer.
+    assert job("sine", 16, num_samples=10**6).best(uneven).method is Hmc
+    assert job("sine", 4, num_samples=10**5).best(uneven).method is Resampled  # It may have modes.
+    wide = job("surface", 4096, for_distance=True)
+    assert wide.best(Survey(0.98, 0.02)).method is Weighted
+    controlled = wide.best(Survey(0.3, 1.2))
+    assert controlled.held and controlled.variance < 0.1
+
+
+def test_a_budget_that_will_not_suffice_is_announced_before_any_draw(key, monkeypatch):
+    monkeypatch.setattr(posterior, "start_run", None)
+    with (
+        warnings.catch_warnings(action="error", category=jaxtp.SamplerWarning),
+        pytest.raises(jaxtp.SamplerWarning, match=r"probably not suffice.*jaxtp expand"),
+    ):
+        jaxtp.sample_posterior(key, *SINE, width=10**7)
+
+
+def test_the_time_remaining_follows_the_latest_pace(monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    with progress.show_progress("Sampling") as report:
+        report(0.0, "pilot run")
+        for step in range(1, 11):  # After two minutes of compiling, 1% takes 4 s.
+            clock[0] = 120.0 + 4 * step
+            report(step / 100, "hmc")
+    assert capsys.readouterr().err.splitlines()[-1] == "Sampling: 9% hmc, about 6 min left"
+
+
+def test_progress_moves_while_proposals_are_weighed(key, monkeypatch):
+    seen = []
+    bar = contextlib.nullcontext(lambda *report: seen.append(report))
+    monkeypatch.setattr(posterior, "show_progress", lambda *_: bar)
+    jaxtp.sample_posterior(key, *SINE, width=8)
+    assert list(dict.fromkeys(note for _, note in seen)) == [
+        "pilot run",
+        "importance, weighing",
+        "importance",
+    ]
+    assert len({done for done, note in seen if "weighing" in note}) > 1
