@@ -1,6 +1,6 @@
 """Large statistical checks. Name the parts to run; by default all.
 
-errors   coverage and size of the error bars of `marginal`, over 50 seeds
+errors   coverage and size of the error bars of `marginal`, over 200 seeds
 ranks    simulation-based calibration of each method
 surface  `hmc` against `gibbs` on the hard problem, at width 32
 sigma2   effective draws of σ² per iteration of `gibbs`, at widths 8 and 256
@@ -27,24 +27,20 @@ def errors():
         ("importance", 8, 4000),
         ("importance", 128, 4000),
         ("hmc", 8, 1200),
+        ("hmc", 128, 800),
         ("gibbs", 8, 1200),
     ]
     precise = {
         width: jaxtp.distance_to_limit(
-            jax.random.key(1000), *SINE, width=width, num_samples=200_000
+            jax.random.key(1000), *SINE, width=width, num_samples=200_000, marginals_only=True
         ).marginal
         for width in (8, 128)
     }
     for method, width, draws in cases:
-        options = {
-            "method": method,
-            "num_samples": draws,
-            "num_warmup": 100,
-            "num_transport_samples": 16,
-        }
+        options = {"method": method, "num_samples": draws, "marginals_only": True}
         gaps = [
             jaxtp.distance_to_limit(jax.random.key(s), *SINE, width=width, **options)
-            for s in range(50)
+            for s in range(200)
         ]
         values, se = np.array([gap.marginal for gap in gaps]).T
         covered = np.mean(np.abs(values - precise[width].value) < 1.96 * se)

@@ -109,7 +109,7 @@ def importance(name, width, draws):
 
 def ours(name, width, method, seconds):
     with driver_precision() as dtype:
-        options = SamplerOptions(method, num_warmup=200)
+        options = SamplerOptions(method)
         checked = build_problem(*problem(name), width, dtype, options)
         run, choosing = timed(start_run, jax.random.key(0), checked, options)
         sampler = run.sampler

@@ -50,14 +50,15 @@ class Diagnostics:
         """The same with more problems."""
         return dataclasses.replace(self, problems=self.problems + problems)
 
-    def caused_by(self, cause: str) -> "Diagnostics":
-        """The same with a problem that explains the others, and so comes first."""
-        return dataclasses.replace(self, problems=(cause, *self.problems))
-
     def warn(self) -> None:
         """Warn the caller of a driver of any problems."""
         if self.problems:
             warnings.warn(f"{self.method}: {' '.join(self.problems)}", SamplerWarning, stacklevel=3)
+
+
+def with_cause(diagnostics: Diagnostics, cause: str) -> Diagnostics:
+    """The same with a problem that explains the others, and so comes first."""
+    return dataclasses.replace(diagnostics, problems=(cause, *diagnostics.problems))
 
 
 def watched_points(count: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Inputs, Key, PerDraw
 from jaxtp.finite.checkpoint import Checkpoint, Progress, restore, take_snapshot
-from jaxtp.finite.diagnostics import BUDGET_SPENT
+from jaxtp.finite.diagnostics import BUDGET_SPENT, with_cause
 from jaxtp.finite.kernel_means import Kernels, RunningMean
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, standard_law
@@ -108,7 +108,7 @@ class Run(Generic[State]):
         """The sampler's own account, with checks of the budget and of the precision."""
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
         if self.fell_short:
-            diagnostics = diagnostics.caused_by(BUDGET_SPENT)
+            diagnostics = with_cause(diagnostics, BUDGET_SPENT)
         diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem.x.dtype))
         return Summary(diagnostics, log_evidence)
 

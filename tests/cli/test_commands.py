@@ -12,7 +12,8 @@ from tests.references import DATA
 @pytest.mark.slow
 def test_sweep_resume_and_report(tmp_path):
     arguments = "sweep", "--widths", "32,64,128", "--num-samples", 1000, "--seed", 7
-    assert "3 cells" in run(*arguments, "--dry-run", cwd=tmp_path).stdout
+    listed = run(*arguments, "--dry-run", cwd=tmp_path).stdout
+    assert "3 cells" in listed and listed.count("time about") == 3
     assert not list(tmp_path.iterdir())
     first = run(*arguments, cwd=tmp_path)
     for words in (

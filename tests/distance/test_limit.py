@@ -133,6 +133,7 @@ def test_a_hidden_layer_of_the_prior_against_its_known_law(key):
     assert abs(gap.coupling.value - coupling) < 4 * gap.coupling.se
 
 
+@pytest.mark.slow
 def test_compare(key):
     joint = jaxtp.condition(MODEL, X, Y).joint(X_TEST)
     f, compare = (

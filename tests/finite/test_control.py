@@ -21,6 +21,7 @@ NET = jaxtp.MLP(4, ACTIVATIONS, 2.0, 0.3)
 DATA = np.array([[-1.0], [0.2], [1.5]]), np.array([1.5, -1.0, 2.0]), np.array([[0.7], [-2.0]])
 
 
+@pytest.mark.slow
 def test_each_layers_control_has_mean_zero_and_half_of_its_shift_does_not(key):
     model = jaxtp.Model(NET, jaxtp.Fixed(1.0, 0.5))
     target = Target(build_problem(model, *DATA, WIDTHS, np.dtype(float), SamplerOptions()), WIDTHS)
@@ -41,7 +42,7 @@ def test_each_layers_control_has_mean_zero_and_half_of_its_shift_does_not(key):
         return log_evidence, jnp.stack(fluctuations), jnp.stack(shifts)
 
     log_evidences, fluctuations, shifts = jax.jit(lambda keys: jax.lax.map(draw, keys))(
-        jax.random.split(key, 60_000)
+        jax.random.split(key, 200_000)
     )
     weights = normalised(np.asarray(log_evidences))
 

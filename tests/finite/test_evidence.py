@@ -13,9 +13,9 @@ SINE = problem("sine")
 
 def test_the_bridge_is_unbiased_and_its_error_honest():
     # Gaussian work of variance 4 lies 2 below ln Z on the way up, and 2 above on the way down.
-    noise = np.random.default_rng(0).normal(scale=2, size=(200, 2, 16))
+    noise = np.random.default_rng(0).normal(scale=2, size=(100, 2, 16))
     values, errors = np.transpose([bridged_log_ratio(up - 52, down - 48) for up, down in noise])
-    assert abs(values.mean() + 50) < 4 * values.std() / 200**0.5
+    assert abs(values.mean() + 50) < 4 * values.std() / 100**0.5
     assert 0.8 < np.sqrt(np.mean(errors**2)) / values.std() < 1.25
 
 

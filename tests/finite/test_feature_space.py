@@ -81,9 +81,6 @@ def test_a_linear_network_matches_its_exact_posterior(key, method, rows, feature
     model, *data = linear.table_problem(rows, features, len(widths))
     options = {"method": method, "num_samples": 2000, "log_evidence": True}
     draws = jaxtp.sample_posterior(key, model, *data, width=widths, **options)
-    assert (
-        max(linear.misses(draws, linear.exact_posterior(model.prior, widths, *data)).values()) < 4
-    )
-    assert (
-        linear.misses(draws, linear.exact_posterior(model.prior, None, *data))["log_evidence"] > 8
-    )
+    exact, limit = (linear.exact_posterior(model.prior, each, *data) for each in (widths, None))
+    assert max(linear.misses(draws, exact).values()) < 4
+    assert linear.misses(draws, limit)["log_evidence"] > 8

@@ -1,6 +1,6 @@
 """The work that each sampler would take, and the error that it would leave.
 
-The constants are typical of the problems of `benchmarks.choice`.
+The constants are typical of `hmc` on erf and ReLU networks with 8 to 900 rows.
 """
 
 from typing import Any, NamedTuple

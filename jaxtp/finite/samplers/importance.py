@@ -19,7 +19,7 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
 from jaxtp._runtime.types import Inputs, PerDraw
-from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems
+from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.records import Batch
@@ -233,8 +233,9 @@ class Resampled(Importance[Rounds]):
         distinct = statistics.distinct_ess(statistics.normalised(store.log_weights), store.sources)
         diagnostics = self._diagnose(store, min(distinct, found.effective), found.pareto_k)
         if found.fell_short:
-            diagnostics = diagnostics.caused_by(
+            diagnostics = with_cause(
+                diagnostics,
                 f"The budget of work cannot buy enough effective proposals: {found.effective:.0f} "
-                f"of {state.search.start:,} were. Use method='hmc', or raise budget."
+                f"of {state.search.start:,} were. Use method='hmc', or raise budget.",
             )
         return Summary(diagnostics, found.log_evidence)
