@@ -86,6 +86,12 @@ class _Runs:
     def log_evidences(self) -> PerRun:
         return np.asarray(self._points.log_evidence, np.float64)
 
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the log evidences, but for any run that lags far behind."""
+        lower, upper = np.quantile(self.log_evidences, [0.25, 0.75])
+        return float(upper - lower) / 1.35
+
     def move(self, power: float, size: float) -> float:
         """Move each run once at this power, and return the mean acceptance."""
         dynamics = dataclasses.replace(self._stage.dynamics, power=float(power))
@@ -115,7 +121,7 @@ class _Route(NamedTuple):
 def _find_route(key: Key, dynamics: Dynamics, report: Report) -> _Route:
     """A quick pass that tunes as it goes. The later runs must not, to stay unbiased."""
     runs = _Runs(key, dynamics)
-    spreads, sizes, size = [runs.log_evidences.std()], [QUARTER], QUARTER
+    spreads, sizes, size = [runs.spread], [QUARTER], QUARTER
     least = 0.2 / max(spreads[0], 1)
     stages = math.ceil(-math.log(least) / _PILOT_RISE)
     powers = np.append(0, np.geomspace(least, 1, stages))
@@ -123,7 +129,7 @@ def _find_route(key: Key, dynamics: Dynamics, report: Report) -> _Route:
         report(number / stages, _NOTE)
         size *= math.exp(runs.move(power, size) - _ACCEPTANCE)
         size = float(np.clip(size, QUARTER / MOST_STEPS, QUARTER))
-        spreads.append(runs.log_evidences.std())
+        spreads.append(runs.spread)
         sizes.append(size)
     # The one keeps the distance rising where the evidence is constant.
     distances = np.cumsum(np.diff(powers, prepend=0) * np.hypot(spreads, 1))
@@ -165,8 +171,7 @@ def anneal(key: Key, target: Target, options: SamplerOptions, report: Report) ->
     evaluations = np.mean(QUARTER / route.in_stages(_FEWEST_STAGES).sizes) + EXTRA_EVALUATIONS
     gradient = target.gradient_cost().work * (ROUGH_SHARE if dynamics.rough else 1)
     affordable = options.budget * WORK / (2 * _RUNS * evaluations * gradient)
-    # With perfect mixing, the gap is the square of the distance over the number of stages.
-    wanted = max(options.num_samples / (2 * _RUNS), route.distances[-1] ** 2 / 2)
+    wanted = options.num_samples / (2 * _RUNS)
     while True:
         stages = int(max(min(wanted, affordable), _FEWEST_STAGES))
         own_key = jax.random.fold_in(key, stages)
@@ -183,4 +188,4 @@ def anneal(key: Key, target: Target, options: SamplerOptions, report: Report) ->
                 f"{up.mean():.1f} going up and {down.mean():.1f} going down. Raise budget."
             )
             return Annealed(Estimate(bridged_log_ratio(up, down).value, gap / 2), (problem,))
-        wanted = 2 * stages * gap / _MOST_GAP
+        wanted = 1.5 * stages * gap / _MOST_GAP  # The gap falls as one over the stages.
