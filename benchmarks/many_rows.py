@@ -18,6 +18,7 @@ import jaxtp
 from benchmarks import problems
 from benchmarks.common import describe_machine, header, row, timed
 from benchmarks.release import HERE, process
+from jaxtp._numerics.estimate import Estimate
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.cores import serial_blas
 from jaxtp.finite.problem import build_problem
@@ -94,7 +95,7 @@ def variance(arguments):
                 num_warmup=arguments.warmup,
                 **options,
             )
-            found = jaxtp.Estimate(*marginal)
+            found = Estimate(*marginal)
             row(name, width, label, str(found), round(ess), seconds, seconds * found.se**2)
 
 

@@ -41,9 +41,8 @@ def test_each_layers_control_has_mean_zero_and_half_of_its_shift_does_not(key):
             shifts.append(one.shift.matrix)
         return log_evidence, jnp.stack(fluctuations), jnp.stack(shifts)
 
-    log_evidences, fluctuations, shifts = jax.jit(lambda keys: jax.lax.map(draw, keys))(
-        jax.random.split(key, 200_000)
-    )
+    draw_all = jax.jit(lambda keys: jax.lax.map(draw, keys, batch_size=100))
+    log_evidences, fluctuations, shifts = draw_all(jax.random.split(key, 400_000))
     weights = normalised(np.asarray(log_evidences))
 
     def misses(control):

@@ -39,11 +39,12 @@ def test_methods_agree_on_the_evidence_and_the_kernels(key):
     errors = np.hypot(one.kernels_se, other.kernels_se)
     assert np.max(np.abs(one.kernels - other.kernels) / errors) < 4.5
     net, x = SINE[0].net, SINE[1]
-    limit = (jaxtp.kernel(net, x, layer=2) - net.bias_var) / net.weight_var
+    weight_var, bias_var = np.asarray(net.weight_var), np.asarray(net.bias_var)
+    limit = (jaxtp.kernel(net, x, layer=2) - bias_var[1]) / weight_var[1]
     assert np.max(np.abs(one.kernels[0] - limit) / errors[0]) > 10
 
     w, b = other.weights.layers[0]
-    z = np.sqrt(net.weight_var) * x.reshape(8, 1) * w + np.sqrt(net.bias_var) * b[:, None]
+    z = np.sqrt(weight_var[0]) * x.reshape(8, 1) * w + np.sqrt(bias_var[0]) * b[:, None]
     features = np.asarray(net.activation[0](z))
     by_hand = np.mean(features @ features.swapaxes(1, 2), axis=0) / 8
     np.testing.assert_allclose(other.kernels[0], by_hand, atol=1e-9)

@@ -75,7 +75,7 @@ def test_nor_does_a_proposal_unless_it_is_wide(key, width, expected):
 @pytest.mark.filterwarnings("error::jaxtp.SamplerWarning")
 @pytest.mark.parametrize(
     ("method", "rows", "features", "widths"),
-    [("hmc", 1000, 24, (12,)), ("gibbs", 40, 50, (48,))],
+    [("hmc", 1000, 24, (12,)), ("gibbs", 200, 24, (12,))],
 )
 def test_a_linear_network_matches_its_exact_posterior(key, method, rows, features, widths):
     model, *data = linear.table_problem(rows, features, len(widths))
