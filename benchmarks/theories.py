@@ -77,7 +77,8 @@ def draw(measured, min_width, path):
                 ax.plot(WIDTHS, values, styles[name], label=name, markersize=4, zorder=3)
             else:
                 ax.plot(WIDTHS, values, color=COLOURS[name], label=name)
-        ax.axvspan(WIDTHS[0] / 1.2, min_width, color="#f0f0f0", label="below min_width")
+        ax.axvspan(WIDTHS[0] / 1.2, min_width, color="#f0f0f0")
+        ax.text(0.03, 0.03, "below min_width", transform=ax.transAxes, fontsize=8, color="#555555")
         ax.set_xscale("log", base=2)
         ax.set(title=title, xlabel="width", yscale="log", xlim=(WIDTHS[0] / 1.2, WIDTHS[-1] * 1.2))
         ax.xaxis.set_major_formatter("{x:,.0f}")
