@@ -16,12 +16,12 @@ class SamplerOptions(Options):
     num_samples: int = option(4000, "The number of draws, over all chains.", least=1)
     num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1)
     num_warmup: int | None = option(
-        None, "The tuning iterations of a chain. Default: 100.", least=0
+        None, "The tuning iterations of a chain. For hmc and gibbs the default is 100.", least=0
     )
     budget: float = option(
         1.0,
         "The most work that auto and importance may do at one width. 1 is roughly a quarter of "
-        "an hour of one CPU core.",
+        "an hour of one CPU core. Annealing for the evidence may do as much again.",
         positive=True,
     )
     marginals_only: bool = option(

@@ -35,7 +35,9 @@ def sweep(
     ] = None,
     *,
     shard: Annotated[str | None, flag("I/N: every N-th cell, from the I-th (from 0).")] = None,
-    dry_run: Annotated[bool, flag("List the cells and their memory.", "--dry-run")] = False,
+    dry_run: Annotated[
+        bool, flag("List the cells with their method, memory and time.", "--dry-run")
+    ] = False,
     **values: Value,
 ) -> None:
     """Measure the distance to the infinite-width limit over a range of widths.

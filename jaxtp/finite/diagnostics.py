@@ -58,7 +58,8 @@ class Diagnostics:
 
 def with_cause(diagnostics: Diagnostics, cause: str) -> Diagnostics:
     """The same with a problem that explains the others, and so comes first."""
-    return dataclasses.replace(diagnostics, problems=(cause, *diagnostics.problems))
+    others = (problem for problem in diagnostics.problems if problem != cause)
+    return dataclasses.replace(diagnostics, problems=(cause, *others))
 
 
 def watched_points(count: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp._options.option import takes
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import Width, as_key
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import JaxtpError, TooLargeError
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report, part_of, show_progress
 from jaxtp._runtime.types import Key, PerDraw
@@ -22,7 +22,6 @@ from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
 from jaxtp.finite.kernel_means import Kernels, require_room_for_kernels
 from jaxtp.finite.mixture import Mixture
 from jaxtp.finite.problem import build_problem, standard_law
-from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.finite.samplers.choice import warn_of_budget
 from jaxtp.finite.samplers.importance import Importance
 from jaxtp.model.model import Model
@@ -114,11 +113,16 @@ def collect(run: AnyRun) -> Draws:
     )
 
 
-def _with_evidence(key: Key, draws: Draws, sampler: AnySampler, report: Report) -> Draws:
+def _with_evidence(key: Key, draws: Draws, run: AnyRun, report: Report) -> Draws:
     """The draws with a log evidence: their own if that is sound, or else one from annealing."""
-    if draws.log_evidence is not None and (draws.diagnostics.ok or not len(sampler.problem.x)):
+    sampler = run.sampler
+    own = sampler.finish(run.state, run.store)
+    if own.log_evidence is not None and (own.diagnostics.ok or not len(run.problem.x)):
         return draws
-    annealed = anneal(key, sampler.target, sampler.options, report)
+    try:
+        annealed = anneal(key, sampler.target, sampler.options, report)
+    except TooLargeError as error:  # Only after importance, whose draws should not be lost.
+        return dataclasses.replace(draws, diagnostics=draws.diagnostics.noting(str(error)))
     diagnostics = draws.diagnostics.noting(*annealed.problems)
     return dataclasses.replace(draws, log_evidence=annealed.log_evidence, diagnostics=diagnostics)
 
@@ -180,6 +184,6 @@ def sample_posterior(
         draws = collect(run)
         if log_evidence:
             annealing_key = jax.random.fold_in(key, _ANNEALING_STREAM)
-            draws = _with_evidence(annealing_key, draws, run.sampler, part_of(report, 0.5, 1))
+            draws = _with_evidence(annealing_key, draws, run, part_of(report, 0.5, 1))
     draws.diagnostics.warn()
     return draws

@@ -63,11 +63,14 @@ class BuiltIn(Activation):
 
 @functools.cache
 def is_continuous(activation: Activation) -> bool:
-    """Whether its derivative accounts for all its change: it has no jump and no false slope."""
+    """Whether a derivative accounts for all its change: it has no jump and no false slope."""
     if isinstance(activation, BuiltIn):
         return True
     z = np.sinh(np.linspace(-5, 5, 2**15, dtype=np.float32))
-    slopes = np.asarray(jax.grad(lambda z: activation(z).sum())(z[None]))[0]
+    try:
+        slopes = np.asarray(jax.grad(lambda z: activation(z).sum())(z[None]))[0]
+    except (TypeError, ValueError, NotImplementedError):  # It has none, as `z > 0` has not.
+        return False
     changes = np.diff(np.asarray(activation(z[None]))[0])
     missed = np.abs(changes - np.diff(z) * (slopes[1:] + slopes[:-1]) / 2)
     importance = 1 / (1 + z[1:] ** 2)

@@ -58,8 +58,15 @@ def test_jumps_and_false_slopes_get_no_control():
         return z + jax.lax.stop_gradient(jnp.tanh(z) - z)
 
     assert is_continuous(as_activation(jax.nn.hard_tanh))
-    for fn in (jnp.sign, straight_through, lambda z: z + (z > 1)):
+    for fn in (jnp.sign, straight_through, lambda z: z + (z > 1), lambda z: z > 0):
         assert not is_continuous(as_activation(fn))
+
+
+@pytest.mark.slow
+def test_auto_samples_an_activation_without_a_derivative(key):
+    model = jaxtp.Model(jaxtp.MLP(1, lambda z: z > 0), jaxtp.Fixed(1.0, 0.5))
+    draws = jaxtp.sample_posterior(key, model, *DATA, width=64, num_samples=400)
+    assert draws.diagnostics.ok and draws.diagnostics.method == "importance"
 
 
 @pytest.mark.slow

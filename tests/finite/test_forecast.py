@@ -48,6 +48,25 @@ def test_a_budget_that_will_not_suffice_is_announced_before_any_draw(key, monkey
         jaxtp.sample_posterior(key, *SINE, width=10**7)
 
 
+def test_a_named_search_is_cut_by_the_budget_and_gets_advice_that_works():
+    named = job("surface", 512, method="importance", budget=0.01)
+    costly, hopeless = (named.by_importance(Survey(share, 9.0)) for share in (0.01, 0.0))
+    assert "Raise budget" in named.shortfall(costly)
+    assert "budget" not in named.shortfall(hopeless).split(":")[1]
+    assert named.within_budget(hopeless).work == pytest.approx(named.within_budget(costly).work)
+    assert named.within_budget(costly).work < costly.work / 10
+
+
+@pytest.mark.slow
+def test_a_warm_up_that_the_budget_cut_short_is_the_first_cause(key):
+    with pytest.warns(jaxtp.SamplerWarning):
+        draws = jaxtp.sample_posterior(
+            key, *problem("surface"), width=16, budget=1e-5, num_chains=16, num_samples=64
+        )
+    assert len(draws.f) == 64
+    assert draws.diagnostics.problems[0].startswith("The budget of work was spent")
+
+
 def test_the_time_remaining_follows_the_latest_pace(monkeypatch, capsys):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])

@@ -14,7 +14,13 @@ from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Array, Count, Key
-from jaxtp.finite.diagnostics import MIN_CHAINS, diagnose_chains, watched_points
+from jaxtp.finite.diagnostics import (
+    BUDGET_SPENT,
+    MIN_CHAINS,
+    diagnose_chains,
+    watched_points,
+    with_cause,
+)
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch, Record, record_in_chunks
 from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
@@ -192,6 +198,9 @@ class Chains(Sampler[State[Chain]]):
             result = result.noting(
                 f"Agreement cannot be judged from fewer than {MIN_CHAINS} chains. Raise num_chains."
             )
+        first_recorded = state.iteration - math.ceil(store.count / self.num_chains)
+        if first_recorded < self.num_warmup:  # The chains were still being tuned.
+            result = with_cause(result, BUDGET_SPENT)
         return Summary(result)
 
 

@@ -3,6 +3,7 @@
 The constants are typical of `hmc` on erf and ReLU networks with 8 to 900 rows.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from jaxtp._options.sampling import SamplerOptions
@@ -31,6 +32,12 @@ _RESAMPLED_VARIANCE = 1.4
 _NEAR_THRESHOLD = Survey(efficiency=1.0, variance=3.0)
 
 
+def _rounded_up(number: float) -> str:
+    """To two significant digits."""
+    unit = 10.0 ** (math.floor(math.log10(number)) - 1)
+    return f"{math.ceil(number / unit) * unit:,.10g}"
+
+
 class Forecast(NamedTuple):
     """A way to run.
 
@@ -39,12 +46,16 @@ class Forecast(NamedTuple):
         work: The work of the whole run, compilation aside.
         variance: The variance of a mean, over that from as many independent draws.
         held: Whether it holds latents.
+        search: The part of the work that is a search for effective proposals.
+        collapses: Whether that search would give up, whatever the budget.
     """
 
     method: type[AnySampler]
     work: float
     variance: float
     held: bool
+    search: float = 0.0
+    collapses: bool = False
 
     @property
     def price(self) -> float:
@@ -82,14 +93,17 @@ class Job(NamedTuple):
 
     def _resampled(self, survey: Survey, controlled: bool) -> Forecast:
         training = self.target.with_problem(self.target.problem.training())
-        each = proposal_cost(training, controlled).work / max(survey.efficiency, MIN_EFFICIENCY)
-        each += proposal_cost(self.target, controlled).work
+        proposals = self.options.num_samples / max(survey.efficiency, MIN_EFFICIENCY)
+        search = proposals * proposal_cost(training, controlled).work
+        each = proposal_cost(self.target, controlled).work
         variance = _RESAMPLED_VARIANCE
         if controlled:
             each += self._control_work
             variance /= self.target.control_gain
         held = controlled or needs_latents(self.target)
-        return Forecast(Resampled, self.options.num_samples * each, variance, held)
+        work = search + self.options.num_samples * each
+        collapses = survey.efficiency < MIN_EFFICIENCY
+        return Forecast(Resampled, work, variance, held, search, collapses)
 
     def _chains(self, method: type[Chains[Any]], survey: Survey) -> Forecast:
         target, options = self.target, self.options
@@ -150,17 +164,31 @@ class Job(NamedTuple):
         work = self.options.num_samples * method.cost(self.target, self.options).work
         return Forecast(method, work, variance=1.0, held=True)
 
+    def _limited_work(self, forecast: Forecast) -> float:
+        """The part of the work that the budget limits."""
+        return forecast.work if self.options.method == AUTO else forecast.search
+
+    def within_budget(self, forecast: Forecast) -> Forecast:
+        """The forecast of a run that stops when its budget is spent."""
+        excess = max(self._limited_work(forecast) - self.options.budget * WORK, 0)
+        return forecast._replace(work=forecast.work - excess)
+
     def shortfall(self, forecast: Forecast) -> str | None:
         """Why the budget will not suffice, if it will not."""
-        needed = forecast.work / WORK
-        searches = forecast.method is Resampled
-        if needed <= self.options.budget or not (self.options.method == AUTO or searches):
+        needed = self._limited_work(forecast) / WORK
+        if needed <= self.options.budget:
             return None
+        if forecast.collapses:
+            trouble = "the importance weights look set to collapse. Use method='hmc'."
+        else:
+            trouble = (
+                f"all {self.options.num_samples:,} draws by {forecast.method.name} would take "
+                f"{format_seconds(forecast.seconds)}, and a budget of about {_rounded_up(needed)} "
+                f"in place of {self.options.budget:g}. Raise budget or lower num_samples."
+            )
         return (
-            f"The budget of work will probably not suffice: {self.options.num_samples:,} draws by "
-            f"{forecast.method.name} need a budget of about {needed:,.2g}, or "
-            f"{format_seconds(forecast.seconds)}, and it is {self.options.budget:g}. Raise budget "
-            "or lower num_samples. For a wide network, `jaxtp expand` needs no draws."
+            f"The budget of work will probably not suffice: {trouble} For a wide network, "
+            "`jaxtp expand` needs no draws."
         )
 
     def foresee_shortfall(self, method: type[AnySampler]) -> str | None:

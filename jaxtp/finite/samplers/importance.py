@@ -233,9 +233,11 @@ class Resampled(Importance[Rounds]):
         distinct = statistics.distinct_ess(statistics.normalised(store.log_weights), store.sources)
         diagnostics = self._diagnose(store, min(distinct, found.effective), found.pareto_k)
         if found.fell_short:
+            weighed = state.search.start
+            may_help = ", or raise budget" if found.effective >= MIN_EFFICIENCY * weighed else ""
             diagnostics = with_cause(
                 diagnostics,
                 f"The budget of work cannot buy enough effective proposals: {found.effective:.0f} "
-                f"of {state.search.start:,} were. Use method='hmc', or raise budget.",
+                f"of {weighed:,} were. Use method='hmc'{may_help}.",
             )
         return Summary(diagnostics, found.log_evidence)
