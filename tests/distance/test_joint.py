@@ -153,11 +153,12 @@ def test_sine_has_a_narrow_band_and_each_distance_its_own_verdict(key):
 
 
 @pytest.mark.slow
-def test_a_chain_agrees_and_its_noise_spares_the_coupling(key):
+def test_a_chain_agrees_and_its_noise_spares_the_coupling(key, monkeypatch):
     weighted, chain = (distance(key, *SINE, width=16, method=way) for way in ("auto", "hmc"))
     for name in ("joint_lower", "joint_upper"):
         assert chain.is_resolved(name)
         assert abs(excess(getattr(chain, name), getattr(weighted, name))) < 4
+    monkeypatch.setattr("jaxtp.finite.target.Target.control_pays", False)
     wide = distance(key, *SINE, width=1024, method="hmc", num_samples=1000)
     assert not wide.resolved and not wide.is_resolved("joint_upper")
     assert wide.is_resolved("coupling")

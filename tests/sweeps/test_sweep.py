@@ -122,11 +122,11 @@ def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch, no_report)
         {"widths": [2], "rtol": 0.01},
         {"widths": [64], "rtol": 0.025},
         pytest.param(
-            {"widths": [8], "method": "hmc", "num_samples": 60, "num_warmup": 20},
+            {"widths": [8], "method": "hmc", "num_samples": 500, "num_warmup": 70},
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            {"widths": [4], "method": "gibbs", "num_samples": 60, "num_warmup": 20},
+            {"widths": [4], "method": "gibbs", "num_samples": 500, "num_warmup": 70},
             marks=pytest.mark.slow,
         ),
     ],
