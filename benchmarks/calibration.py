@@ -48,7 +48,7 @@ def errors():
             method,
             width,
             precise[width],
-            f"{covered:.0%}",
+            f"{covered:.1%}",
             np.sqrt(np.mean(se**2)) / values.std(ddof=1),
         )
 

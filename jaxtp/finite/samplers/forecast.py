@@ -137,10 +137,15 @@ class Job(NamedTuple):
         """Roughly the effective share of proposals at which `auto` changes its method."""
         if self._defeats_chains:
             return MIN_EFFICIENCY
-        chain, share = self._chains(Hmc, _NEAR_THRESHOLD).price, 0.5
-        while share > MIN_EFFICIENCY and self.by_importance(Survey(share, 0)).price < chain:
-            share /= 1.1
-        return share
+        chain = self._chains(Hmc, _NEAR_THRESHOLD).price
+        low, high = MIN_EFFICIENCY, 0.5
+        while high > 1.15 * low:
+            middle = math.sqrt(low * high)
+            if self.by_importance(Survey(middle, 0)).price < chain:
+                high = middle
+            else:
+                low = middle
+        return low
 
     def best(self, survey: Survey) -> Forecast:
         """What `auto` does."""
