@@ -53,7 +53,7 @@ def test_collapsed_weights_and_spent_budgets_are_reported():
         draws = sample(*surface, width=16, method="importance", num_samples=400, budget=1e-4)
     assert not draws.diagnostics.ok and draws.diagnostics.ess < 20
     with pytest.warns(jaxtp.SamplerWarning, match="budget of work was spent"):
-        draws = sample(*surface, width=16, budget=1e-3)
+        draws = sample(*surface, width=16, budget=2e-4)
     assert draws.diagnostics.method == "hmc" and len(draws.f) < 4000
     assert "budget" in draws.diagnostics.problems[0] and len(draws.diagnostics.problems) > 1
 
