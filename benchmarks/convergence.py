@@ -69,10 +69,10 @@ def cases(table, target):
     }
     if table:
         flags = {"data": {"path": table, "target": target, "rows": 40}}
-        data = build_experiment(overridden(read_settings(None), flags)).data
+        split = build_experiment(overridden(read_settings(None), flags)).data["default"]
         found[f"40 rows of {Path(table).stem}"] = (
             STUDENT,
-            data,
+            (split.x, split.y, split.x_test),
             {"widths": [64, 256, 1024, 2048, 4096]},
         )
     return found

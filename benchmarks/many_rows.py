@@ -57,7 +57,7 @@ def run_job(checkout, arguments, driver, name, **options):
 
 def concrete(arguments):
     header("Width", "Draws", "Method", "R-hat", "Effective draws", "Seconds", "Peak GB")
-    for width, draws in ((64, 4000), (256, 2000)):
+    for width, draws in ((64, 6000), (256, 2000)):
         (method, r_hat, ess, _), seconds, peak = run_job(
             HERE, arguments, "sample_posterior", "concrete_900", width=width, num_samples=draws
         )

@@ -1,6 +1,7 @@
 """Estimates, and their errors from a jackknife over consecutive groups of draws."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,14 @@ from jaxtyping import Float
 from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.types import PerDraw
 
+_FORMAT = re.compile(r"(?P<align>(.?[<>^])?)(?P<sign>[-+ ]?)(?P<width>\d*)(?P<number>.*)", re.S)
+
 
 class Estimate(NamedTuple):
-    """A Monte Carlo estimate, `value`, with its standard error, `se`."""
+    """A Monte Carlo estimate, `value`, with its standard error, `se`.
+
+    `float` gives the value. A number's format applies to both, as in `f"{estimate:.4f}"`.
+    """
 
     value: float
     se: float
@@ -22,6 +28,21 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.3g} ± {self.se:.2g}"
+
+    def __format__(self, spec: str) -> str:
+        parts = _FORMAT.fullmatch(spec)
+        assert parts is not None  # Every part may be empty.
+        sign, number = parts["sign"], parts["number"]
+        text = f"{self.value:{sign}{number}} ± {self.se:{number}}" if sign or number else str(self)
+        return format(text, parts["align"] + parts["width"])
+
+
+def to_its_error(estimate: Estimate) -> str:
+    """`value ± error`, to the two significant digits of the error."""
+    value, error = estimate
+    if not 1e-8 < error < 1e8:
+        return f"{value:.4g} ± {error:.2g}"
+    return format(estimate, f".{max(1 - math.floor(math.log10(error)), 0)}f")
 
 
 class Jackknifed(NamedTuple):

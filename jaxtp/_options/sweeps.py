@@ -10,6 +10,7 @@ from jaxtp._options.sampling import DistanceOptions
 TOP = ""  # The name of the keys that come before any table.
 ROWS = 40
 TEST_ROWS = 8
+HELD_OUT_ROWS = 500
 SINE_SAMPLES = 2 * DistanceOptions.num_samples
 
 Tables = dict[str, dict[str, Value]]  # The values that were given, by table.
@@ -34,6 +35,9 @@ class SweepOptions(Options):
         "Also compute the 1/n term, which predicts the distances of wide networks.",
         flags=("--expansion/--no-expansion",),
     )
+    log_evidence: bool = option(
+        False, "Also estimate each cell's log evidence. That may double the time."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,9 @@ class DataOptions(Options):
     )
     rows: int | None = option(None, f"Training rows. Default: up to {ROWS}.", least=2)
     test_rows: int | None = option(None, f"Test rows. Default: up to {TEST_ROWS}.", least=1)
+    held_out: int | None = option(
+        None, f"Other rows to score; 0 for none. Default: up to {HELD_OUT_ROWS}.", least=0
+    )
     seed: int = option(0, "Chooses the training and test rows.", least=0, flags=("--data-seed",))
     decimal: str | None = option(None, "The decimal mark, . or , where the file leaves a doubt.")
     drop_incomplete: bool = option(False, "Drop rows with a cell that is empty or not a number.")
@@ -77,6 +84,12 @@ class SlurmOptions(Options):
     max_parallel: int = option(256, "The most jobs that run at once.")
 
 
+_DATA_AXES = (
+    Option("rows", int, None, "Training rows."),
+    Option("data_seed", int, None, "The seed of [data]."),
+)
+
+
 def names_in_use() -> set[str]:
     """The keys and flags that a prior's options must leave alone."""
     groups = (SweepOptions, DataOptions, DistanceOptions, RunOptions)
@@ -88,7 +101,8 @@ def names_in_use() -> set[str]:
 def file_options() -> dict[str, tuple[Option, ...]]:
     """The options that a settings file can hold, by table."""
     model = model_options()
-    axes = [dataclasses.replace(each, kind=GenericAlias(list, each.kind)) for each in model]
+    varied = [*model, *_DATA_AXES]
+    axes = [dataclasses.replace(each, kind=GenericAlias(list, each.kind)) for each in varied]
     return {
         TOP: SweepOptions.described(),
         "data": DataOptions.described(),

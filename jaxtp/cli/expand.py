@@ -25,6 +25,7 @@ def _table_flags() -> list[TableFlag]:
         for table, options in file_options().items()
         for each in options
         if table in ("data", "model") or each.name in _OTHER_KEYS.get(table, ())
+        if each.name != "held_out"
     ]
 
 
@@ -53,7 +54,6 @@ def expand(
 def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> None:
     import jax
 
-    from jaxtp import datasets
     from jaxtp._runtime.checks import as_widths
     from jaxtp._runtime.devices import use_platform
     from jaxtp._runtime.precision import driver_precision
@@ -64,14 +64,14 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
 
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     with use_platform(run.device), driver_precision(run.dtype) as dtype:
-        experiment = build_experiment(tables, most_rows)
-        x, y, x_test = experiment.data or datasets.sine()
+        experiment = build_experiment(tables, most_rows, scored=False)
         for model in experiment.models.values():
             for width in top.widths or ():
                 as_widths(width, model.net.depth, drawn=False)
-        say(experiment.about or "The built-in sine problem.")
+        say(experiment.about)
         for name, model in experiment.models.items():
-            problem = problem_of(model, x, y, x_test, dtype, options)
+            split = experiment.data[name]
+            problem = problem_of(model, split.x, split.y, split.x_test, dtype, options)
             with show_progress("Expanding") as report:
                 expansion = expansion_of(jax.random.key(seed), problem, options, report)
             print("" if name == "default" else f"\n{name}")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax
 
-from jaxtp import datasets
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._options.sweeps import (
     SINE_SAMPLES,
@@ -20,9 +19,9 @@ from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import format_seconds, say
 from jaxtp.cli.report import show
 from jaxtp.finite.samplers.choice import estimate_memory
-from jaxtp.sweeps.experiment import build_experiment
+from jaxtp.sweeps.experiment import Experiment, build_experiment
 from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.identity import digest
+from jaxtp.sweeps.identity import folder_name
 from jaxtp.sweeps.outlook import outlook_of
 from jaxtp.sweeps.plan import Plan, make_plan
 from jaxtp.sweeps.runner import Submitter, run_plan
@@ -35,19 +34,43 @@ _RUNTIME_BYTES = 7e8  # Python, JAX and the compiled programs.
 
 def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
-    total = 0.0
+    total, left = 0.0, {task.cell: task for task in folder.left_to_do(plan.tasks)}
     for task in plan.tasks:
         memory = estimate_memory(task.method, task.problem, task.options)
         size = format_bytes(_RUNTIME_BYTES + memory.working + memory.results)
-        if folder.result(task.cell):
+        if task.cell not in left:
             print(f"{task.cell}: memory about {size}, done")
             continue
-        outlook = outlook_of(task)
+        outlook = outlook_of(left[task.cell])
         total += outlook.seconds
         print(f"{task.cell}: memory about {size}, {outlook.text}", flush=True)
     print(f"{len(plan.tasks)} cells, for {folder.path}. Nothing was run.")
     if total:
         print(f"One after another on this machine's CPU, they take about {format_seconds(total)}.")
+
+
+def _planned(
+    tables: Tables, shard: tuple[int, int] | None, scored: bool
+) -> tuple[Experiment, Plan]:
+    top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
+    experiment = build_experiment(tables, scored=scored)
+    sampler = dict(tables["sampler"])
+    if experiment.is_built_in:
+        sampler.setdefault("num_samples", SINE_SAMPLES)
+    plan = make_plan(
+        jax.random.key(0),
+        experiment.models,
+        experiment.data,
+        top.widths or WIDTHS,
+        top.seeds or [0],
+        DistanceOptions.of(sampler),
+        axes=experiment.axes,
+        log_evidence=top.log_evidence,
+        shard=shard,
+        device=run.device,
+        dtype=run.dtype,
+    )
+    return experiment, plan
 
 
 def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:
@@ -62,24 +85,12 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
 
-    experiment = build_experiment(tables)
-    sampler = dict(tables["sampler"])
-    if experiment.data is None:
-        sampler.setdefault("num_samples", SINE_SAMPLES)
-    plan = make_plan(
-        jax.random.key(0),
-        experiment.models,
-        experiment.data or datasets.sine(),
-        top.widths or WIDTHS,
-        top.seeds or [0],
-        DistanceOptions.of(sampler),
-        shard=shard,
-        device=run.device,
-        dtype=run.dtype,
-    )
-    out = f"sweep-{digest(plan.settings).hex()[:8]}" if top.out is None else top.out
-    folder = Folder(Path(out).absolute())
-    say(experiment.about or "The built-in sine problem.")
+    experiment, plan = _planned(tables, shard, scored=True)
+    folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
+    # Scores that nobody asked for are no reason to compute finished cells again.
+    if "held_out" not in tables["data"] and folder.has_unscored_cells():
+        experiment, plan = _planned(tables, shard, scored=False)
+    say(experiment.about)
     if dry_run:
         return _list_cells(plan, folder)
     with contextlib.ExitStack() as stack:

@@ -18,6 +18,8 @@ def show(study: "Study", folder: Path, tolerance: float) -> None:
 
     print(describe(study))
     print(describe_widths(study, tolerance))
+    if not study.table.resolved.all():
+        print("To top up, add --out with the folder below, and --widths if only some need it.")
     print(f"Results are in {folder}")
 
 

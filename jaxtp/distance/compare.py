@@ -23,10 +23,12 @@ from jaxtp.distance.frame import MOST_AXES, frame_of
 from jaxtp.distance.gap import Finding, Gap, all_absent, make_gap
 from jaxtp.distance.joint import best_lower
 from jaxtp.distance.marginal import MarginalDistance, marginal_distance
+from jaxtp.distance.shifts import moment_shifts
 from jaxtp.distance.sides import DrawsSide, LawSide
 from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
 from jaxtp.finite.mixture import law_by_chain
-from jaxtp.finite.posterior import Draws, by_chain
+from jaxtp.finite.posterior import Draws
+from jaxtp.finite.trace import by_chain
 from jaxtp.laws.joint import Joint
 from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
@@ -136,7 +138,8 @@ def compare(
 ) -> Gap:
     """The distances from your own draws of f to a reference.
 
-    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor.
+    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor. `mean_error` and
+    `spread_error` say whether the mean or the standard deviation is at fault.
 
     `resolved` means that your draws' marginals differ from the reference by more than their noise,
     and `is_resolved("joint_lower")` that their joint law does. An exact sampler has neither.
@@ -184,6 +187,7 @@ def compare(
     with driver_precision(dtype):
         side = LawSide.of(law)
         marginal = marginal_distance(DrawsSide(table, weights), side, groups)
+        shifts = moment_shifts(DrawsSide(table, weights), side, groups, shape)
         own = Sample(_by_output(f), weights)
         if isinstance(reference, Joint):
             other = _limit_as_other(random, reference, side.table)
@@ -194,4 +198,5 @@ def compare(
         else:
             findings = all_absent("The reference was sampled with marginals_only.")
     diagnostics.warn()
-    return make_gap(findings | marginal.findings(), marginal.by_point(shape), diagnostics, len(f))
+    findings |= marginal.findings()
+    return make_gap(findings, marginal.by_point(shape), shifts, diagnostics, len(f))

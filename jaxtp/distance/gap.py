@@ -8,15 +8,21 @@ import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.errors import unknown
+from jaxtp.distance.shifts import MomentShifts
 from jaxtp.finite.diagnostics import Diagnostics
 
 FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
 JOINT_DISTANCES = ("joint_lower", "joint_upper", "sinkhorn_signed")
 DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
+_SHOWN = (
+    *JOINT_DISTANCES,
+    *("marginal", "mean_error", "spread_error"),
+    *("max_marginal", "coupling", "sinkhorn", "sinkhorn_floor"),
+)
 NOT_CONVERGED = "Sinkhorn did not converge. Lower num_transport_samples."
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Gap:
     """How far apart two posteriors are. Each distance has a `value` and its error, `se`.
 
@@ -38,6 +44,12 @@ class Gap:
         marginal_by_point_se: Its errors.
         unresolved: The reasons against each distance that is absent or not resolved, by its name.
         observed: The posterior mean of each of `observables`, by its name.
+        mean_error: The size of the difference in the mean, averaged like `marginal`.
+        spread_error: The same for the standard deviation; `None` if the reference has no variance.
+        mean_shift: The mean less the reference's, at each test point.
+        mean_shift_se: Its errors.
+        std_shift: The same for the standard deviation. Below zero, the spread is too small.
+        std_shift_se: Its errors.
     """
 
     marginal: Estimate
@@ -55,6 +67,25 @@ class Gap:
     marginal_by_point_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
     unresolved: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict, hash=False)
     observed: dict[str, Estimate] = dataclasses.field(default_factory=dict, hash=False)
+    mean_error: Estimate | None = None
+    spread_error: Estimate | None = None
+    mean_shift: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    mean_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    std_shift: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    std_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        method, ess = self.diagnostics.method, self.diagnostics.ess
+        lines = [f"Gap from {self.num_samples:,} draws ({method}, {ess:,.0f} effective)"]
+        figures = {name: vars(self)[name] for name in _SHOWN} | self.observed
+        margin = max(map(len, figures))
+        for name, estimate in figures.items():
+            if estimate is not None:
+                doubt = "  not resolved" if name in self.unresolved else ""
+                lines.append(
+                    f"  {name:<{margin}}  {estimate.value:>9.3g} ± {estimate.se:.2g}{doubt}"
+                )
+        return "\n".join([*lines, *self.reasons])
 
     @property
     def resolved(self) -> bool:
@@ -109,6 +140,7 @@ class ByPoint(NamedTuple):
 def make_gap(
     findings: Mapping[str, Finding],
     by_point: ByPoint,
+    shifts: MomentShifts,
     diagnostics: Diagnostics,
     num_samples: int,
     *,
@@ -130,6 +162,7 @@ def make_gap(
     diagnostics = diagnostics.noting(*missed_rtol)
     if NOT_CONVERGED in findings["sinkhorn"].doubts:
         diagnostics = diagnostics.noting(NOT_CONVERGED)
+    mean, std = shifts
     return Gap(
         marginal=marginal.estimate,
         max_marginal=max_marginal.estimate,
@@ -146,6 +179,12 @@ def make_gap(
         marginal_by_point_se=by_point.errors,
         unresolved=unresolved,
         observed=dict(observed or {}),
+        mean_error=mean.size,
+        spread_error=None if std is None else std.size,
+        mean_shift=mean.values,
+        mean_shift_se=mean.errors,
+        std_shift=None if std is None else std.values,
+        std_shift_se=None if std is None else std.errors,
     )
 
 

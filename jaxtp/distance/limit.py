@@ -29,6 +29,7 @@ from jaxtp.distance.joint import joint_distances
 from jaxtp.distance.marginal import MarginalDistance, marginal_distance
 from jaxtp.distance.observables import Coupling, Roots, Tangent, Tangents
 from jaxtp.distance.reference import Reference, count_axes, reference_of
+from jaxtp.distance.shifts import moment_shifts
 from jaxtp.distance.sides import ControlledSide, LawSide
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
@@ -85,15 +86,17 @@ def _tangents(run: AnyRun) -> Tangent | None:
     return jax.tree.map(lambda values: (values.T * weights).T, tangents)
 
 
-def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistance:
-    limit = reference.marginals
+def _side(run: AnyRun, limit: LawSide) -> LawSide:
     loc, scale = run.column(lambda record: (record.loc, record.scale))
     components = Components(normalised(run.log_weights), loc, scale[..., None])
     if (tangents := _tangents(run)) is None:
-        side = LawSide(limit.table, components)
-    else:
-        side = ControlledSide(components, limit, tangents.marginal())
-    result = marginal_distance(side, limit, groups)
+        return LawSide(limit.table, components)
+    return ControlledSide(components, limit, tangents.marginal())
+
+
+def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistance:
+    limit = reference.marginals
+    result = marginal_distance(_side(run, limit), limit, groups)
     return result._replace(rounding=run.rounding * float(limit.scale.mean()) + reference.blur)
 
 
@@ -205,9 +208,11 @@ class Measurement(NamedTuple):
             if each.is_figure
         }
         shape = problem.shaped(np.empty((len(problem.x_test), problem.y.shape[1]))).shape
+        limit = self.reference.marginals
         return make_gap(
             findings,
             marginal.by_point(shape),
+            moment_shifts(_side(run, limit), limit, groups, shape),
             diagnostics,
             run.tally.drawn,
             missed_rtol=self.drawn.missed_rtol,

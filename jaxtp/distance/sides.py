@@ -16,6 +16,8 @@ from jaxtp.laws.law import Components, Law
 from jaxtp.laws.table import CdfTable
 
 Grid = Float[np.ndarray, " nodes"]
+PerColumn = Float[np.ndarray, " columns"]
+Powers = Float[np.ndarray, "groups 2 columns"]
 TINY_SCALE = 1e-100  # Stands in for the zero scale of a point that has no variance.
 _CHUNK = 256
 
@@ -89,6 +91,26 @@ class LawSide:
             return Jackknifed(exact, np.broadcast_to(exact, (groups, len(grid))))
         return jackknife_mean(self._sums(column, grid, groups), group_sums(self.weights, groups))
 
+    @property
+    def _variance(self) -> float:
+        """The standard law's. If it has none, only the first moment means anything."""
+        return self.table.variance if self.table.has_variance else 0.0
+
+    def _powers(self, centre: PerColumn, groups: int) -> Powers:
+        sums = []
+        for rows in np.array_split(np.arange(len(self.weights)), groups):
+            offsets = self.loc[rows] - centre
+            squares = offsets**2 + self._variance * self.scale[rows] ** 2
+            sums.append([self.weights[rows] @ offsets, self.weights[rows] @ squares])
+        return np.array(sums)
+
+    def moments(self, centre: PerColumn, groups: int) -> Jackknifed:
+        """The means of f − centre and of its square, with shape (2, columns)."""
+        if len(self.weights) == 1:
+            (exact,) = self._powers(centre, groups=1)
+            return Jackknifed(exact, np.broadcast_to(exact, (groups, *exact.shape)))
+        return jackknife_mean(self._powers(centre, groups), group_sums(self.weights, groups))
+
 
 class ControlledSide(LawSide):
     """The same with less noise: the limit's first-order change along `control` is taken off."""
@@ -107,6 +129,14 @@ class ControlledSide(LawSide):
         by_scale = group_sums(self._scale_change[:, column], groups)[:, None]
         linear = -self._limit.table.density(z) * (by_loc + z * by_scale) / scale
         return controlled(sums, group_sums(self.weights, groups), linear)
+
+    def _powers(self, centre: PerColumn, groups: int) -> Powers:
+        """`centre` must be the limit's location."""
+        sums, weights = super()._powers(centre, groups), group_sums(self.weights, groups)
+        by_loc = group_sums(self._loc_change, groups)
+        by_scale = 2 * self._variance * self._limit.scale * group_sums(self._scale_change, groups)
+        first = controlled(sums[:, 0], weights, by_loc)
+        return np.stack([first, controlled(sums[:, 1], weights, by_scale)], axis=1)
 
 
 class DrawsSide(NamedTuple):
@@ -130,3 +160,9 @@ class DrawsSide(NamedTuple):
         pairs = zip(places, np.array_split(self.weights, groups), strict=True)
         counts = np.array([np.bincount(place, weights, len(grid) + 1) for place, weights in pairs])
         return jackknife_mean(counts.cumsum(axis=1)[:, :-1], group_sums(self.weights, groups))
+
+    def moments(self, centre: PerColumn, groups: int) -> Jackknifed:
+        """As in `LawSide`."""
+        offsets = self.f - centre
+        powers = self.weights[:, None, None] * np.stack([offsets, offsets**2], axis=1)
+        return jackknife_mean(group_sums(powers, groups), group_sums(self.weights, groups))

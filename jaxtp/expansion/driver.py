@@ -18,7 +18,7 @@ from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Batch, Effects, Request, completed, draw_batch
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.shape import GROUPS, batch_bytes, block_shape, block_work
-from jaxtp.expansion.shares import KernelShare, Share, weighted_sum
+from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.sources import Prepared
 from jaxtp.expansion.steps import carry_up
 from jaxtp.finite.problem import Problem, standard_law
@@ -35,7 +35,7 @@ class Drawn(NamedTuple):
     """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel."""
 
     shares: list[Share]
-    kernels: list[list[KernelShare]] | None
+    kernels: list[list[KernelMean]] | None
     missed_rtol: tuple[str, ...]
 
 
@@ -57,6 +57,12 @@ class _Run:
         if keep_kernels:
             depths = range(1, len(prepared.sources) + 1)
             self.kernels = [[KernelShare(self._train) for _ in range(depth)] for depth in depths]
+
+    def finish_kernels(self) -> list[list[KernelMean]] | None:
+        """The kernels' shares, after which nothing more can be drawn."""
+        if self.kernels is None:
+            return None
+        return [[share.finish() for share in shares] for shares in self.kernels]
 
     def _carried(self, layer: int, batch: Batch, blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
@@ -147,17 +153,17 @@ def draw_to_precision(
         marginal = marginal_term(reference, law, effects)
         value, se = marginal.mean
         if max(se, marginal.noise) <= marginal.rounding:
-            return Drawn(shares, run.kernels, ())
+            return Drawn(shares, run.finish_kernels(), ())
         # Noise at each point also lifts the mean of their sizes, by about its square.
         growth = max((se / value / options.rtol) ** 2, (marginal.noise / value) ** 2 / options.rtol)
         if growth <= 1:
-            return Drawn(shares, run.kernels, ())
+            return Drawn(shares, run.finish_kernels(), ())
         if allowed < _LEAST_GROWTH * done:
             reason = (
                 f"The budget was spent with marginal at {marginal.mean}. rtol={options.rtol:g} "
                 f"needs about {growth:.2g} times the work. Raise budget, or rtol."
             )
-            return Drawn(shares, run.kernels, (reason,))
+            return Drawn(shares, run.finish_kernels(), (reason,))
         wanted = min(done * _MARGIN * growth, allowed)
         adding = _allotted(shares, reference, min(wanted, done * _MOST_GROWTH))
         expected, note = max(wanted, done + adding.sum()), f"marginal ≈ {value:.3g} / n"

@@ -80,7 +80,7 @@ def expansion_of(
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))
     return Expansion(
-        Terms(drawn, reference, frame, shape, seed, biases(problem)), prepared.steepness
+        Terms(drawn, reference, frame, shape, seed, biases(problem), prepared.steepness)
     )
 
 

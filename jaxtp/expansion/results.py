@@ -21,7 +21,7 @@ from jaxtp.expansion.driver import Drawn
 from jaxtp.expansion.joint import joint_term, summed_probes
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.prediction import PREDICTED, Prediction
-from jaxtp.expansion.shares import KernelShare, weighted_sum
+from jaxtp.expansion.shares import KernelMean, weighted_sum
 from jaxtp.expansion.widths import min_width_of, predicted_width, width_to_part_points
 
 PerMean = Float[np.ndarray, " points *outputs"]
@@ -33,6 +33,7 @@ class Terms(NamedTuple):
 
     `shape` is that of a mean, and `seed` chooses the points of the joint upper bound.
     `biases` are the reasons why the shares may be off by more than their errors.
+    `steepness` is as in `width_to_part_points`.
     """
 
     drawn: Drawn
@@ -41,6 +42,7 @@ class Terms(NamedTuple):
     shape: Shape
     seed: int
     biases: tuple[str, ...]
+    steepness: float
 
 
 class Shifts:
@@ -142,7 +144,7 @@ class Shifts:
         against = {name: self.reasons + own.get(name, ()) for name in PREDICTED}
         return {name: reasons for name, reasons in against.items() if reasons}
 
-    def _kernels(self, part: Callable[[KernelShare, int], np.ndarray]) -> Kernels | None:
+    def _kernels(self, part: Callable[[KernelMean, int], np.ndarray]) -> Kernels | None:
         if (kernels := self._terms.drawn.kernels) is None:
             return None
         return np.array([sum(map(part, shares, self._widths)) for shares in kernels])
@@ -172,11 +174,11 @@ class Expansion(Shifts):
 
     min_width: int
 
-    def __init__(self, terms: Terms, steepness: float) -> None:
+    def __init__(self, terms: Terms) -> None:
         depth = len(terms.drawn.shares)
         super().__init__(terms, (1,) * depth, terms.biases + terms.drawn.missed_rtol)
         usual = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
-        self.min_width = max(usual, width_to_part_points(steepness))
+        self.min_width = max(usual, width_to_part_points(terms.steepness))
 
     def __repr__(self) -> str:
         return f"<Expansion: marginal ({self.marginal}) / n, from width {self.min_width:,}>"
@@ -216,6 +218,11 @@ class Expansion(Shifts):
             message = f"{distance} is not resolved. {' '.join(doubts)}"
             warnings.warn(message, SamplerWarning, stacklevel=2)
         return answer
+
+
+def terms_of(expansion: Expansion) -> Terms:
+    """All that it was made from."""
+    return expansion._terms
 
 
 def prediction_of(expansion: Expansion, proportions: tuple[int, ...]) -> Prediction:

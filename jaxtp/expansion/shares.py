@@ -19,6 +19,13 @@ def weighted_sum(trees: Sequence[Tree], weights: Sequence[float] | np.ndarray) -
     return jax.tree.map(lambda *leaves: np.tensordot(weights, leaves, 1), *trees)
 
 
+class KernelMean(NamedTuple):
+    """One layer's share in a hidden kernel's shift, and its squared standard error."""
+
+    mean: Kernel
+    variance: Kernel
+
+
 class KernelShare:
     """The running mean of one layer's share in a hidden kernel's shift, and its variance.
 
@@ -39,10 +46,10 @@ class KernelShare:
         self.mean += offset * (blocks / self._blocks)
         self._scatter += offset**2 * (blocks * (1 - blocks / self._blocks))
 
-    @property
-    def variance(self) -> Kernel:
-        """The squared standard error of `mean`."""
-        return self._scatter / ((self._batches - 1) * self._blocks)
+    def finish(self) -> KernelMean:
+        """The result. It takes over the memory, so nothing more can be added."""
+        self._scatter /= (self._batches - 1) * self._blocks
+        return KernelMean(self.mean, self._scatter)
 
 
 class Share(NamedTuple):

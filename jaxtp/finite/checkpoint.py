@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from jaxtp._runtime.trees import Tree, named_leaves
-from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Batch, Record
+from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.samplers.base import AnySampler, State, Tally
+from jaxtp.finite.samplers.chains import Chains
 
 # Raise this when the same key and state would give other draws. Version 1 had no number.
-CHECKPOINT_VERSION = 4
+CHECKPOINT_VERSION = 5
 
 
 class Snapshot(NamedTuple):
@@ -54,12 +54,13 @@ def take_snapshot(sampler: AnySampler, progress: Progress[State]) -> Snapshot:
     return Snapshot(_label(sampler), named_leaves(progress))
 
 
-def _empty_batch(problem: Problem) -> Batch:
-    """A batch with the entries that a run of this problem has, of any shape."""
-    some = np.zeros(0)
+def _empty_batch(sampler: AnySampler) -> Batch:
+    """A batch with the entries that a run of this sampler has, of any shape."""
+    problem, some = sampler.problem, np.zeros(0)
     observed = {each.name: each.blank() for each in problem.observables}
     f = some if problem.joint else None
-    return Batch(Record(some, some, some, some, dict(observed), f), some, some)
+    steps = Steps(some, some) if isinstance(sampler, Chains) else None
+    return Batch(Record(some, some, some, some, some, dict(observed), f, steps=steps), some, some)
 
 
 def _fits(saved: np.ndarray, fresh: np.ndarray) -> bool:
@@ -83,7 +84,7 @@ def restore(
     if snapshot.label != _label(sampler):
         return None
     if snapshot.arrays.get("tally.drawn", 0):
-        start = start._replace(batch=_empty_batch(sampler.problem))
+        start = start._replace(batch=_empty_batch(sampler))
     expected = named_leaves(start)
     if expected.keys() != snapshot.arrays.keys():
         return None

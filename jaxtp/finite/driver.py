@@ -13,7 +13,7 @@ from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.trees import Tree, take_rows
-from jaxtp._runtime.types import Inputs, Key, PerDraw
+from jaxtp._runtime.types import Key, PerDraw
 from jaxtp.finite.checkpoint import Checkpoint, Progress, restore, take_snapshot
 from jaxtp.finite.diagnostics import BUDGET_SPENT, with_cause
 from jaxtp.finite.kernel_means import Kernels, RunningMean
@@ -112,12 +112,12 @@ class Run(Generic[State]):
         diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem.x.dtype))
         return Summary(diagnostics, log_evidence)
 
-    def continued_at(self, x_test: Inputs, count: int) -> "AnyRun":
-        """`count` draws, equally weighted, at other test points."""
-        sampler, state = self.sampler.continued_at(self.state, self.store, x_test, count)
+    def continued_at(self, problem: Problem, count: int, report: Report = silent) -> "AnyRun":
+        """`count` draws, equally weighted, for the same problem at other test points."""
+        sampler, state = self.sampler.continued_at(self.state, self.store, problem, count)
         tally = self.tally._replace(wanted=self.tally.drawn + count)
         run = Run(sampler, Progress(tally, state, batch=None))
-        run.draw()
+        run.draw(lambda _, note: report(run.store.count / count, note))
         return run
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from jaxtp._runtime.display import numbers_of
 from jaxtp._runtime.trees import join_rows, take_rows
 from jaxtp._runtime.types import Shape
 from jaxtp.finite.store import Store
@@ -21,9 +22,13 @@ class _StoredComponents:
 
     store: Store
     shape: Shape
+    noisy: bool
 
     def __iter__(self) -> Iterator[Components]:
-        for loc, scale in self.store.blocks(lambda record: (record.loc, record.scale)):
+        blocks = self.store.blocks(lambda record: (record.loc, record.scale, record.noise_scale))
+        for loc, scale, noise_scale in blocks:
+            if self.noisy:
+                scale = np.hypot(scale, noise_scale[:, None])
             yield Components(
                 weights=np.full(len(loc), 1 / self.store.count),
                 loc=np.asarray(loc, np.float64).reshape(len(loc), *self.shape),
@@ -40,11 +45,20 @@ class Mixture:
     """
 
     def __init__(
-        self, store: Store, standard: StandardLaw, shape: Shape, order: Int[np.ndarray, " draws"]
+        self,
+        store: Store,
+        standard: StandardLaw,
+        shape: Shape,
+        order: Int[np.ndarray, " draws"],
+        noisy: bool = False,
     ) -> None:
-        self._law = Law(standard, _StoredComponents(store, shape), store.count)
+        self._law = Law(standard, _StoredComponents(store, shape, noisy), store.count)
         self._shape = shape
         self._order = order
+
+    def __repr__(self) -> str:
+        moments = f"mean={numbers_of(self.mean)}, std={numbers_of(self.std)}"
+        return f"<Mixture of {self._law.count} draws: {moments}>"
 
     def components(
         self,

@@ -1,6 +1,7 @@
 """What a caller can have kept of each draw, beyond what every record holds."""
 
 import abc
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
@@ -27,6 +28,7 @@ class Conditional(NamedTuple):
         scale: The scale of f at each point.
         spread: S, with which f has covariance σ² S; `None` with `marginals_only`.
         sigma2: The posterior of σ².
+        left_out: Computes the log density of each training row given the others.
     """
 
     log_evidence: Scalar
@@ -34,6 +36,7 @@ class Conditional(NamedTuple):
     scale: PerPoint
     spread: Square | None
     sigma2: ScalePrior
+    left_out: Callable[[], PerPoint]
 
 
 class LayerDraw(NamedTuple):

@@ -1,6 +1,7 @@
 """Exact draws from the posterior of a finite network."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,23 +13,23 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp._options.option import takes
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import Width, as_key
-from jaxtp._runtime.errors import JaxtpError, TooLargeError
 from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report, part_of, show_progress
+from jaxtp._runtime.progress import part_of, show_progress
 from jaxtp._runtime.types import Key, PerDraw
-from jaxtp.finite.annealing import anneal, require_room_to_anneal
+from jaxtp.finite.annealing import require_room_to_anneal
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
+from jaxtp.finite.evidence import evidence_of
 from jaxtp.finite.kernel_means import Kernels, require_room_for_kernels
 from jaxtp.finite.mixture import Mixture
+from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import build_problem, standard_law
 from jaxtp.finite.samplers.choice import warn_of_budget
 from jaxtp.finite.samplers.importance import Importance
+from jaxtp.finite.trace import LeftOut, Trace, inference_data
 from jaxtp.model.model import Model
 from jaxtp.model.stacked import unstack
 from jaxtp.model.weights import Weights
-
-_ANNEALING_STREAM = 2**31 + 1  # Far beyond the keys of any split, which the run uses.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -38,7 +39,8 @@ class Draws:
     Attributes:
         f: Shape (num_samples, points[, outputs]); `None` with `marginals_only`.
         sigma2: Shape (num_samples,).
-        predictive: The marginal laws of f, which are more precise than statistics of `f`.
+        predictive: The marginal laws of f, without the noise. They are more precise than
+            statistics of `f`.
         weights: With `keep_weights`, `Weights` with the draws on a first axis.
         log_evidence: The finite network's ln p(y | x), with `value` and `se`. It is `None`
             unless it was asked for or the method is `importance`.
@@ -60,32 +62,32 @@ class Draws:
     x_test: Float[np.ndarray, "points features"]
     kernels: Float[np.ndarray, "depth rows rows"] | None = None
     kernels_se: Float[np.ndarray, "depth rows rows"] | None = None
+    _trace: Trace = dataclasses.field(kw_only=True, compare=False)
 
     def __repr__(self) -> str:
         return f"<{len(self.sigma2)} draws at {len(self.x_test)} points, {self.diagnostics}>"
 
+    @functools.cached_property
+    def noisy_predictive(self) -> Mixture:
+        """The marginal laws of new observations. Score held-out targets by this one."""
+        return self._trace.mixture(noisy=True)
+
     def to_arviz(self) -> Any:
-        """`f` and `sigma2` for ArviZ, as the group `posterior` with axes (chain, draw, …)."""
-        try:
-            import arviz
-        except ImportError:
-            raise JaxtpError(
-                "to_arviz needs ArviZ: install jaxtp with its extra, [arviz]."
-            ) from None
-        posterior = {"sigma2": by_chain(self.sigma2, self.num_chains)}
-        dims = {}
+        """The draws for ArviZ, with axes (chain, draw, …), so that `az.loo` and its plots work.
+
+        `posterior` has `f` and `sigma2`. `log_likelihood` has the log density of each training
+        row given the hidden layers and the other rows. The data are in `observed_data` and
+        `constant_data`, and the sampler's statistics in `sample_stats`.
+        """
+        posterior = {"sigma2": self.sigma2}
         if self.f is not None:
-            posterior["f"] = by_chain(self.f, self.num_chains)
-            dims["f"] = ["point", "output"][: self.f.ndim - 1]
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=posterior, dims=dims)
-        return arviz.from_dict({"posterior": posterior}, dims=dims)
+            posterior["f"] = self.f
+        return inference_data(posterior, self._trace, self.x_test, self.num_chains)
 
 
-def by_chain(values: np.ndarray, num_chains: int) -> np.ndarray:
-    """(chains, draws, …) from chains end to end. The first ones may have a draw to spare."""
-    length = len(values) // num_chains
-    return np.stack([chain[:length] for chain in np.array_split(values, num_chains)])
+def trace_of(draws: Draws) -> Trace:
+    """What the run left beside the draws."""
+    return draws._trace
 
 
 def collect(run: AnyRun) -> Draws:
@@ -97,12 +99,13 @@ def collect(run: AnyRun) -> Draws:
         # `unstack` parts the first axis, so the axis of like layers goes in front of the draws.
         hidden = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), stacked.hidden)
         weights = Weights(unstack(stacked._replace(hidden=hidden)), np.log(sigma2))
-    shape = len(problem.x_test), *problem.shaped(problem.y).shape[1:]
+    y = np.asarray(problem.shaped(problem.y))
+    trace = Trace(np.asarray(problem.x), y, standard_law(problem), run.store, run.order)
     kernels = None if run.kernels is None else run.kernels.result()
     return Draws(
         f=None if f is None else np.asarray(problem.shaped(f)),
         sigma2=np.asarray(sigma2),
-        predictive=Mixture(run.store, standard_law(problem), shape, run.order),
+        predictive=trace.mixture(),
         weights=weights,
         log_evidence=summary.log_evidence,
         diagnostics=summary.diagnostics,
@@ -110,21 +113,8 @@ def collect(run: AnyRun) -> Draws:
         x_test=np.asarray(problem.x_test),
         kernels=None if kernels is None else kernels.value,
         kernels_se=None if kernels is None else kernels.se,
+        _trace=trace,
     )
-
-
-def _with_evidence(key: Key, draws: Draws, run: AnyRun, report: Report) -> Draws:
-    """The draws with a log evidence: their own if that is sound, or else one from annealing."""
-    sampler = run.sampler
-    own = sampler.finish(run.state, run.store)
-    if own.log_evidence is not None and (own.diagnostics.ok or not len(run.problem.x)):
-        return draws
-    try:
-        annealed = anneal(key, sampler.target, sampler.options, report)
-    except TooLargeError as error:  # Only after importance, whose draws should not be lost.
-        return dataclasses.replace(draws, diagnostics=draws.diagnostics.noting(str(error)))
-    diagnostics = draws.diagnostics.noting(*annealed.problems)
-    return dataclasses.replace(draws, log_evidence=annealed.log_evidence, diagnostics=diagnostics)
 
 
 @takes(SamplerOptions)
@@ -174,7 +164,9 @@ def sample_posterior(
         if keep_kernels:
             require_room_for_kernels(problem, checked.num_chains)
         warn_of_budget(problem, checked, for_distance=False)
-        observables = [Kernels()] if keep_kernels else []
+        observables: list[Observable] = [LeftOut()] if len(problem.x) else []
+        if keep_kernels:
+            observables.append(Kernels())
         run = start_run(key, problem, checked, observables, report=part_of(report, 0, PILOT_PART))
         anneals = log_evidence and not isinstance(run.sampler, Importance)
         if anneals:
@@ -183,7 +175,8 @@ def sample_posterior(
         run.draw(part_of(report, PILOT_PART, drawn))
         draws = collect(run)
         if log_evidence:
-            annealing_key = jax.random.fold_in(key, _ANNEALING_STREAM)
-            draws = _with_evidence(annealing_key, draws, run, part_of(report, 0.5, 1))
+            estimate, problems = evidence_of(key, run, part_of(report, 0.5, 1))
+            diagnostics = draws.diagnostics.noting(*problems)
+            draws = dataclasses.replace(draws, log_evidence=estimate, diagnostics=diagnostics)
     draws.diagnostics.warn()
     return draws

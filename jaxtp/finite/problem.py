@@ -70,9 +70,9 @@ class Problem(eqx.Module):
         """The network in weight space."""
         return FiniteNetwork(self.model.net, self.x.shape[1], widths, self.y.shape[1])
 
-    def at(self, x_test: Inputs) -> "Problem":
+    def at(self, x_test: Inputs, joint: bool) -> "Problem":
         """The same problem at other test points, with no observables."""
-        return dataclasses.replace(self, x_test=x_test, observables=())
+        return dataclasses.replace(self, x_test=x_test, joint=joint, observables=())
 
     def observing(self, observables: Sequence[Observable]) -> "Problem":
         """The same problem with these observables."""
@@ -80,7 +80,7 @@ class Problem(eqx.Module):
 
     def training(self) -> "Problem":
         """The same problem with no test points."""
-        return dataclasses.replace(self.at(self.x_test[:0]), joint=True, outputs_axis=True)
+        return dataclasses.replace(self.at(self.x_test[:0], joint=True), outputs_axis=True)
 
     def shaped(self, values: Array) -> Array:
         """Results with their last axis, the outputs, just when `y` came with one."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxtp._numerics.roots import cholesky
 from jaxtp._runtime.errors import JaxtpError, NumericalError
@@ -23,6 +23,13 @@ from jaxtp.model.stacked import StackedWeights
 CHUNK_POINTS = 1024
 
 
+class Steps(NamedTuple):
+    """Of the iterations that made a chain's records: the target's evaluations, and divergences."""
+
+    evaluations: Int[np.ndarray, " draws"]
+    diverged: Bool[np.ndarray, " draws"]
+
+
 class Record(NamedTuple):
     """One draw, or several on a first axis.
 
@@ -30,19 +37,23 @@ class Record(NamedTuple):
         log_evidence: ln p(y | hidden layers).
         loc: The location of f given the hidden layers.
         scale: Its scale.
+        noise_scale: The scale of an observation's noise, given the same.
         sigma2: A draw of σ².
         observed: What each observable kept, by its name.
         f: A draw of f; `None` with `marginals_only`.
         weights: The network's weights, if they are kept.
+        steps: For a chain's draws, once they are on the host.
     """
 
     log_evidence: Float[Array, "*draws"]
     loc: Float[Array, "*draws points outputs"]
     scale: Float[Array, "*draws points"]
+    noise_scale: Float[Array, "*draws"]
     sigma2: Float[Array, "*draws"]
     observed: dict[str, Kept]
     f: Float[Array, "*draws points outputs"] | None = None
     weights: StackedWeights | None = None
+    steps: Steps | None = None
 
 
 class Batch(NamedTuple):
@@ -107,7 +118,8 @@ def record_draw(
         observable.name: _observe(observable, own_key, draw)
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
-    return Record(given.log_evidence, given.loc, given.scale, sigma2, observed, f)
+    noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
+    return Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
 
 
 def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:

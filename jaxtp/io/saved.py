@@ -1,11 +1,13 @@
-"""Saving and loading models."""
+"""`save`, and models in an archive."""
 
 import os
 from pathlib import Path
 
+import numpy as np
+
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._version import __version__
-from jaxtp.io.files import DamagedFileError, check_version, read_archive, write_archive
+from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
 from jaxtp.layers.activations import BuiltIn
 from jaxtp.model.model import Model, build_model, describe_model
 from jaxtp.model.scale_prior import check_named
@@ -16,9 +18,11 @@ FORMAT_VERSION = 1
 
 
 def save(path: str | os.PathLike[str], model: object) -> None:
-    """Save a `Model`, a fitted `StudentTRegressor` or a loaded regressor, for `load`.
+    """Save a model or a result, for `load`.
 
-    The file is written atomically and holds no pickle. Only built-in activations can be saved.
+    That is a `Model`, a fitted `StudentTRegressor`, a loaded regressor, or what `sample_posterior`,
+    `distance_to_limit`, `compare` or `expand` returns. The file is written atomically and holds
+    no pickle. Only built-in activations can be saved.
 
     Example:
         ```python
@@ -31,10 +35,9 @@ def save(path: str | os.PathLike[str], model: object) -> None:
     fitted = getattr(model, "regressor_", model)
     model = fitted.model if isinstance(fitted, Regressor) else fitted
     if not isinstance(model, Model):
-        raise JaxtpError(
-            f"Only a Model (such as fit(...).model) or a fitted regressor can be saved, got "
-            f"{type(model).__name__}."
-        )
+        from jaxtp.io.results import save_result  # It loads the samplers.
+
+        return save_result(Path(path), model)
     if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
         raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
     check_named(model.prior)
@@ -62,8 +65,16 @@ def save(path: str | os.PathLike[str], model: object) -> None:
 
 
 def load_model(path: Path) -> Model | Regressor:
-    """What `save` wrote."""
-    header, arrays = read_archive(path)
+    """A saved model."""
+    return model_from_archive(path, *read_archive(path))
+
+
+def model_from_archive(
+    path: Path, header: Header, arrays: dict[str, np.ndarray]
+) -> Model | Regressor:
+    """The model that was read from `path`."""
+    if "result" in header:
+        raise JaxtpError(f"{path} holds a result ({header['result']}), not a model.")
     check_version(path, header.get("format_version"), FORMAT_VERSION)
     try:
         model = build_model(header["model"])

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxtp._numerics.roots import symmetric_root, triangular_root, whiten
 from jaxtp._runtime.checks import as_count, as_floats, as_key
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.precision import dot, is_traced
 from jaxtp._runtime.types import Array, Key, Square
@@ -34,6 +35,9 @@ class Joint(eqx.Module):
     law: StandardLaw
     loc: Float[Array, " points *outputs"]
     scale_matrix: Square
+
+    def __repr__(self) -> str:
+        return with_numbers(self)
 
     @property
     def df(self) -> Array | float:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.checks import as_floats
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array, Shape
@@ -51,6 +52,9 @@ class Marginals(eqx.Module):
     law: StandardLaw
     loc: Float[Array, " points *outputs"]
     scale: Float[Array, " points *outputs"]
+
+    def __repr__(self) -> str:
+        return with_numbers(self)
 
     @property
     def _law(self) -> Law:

@@ -10,6 +10,7 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.precision import float_dtype, on_host
 from jaxtp._runtime.types import Array, Key, Shape
 
@@ -34,6 +35,9 @@ class StandardLaw(eqx.Module):
 
     else:
         df: eqx.AbstractVar[Array | float]
+
+    def __repr__(self) -> str:
+        return with_numbers(self)
 
     @property
     @abc.abstractmethod

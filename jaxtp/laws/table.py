@@ -15,13 +15,20 @@ class CdfTable:
 
     Attributes:
         reach: The distance from zero beyond which there is no mass to speak of.
+        variance: The law's.
     """
 
     def __init__(self, law: StandardLaw) -> None:
         self.reach = min(-float(law.quantile(np.array(1e-8))), 1e6)
+        self.variance = float(law.variance)
         nodes = np.linspace(-1, 1, _SIZE + 1)[1:-1]
         self._values = np.concatenate([[0], law.cdf(nodes / (1 - np.abs(nodes))), [1]])
         self._steps = np.append(np.diff(self._values), 0)
+
+    @property
+    def has_variance(self) -> bool:
+        """Whether the law's variance is finite."""
+        return bool(np.isfinite(self.variance))
 
     @staticmethod
     def _place(z: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxtp._options.models import PRIORS
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array
@@ -28,6 +29,9 @@ class Model(eqx.Module):
 
     net: MLP
     prior: ScalePrior
+
+    def __repr__(self) -> str:
+        return with_numbers(self)
 
     def __check_init__(self) -> None:
         check_net(self.net)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_count, as_parameter
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import namespace
 from jaxtp._runtime.types import Array, Inputs, Scalar
@@ -81,6 +82,10 @@ class MLP(eqx.Module):
             self.activation = tuple(map(as_activation, activation))
         else:
             self.activation = (as_activation(activation),) * self.depth  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        alike = len(set(self.activation)) == 1
+        return with_numbers(self, activation=self.activation[0] if alike else self.activation)
 
 
 def _stack(net: MLP, kinds: Sequence[Hashable]) -> Stack:

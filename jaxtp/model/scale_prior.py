@@ -8,6 +8,7 @@ import equinox as eqx
 from jaxtp._options.models import PRIORS
 from jaxtp._options.option import Option
 from jaxtp._options.sweeps import names_in_use
+from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.types import Array, Key, Scalar, Targets
 from jaxtp.laws.standard import StandardLaw
@@ -39,6 +40,9 @@ class ScalePrior(eqx.Module):
 
     else:
         noise_ratio: eqx.AbstractVar[Scalar]
+
+    def __repr__(self) -> str:
+        return with_numbers(self)
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)

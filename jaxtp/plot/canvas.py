@@ -9,6 +9,7 @@ import numpy as np
 from jaxtp.io.files import write_atomically
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -36,6 +37,27 @@ def grid(
     return figure, axes
 
 
+def share_legend(figure: "Figure", columns: int, title: str | None = None) -> None:
+    """Replace the panels' legends by one under the figure, with each entry once."""
+    entries: dict[str, Artist] = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if (legend := ax.get_legend()) is not None:
+            legend.remove()
+    if entries:
+        figure.legend(
+            entries.values(),
+            entries.keys(),
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=8,
+            title=title if any("±" in label for label in entries) else None,
+            title_fontsize=8,
+        )
+
+
 def literal(text: str) -> str:
     """Users' text, kept from being read as a formula."""
     return text.replace("$", r"\$")
@@ -43,6 +65,9 @@ def literal(text: str) -> str:
 
 def save_figure(figure: "Figure", path: Path) -> None:
     """Write a figure atomically, in the format of the path's suffix."""
+    from matplotlib import rc_context
+
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=path.suffix[1:] or "png", dpi=150)
+    with rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3 fonts.
+        figure.savefig(buffer, format=path.suffix[1:] or "png", dpi=150)
     write_atomically(path, buffer.getvalue())

@@ -1,4 +1,4 @@
-"""A finite network's draws over the limit."""
+"""Draws over the limit, or over an exact posterior."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import as_inputs
+from jaxtp._runtime.checks import as_floats, as_inputs, check_finite
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import to_host
 from jaxtp._runtime.types import Key
-from jaxtp.finite.posterior import Draws
+from jaxtp.finite.mixture import law_by_chain
+from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.laws.law import Law
 from jaxtp.plot.canvas import grid, literal, own_axes
 from jaxtp.process.process import Process, observed
@@ -21,14 +22,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEVEL = 0.9
-_BAND = f"limit, {LEVEL:.0%} interval"
+_BAND = f"{LEVEL:.0%} interval"
 GREEN = "#1b7f4b"
 GREY = "#555555"
 RED = "#d62728"
 
 
 class Picture(NamedTuple):
-    """All that one panel shows, for one output: data, draws, and the limit with its interval."""
+    """All that one panel shows, for one output: data, draws, and a reference with its interval."""
 
     x: np.ndarray
     y: np.ndarray
@@ -39,14 +40,22 @@ class Picture(NamedTuple):
     upper: np.ndarray
 
 
-def make_picture(x_test: np.ndarray, f: np.ndarray, limit: Process, output: int = 0) -> Picture:
+def make_picture(
+    x_test: np.ndarray, f: np.ndarray, reference: Process | Draws, output: int = 0
+) -> Picture:
     """The picture of draws `f` at `x_test`."""
-    x, y = observed(limit)
-    marginals = to_host(limit.predict(x_test))
-    law = Law.single(marginals.law, marginals.loc, marginals.scale)  # NumPy compiles nothing.
-    outputs = math.prod(marginals.loc.shape[1:])
+    if isinstance(reference, Process):
+        x, y = observed(reference)
+        marginals = to_host(reference.predict(x_test))
+        law = Law.single(marginals.law, marginals.loc, marginals.scale)  # NumPy compiles nothing.
+    else:
+        trace = trace_of(reference)
+        x, y, law = trace.x, trace.y, law_by_chain(reference.predictive)
+    outputs = math.prod(law.centre.shape[1:])
     if not 0 <= output < outputs:
         raise JaxtpError(f"output must be from 0 to {outputs - 1}, got {output}.")
+    if f.shape[1:2] != (len(x_test),) or math.prod(f.shape[2:]) != outputs or not len(f):
+        raise JaxtpError(f"The draws have shape {f.shape}, but each must be {law.centre.shape}.")
 
     def chosen(values: ArrayLike) -> np.ndarray:
         return np.asarray(values).reshape(-1, outputs)[:, output]
@@ -54,63 +63,124 @@ def make_picture(x_test: np.ndarray, f: np.ndarray, limit: Process, output: int 
     lower = law.quantile(np.array((1 - LEVEL) / 2))
     upper = law.quantile(np.array((1 + LEVEL) / 2))
     f = f.reshape(len(f), len(x_test), outputs)[..., output]
-    return Picture(x, chosen(y), x_test, f, chosen(marginals.loc), chosen(lower), chosen(upper))
+    return Picture(x, chosen(y), x_test, f, chosen(law.centre), chosen(lower), chosen(upper))
 
 
-def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str) -> None:
+def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str, reference: str) -> None:
     order = np.argsort(picture.x_test[:, 0])
     along = picture.x_test[order, 0]
     lower, upper = picture.lower[order], picture.upper[order]
-    ax.fill_between(along, lower, upper, alpha=0.25, color=GREEN, label=_BAND, linewidth=0)
+    ax.fill_between(
+        along, lower, upper, alpha=0.25, color=GREEN, label=f"{reference}, {_BAND}", linewidth=0
+    )
     alpha = float(np.clip(2 / math.sqrt(len(picture.f)), 0.05, 0.8))
     ax.plot(along, picture.f[:, order].T, color=colour, alpha=alpha, linewidth=0.6)
     ax.plot([], [], color=colour, linewidth=0.8, label=label)
-    ax.plot(along, picture.mean[order], color=GREEN, linewidth=1.8, label="limit, mean")
+    ax.plot(along, picture.mean[order], color=GREEN, linewidth=1.8, label=f"{reference}, mean")
     if len(picture.x):
         ax.plot(picture.x[:, 0], picture.y, "o", color=RED, markersize=4, label="data")
     ax.set(xlabel="x", ylabel="f(x)", xmargin=0)
 
 
-def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str) -> None:
+def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, reference: str) -> None:
     along = np.arange(1, len(picture.mean) + 1)
     height, bottom = picture.upper - picture.lower, picture.lower - picture.mean
-    ax.bar(along, height, 0.8, bottom, alpha=0.25, color=GREEN, label=_BAND, linewidth=0)
-    ax.axhline(0, color=GREEN, linewidth=1.2, label="limit, mean")
+    ax.bar(
+        along,
+        height,
+        0.8,
+        bottom,
+        alpha=0.25,
+        color=GREEN,
+        label=f"{reference}, {_BAND}",
+        linewidth=0,
+    )
+    ax.axhline(0, color=GREEN, linewidth=1.2, label=f"{reference}, mean")
     offsets = picture.f - picture.mean
     low, high = np.quantile(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
-    ax.vlines(along, low, high, colour, label=f"{label}, {LEVEL:.0%} interval")
+    ax.vlines(along, low, high, colour, label=f"{label}, {_BAND}")
     ax.plot(along, offsets.mean(axis=0), "o", color=colour, markersize=4, label=f"{label}, mean")
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="test point", ylabel="f − limit's mean")
+    ax.set(xlabel="test point", ylabel=f"f − mean ({reference})")
     ax.use_sticky_edges = False
 
 
 def draw_picture(
-    ax: "Axes", picture: Picture, label: str = "finite network", colour: str = GREY
+    ax: "Axes",
+    picture: Picture,
+    label: str = "finite network",
+    colour: str = GREY,
+    reference: str = "limit",
 ) -> None:
     """Curves for one feature. For more, each test point's draws about the limit's mean."""
     draw = _draw_curves if picture.x_test.shape[1] == 1 else _draw_intervals
-    draw(ax, picture, label, colour)
+    draw(ax, picture, label, colour, reference)
+
+
+def _test_points(
+    draws: Draws | ArrayLike, reference: Process | Draws, x_test: ArrayLike | None
+) -> np.ndarray:
+    """The points that the arguments name. They must agree."""
+    known = [each.x_test for each in (draws, reference) if isinstance(each, Draws)]
+    if x_test is not None:
+        known.append(np.asarray(as_inputs(x_test, "x_test")))
+    if not known:
+        raise JaxtpError("Give x_test=, the points at which your draws were made.")
+    first = known[0]
+    if any(each.shape != first.shape or not np.allclose(each, first) for each in known):
+        raise JaxtpError("The draws and the reference must be at the same test points.")
+    return first
 
 
 def posterior(
-    draws: Draws, limit: Process, *, ax: "Axes | None" = None, num_draws: int = 100, output: int = 0
+    draws: Draws | ArrayLike,
+    limit: Process | Draws,
+    *,
+    ax: "Axes | None" = None,
+    num_draws: int = 100,
+    output: int = 0,
+    x_test: ArrayLike | None = None,
+    label: str | None = None,
 ) -> "Axes":
-    """Plot draws of a finite network over the limit's mean and 90% interval, and return the axes.
+    """Plot draws over the mean and 90% interval of a reference, and return the axes.
 
     With one feature it shows `num_draws` curves; with more, each test point's interval.
+
+    Args:
+        draws: A result of `sample_posterior`, or your own, of shape (draws, points[, outputs]).
+        limit: The reference: a result of `condition`, or exact draws from `sample_posterior`.
+        ax: Where to draw. By default on a new figure.
+        num_draws: The number of curves.
+        output: The output to show.
+        x_test: The points of your own draws, unless the reference is exact draws at them.
+        label: The draws' name in a legend.
 
     Example:
         ```python
         draws = jaxtp.sample_posterior(key, model, x, y, np.linspace(-1.5, 1.5, 50), width=8)
         jaxtp.plot.posterior(draws, jaxtp.condition(model, x, y))
+        jaxtp.plot.posterior(0.5 * draws.f, draws, label="mine").legend()
         ```
     """
-    if draws.f is None:
+    if not isinstance(limit, Process | Draws):
+        raise JaxtpError(
+            "The reference must be a result of condition or of sample_posterior, got "
+            f"{type(limit).__name__}."
+        )
+    points = _test_points(draws, limit, x_test)
+    if not isinstance(draws, Draws):
+        f = np.asarray(as_floats(draws, "draws"))
+        check_finite(f, "draws")
+    elif draws.f is None:
         raise JaxtpError("There are no draws of f to plot: sample with marginals_only=False.")
-    f = thin(draws.f, num_draws) if draws.x_test.shape[1] == 1 else draws.f
+    else:
+        f = draws.f
+    picture = make_picture(points, f, limit, output)
+    if points.shape[1] == 1:
+        picture = picture._replace(f=thin(picture.f, num_draws))
+    label = label or ("finite network" if isinstance(draws, Draws) else "your draws")
     ax = own_axes(ax)
-    draw_picture(ax, make_picture(draws.x_test, f, limit, output))
+    draw_picture(ax, picture, label, reference="limit" if isinstance(limit, Process) else "exact")
     return ax
 
 

@@ -16,7 +16,7 @@ from jaxtp._numerics.roots import cholesky, invert, whiten
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Scalar, Square, Targets
 from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.process.gram import Sums, evidence_of
+from jaxtp.process.gram import Solution, Sums, evidence_of
 
 Design = Float[Array, "rows features"]
 Coefficients = Float[Array, "features outputs"]
@@ -79,6 +79,15 @@ class OnFeatures(eqx.Module):
         """From the test points' features, their location and V, with which S = Vᵀ V."""
         root = jnp.sqrt(self.noise) * whiten(self.lower, design.T)
         return dot(design, self.mean), root
+
+    def solution(self, design: Design, y: Targets) -> Solution:
+        """What leaving out a row needs, from the training rows' features and targets."""
+        fitted, root = self.project(design)
+        solved = (y - fitted) / self.noise
+        # A leverage is below one, but rounding can take it there.
+        slack = jnp.maximum(1 - jnp.sum(root**2, axis=0) / self.noise, jnp.finfo(y.dtype).eps)
+        quadratic = self.noise * jnp.sum(solved**2) + jnp.sum(self.mean**2)
+        return Solution(solved, slack / self.noise, quadratic)
 
 
 def condition_on_features(prior: ScalePrior, design: Design, y: Targets) -> OnFeatures:

@@ -48,6 +48,27 @@ def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[
     return _sums(lower, white), Sums(jnp.sum(precision * change), d_quadratic)
 
 
+class Solution(NamedTuple):
+    """A⁻¹ Y, the diagonal of A⁻¹, and tr(Yᵀ A⁻¹ Y)."""
+
+    solved: Targets
+    precision: PerPoint
+    quadratic: Scalar
+
+
+def left_out_log_density(prior: ScalePrior, solution: Solution) -> PerPoint:
+    """The log density of each row of Y given the other rows."""
+    rows, outputs = solution.solved.shape
+    own = jnp.sum(solution.solved**2, axis=1) / solution.precision
+
+    def of_row(square: Scalar) -> Scalar:
+        # Where one row holds nearly all of the sum, rounding can take the rest below zero.
+        others = prior.updated((rows - 1) * outputs, jnp.maximum(solution.quadratic - square, 0))
+        return others.log_marginal(outputs, square)
+
+    return jax.vmap(of_row)(own) + outputs / 2 * jnp.log(solution.precision)
+
+
 class Conditioned(eqx.Module):
     """What the training data say, given one kernel."""
 
@@ -71,6 +92,12 @@ class Conditioned(eqx.Module):
         loc, explained = self.project(cross)
         spread = test - dot(explained.T, explained)
         return loc, (spread + spread.T) / 2
+
+    def solution(self) -> Solution:
+        """What leaving out a row needs."""
+        inverse = whiten(self.lower, jnp.eye(len(self.lower), dtype=self.lower.dtype))
+        solved = dot(self.white.T, inverse).T
+        return Solution(solved, jnp.sum(inverse**2, axis=0), jnp.sum(self.white**2))
 
 
 def evidence_of(

@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import Data, as_count, as_data, as_inputs, as_noise_scale
+from jaxtp._runtime.display import numbers_of
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
@@ -66,21 +67,33 @@ class Process(eqx.Module):
         """The posterior of σ², with its `mean`."""
         return self._conditioned.sigma2
 
-    def predict(self, x: ArrayLike, *, noisy: bool = False) -> Marginals:
-        """The marginal laws of f at the rows of `x`, or of new observations if `noisy`."""
-        result = _predict(self, self._inputs(x), noisy)
+    def __repr__(self) -> str:
+        figures = f"log_evidence={numbers_of(self.log_evidence)}, sigma2={self.sigma2!r}"
+        return f"<{type(self).__name__} given {len(self._rows.x)} rows: {figures}>"
+
+    def predict(
+        self, x: ArrayLike, *, noisy: bool = False, noise_scale: ArrayLike | None = None
+    ) -> Marginals:
+        """The marginal laws of f at the rows of `x`, or of new observations if `noisy`.
+
+        `noise_scale` multiplies each row's noise variance, as in `condition`. It implies `noisy`.
+        """
+        x = self._inputs(x)
+        result = _predict(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale)
         return result
 
-    def joint(self, x: ArrayLike, *, noisy: bool = False) -> Joint:
-        """The joint law of f at the rows of `x`, or of new observations if `noisy`."""
+    def joint(
+        self, x: ArrayLike, *, noisy: bool = False, noise_scale: ArrayLike | None = None
+    ) -> Joint:
+        """The joint law at the rows of `x`. The other arguments are as in `predict`."""
         x = self._inputs(x)
         require_memory(
             3 * len(x) * (len(x) + len(self._rows.x)) * self._rows.x.dtype.itemsize,
             f"The joint law of {len(x):,} points",
             "Use predict(), whose marginals take bounded memory.",
         )
-        result = _joint(self, x, noisy)
+        result = _joint(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale_matrix)
         return result
 
@@ -119,6 +132,10 @@ class Process(eqx.Module):
             return self._conditioned.marginal(self._cross(x), self._kernel.diagonal(x))
 
         return map_rows(block, x.astype(self._rows.x.dtype), _BLOCK_ROWS)
+
+
+def _test_noise(noisy: bool, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
+    return as_noise_scale(noise_scale, rows) if noisy or noise_scale is not None else None
 
 
 def _as_rows(data: Data, noise_scale: ArrayLike | None) -> Rows:
@@ -175,21 +192,21 @@ def _update(process: Process, new: Rows) -> Process:
     )
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _predict(process: Process, x: Inputs, noisy: bool) -> Marginals:
+@jax.jit
+def _predict(process: Process, x: Inputs, noise_scale: PerPoint | None) -> Marginals:
     loc, spread = process._latent(x)
-    if noisy:
-        spread += process._prior.noise_ratio
+    if noise_scale is not None:
+        spread += process._prior.noise_ratio * noise_scale.astype(spread.dtype)
     scale2 = process.sigma2.scale * spread
     return marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _joint(process: Process, x: Inputs, noisy: bool) -> Joint:
+@jax.jit
+def _joint(process: Process, x: Inputs, noise_scale: PerPoint | None) -> Joint:
     x = x.astype(process._rows.x.dtype)
     loc, spread = process._conditioned.joint(process._cross(x), process._kernel.matrix(x))
-    if noisy:
-        spread += process._prior.noise_ratio * jnp.eye(len(x), dtype=x.dtype)
+    if noise_scale is not None:
+        spread += process._prior.noise_ratio * jnp.diag(noise_scale.astype(x.dtype))
     return Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
 
 

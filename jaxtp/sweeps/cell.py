@@ -2,9 +2,10 @@
 
 import dataclasses
 import importlib.metadata
+import math
 import re
 import time
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,23 +15,26 @@ from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.cores import in_background
 from jaxtp._runtime.devices import describe_devices, use_platform
 from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report
+from jaxtp._runtime.progress import Report, part_of
 from jaxtp._runtime.types import Key
 from jaxtp._version import __version__
-from jaxtp.distance.gap import estimates_of
-from jaxtp.distance.limit import limit_of, measure
+from jaxtp.distance.limit import Measurement, limit_of, measure
+from jaxtp.distance.scores import SCORES, SHARE_OF_WORK, HeldOut, Score, score_held_out
 from jaxtp.expansion.prediction import proportions_of
 from jaxtp.finite.checkpoint import Checkpoint
+from jaxtp.finite.diagnostics import BUDGET_SPENT
 from jaxtp.finite.driver import AnyRun
+from jaxtp.finite.evidence import evidence_of
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.model.model import Description
 from jaxtp.plot.posteriors import Picture, make_picture
 from jaxtp.process.process import Process
+from jaxtp.sweeps.effort import Effort, gains
+from jaxtp.sweeps.figures import Figures, gap_figures, score_figures, shift_figures
 from jaxtp.sweeps.identity import digest, sampler_identity
 
-Figures: TypeAlias = dict[str, Any]  # What a cell found, as JSON values.
 _CURVES = 40
 _GRID = 80
 _DOTS = 2000
@@ -84,7 +88,7 @@ class Result(NamedTuple):
         return "unresolved" not in self.figures
 
     def is_resolved(self, distance: str) -> bool:
-        """Whether this distance is present, clear of its own noise, and from sound draws."""
+        """Whether this figure is present, clear of its own noise, and from sound draws."""
         if self.figures.get(distance) is None:
             return False
         if self.predates_joint:
@@ -108,6 +112,32 @@ class Task:
     method: type[AnySampler]
     observables: tuple[Observable, ...]
     platform: str | None
+    held_out: HeldOut | None = None
+    log_evidence: bool = False
+    unit: float = 1.0
+
+    @property
+    def effort(self) -> Effort:
+        """The options that a top-up may raise."""
+        return Effort.of(vars(self.options))
+
+    def beyond(self, result: Result, first: Effort) -> "Task | None":
+        """The task that tops up a stored result, if it needs that. It asks for no less in any way.
+
+        A result that does not say how it was made was made with `first`.
+        """
+        figures = result.figures
+        had = Effort.of(figures["effort"]) if "effort" in figures else first
+        wanted = had.raised_to(self.effort)
+        lacks_scores = self.held_out is not None and "nll" not in figures
+        lacks_evidence = self.log_evidence and "log_evidence" not in figures
+        if not (lacks_scores or lacks_evidence or gains(figures, had, wanted)):
+            return None
+        return dataclasses.replace(
+            self,
+            options=dataclasses.replace(self.options, **wanted._asdict()),
+            log_evidence=self.log_evidence or "log_evidence" in figures,
+        )
 
     def key(self) -> Key:
         """The cell's key, from the sweep's key and the cell's model, widths and seed alone."""
@@ -133,7 +163,8 @@ def _picture(run: AnyRun, limit: Process) -> Picture | None:
     if one_feature and not run.fell_short:
         points = np.concatenate([problem.x, problem.x_test])
         x_test = np.linspace(points.min(), points.max(), _GRID, dtype=points.dtype)[:, None]
-        f = np.asarray(run.continued_at(x_test, _CURVES).column(lambda record: record.f))
+        curves = run.continued_at(problem.at(x_test, joint=True), _CURVES)
+        f = np.asarray(curves.column(lambda record: record.f))
     else:
         x_test = np.asarray(problem.x_test)
         chosen = resample(normalised(run.log_weights), _CURVES if one_feature else _DOTS, 0.5)
@@ -156,35 +187,79 @@ class Limits:
         return self._by_setting[setting]
 
 
+class _Compared(NamedTuple):
+    """A figure that the limit has too, and the reasons against it."""
+
+    score: Score | None
+    reasons: tuple[str, ...]
+
+
+_NO_DRAWS = _Compared(None, (BUDGET_SPENT,))
+
+
+def _scores(
+    task: Task, measured: Measurement, limit: Process, report: Report
+) -> dict[str, _Compared]:
+    if task.held_out is None:
+        return {}
+    run, diagnostics = measured.run, measured.drawn.diagnostics
+    if BUDGET_SPENT in diagnostics.problems:  # They would need more draws.
+        return dict.fromkeys(SCORES, _NO_DRAWS)
+    scores = score_held_out(run, diagnostics.ess, limit, task.held_out, task.unit, report)
+    return {name: _Compared(score, diagnostics.problems) for name, score in scores.items()}
+
+
+def _evidence(
+    task: Task, measured: Measurement, limit: Process, report: Report
+) -> dict[str, _Compared]:
+    if not task.log_evidence:
+        return {}
+    estimate, problems = evidence_of(task.key(), measured.run, report)
+    if estimate is None:
+        return {"log_evidence": _Compared(None, problems)}
+    score = Score(estimate, float(limit.log_evidence), row_error=0.0)
+    in_units = score.mapped(offset=-task.problem.y.size * math.log(task.unit))
+    return {"log_evidence": _Compared(in_units, problems)}
+
+
 def compute(
     task: Task, report: Report, checkpoint: Checkpoint | None, limits: Limits, picture: bool
 ) -> Result:
     """Measure a cell, in the right precision and on the right device whatever the thread."""
     start = time.monotonic()
+    ends = np.cumsum([1, SHARE_OF_WORK if task.held_out else 0, 1 if task.log_evidence else 0])
+    drawn, scored, _ = ends / ends[-1]
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
         limit = limits.of(task)
         measured = measure(
-            task.key(), task.problem, limit, task.options, task.observables, report, checkpoint
+            task.key(),
+            task.problem,
+            limit,
+            task.options,
+            task.observables,
+            part_of(report, 0, drawn),
+            checkpoint,
         )
         # In a first cell both of these mostly compile, and each on one core.
         drawing = in_background(lambda: _picture(measured.run, limit) if picture else None)
         gap = measured.gap()
-        drawn = drawing.result()
+        pictured = drawing.result()
+        compared = _scores(task, measured, limit, part_of(report, drawn, scored))
+        compared |= _evidence(task, measured, limit, part_of(report, scored, 1))
         device = describe_devices()
-    figures: Figures = {"method": gap.diagnostics.method, "ess": gap.diagnostics.ess}
-    for name, estimate in estimates_of(gap).items():
-        figures[name] = None if estimate is None else estimate.value
-        figures[f"{name}_se"] = None if estimate is None else estimate.se
+    figures = gap_figures(gap)
+    for name, (score, reasons) in compared.items():
+        figures |= score_figures(name, score)
+        if reasons:
+            figures["unresolved"][name] = list(reasons)
     figures |= {
-        "resolved": gap.resolved,
+        "shifts": shift_figures(gap, measured.reference.marginals, np.asarray(task.problem.x_test)),
+        "effort": task.effort._asdict(),
         "seconds": round(time.monotonic() - start, 2),
-        "num_samples": gap.num_samples,
-        "reasons": list(gap.reasons),
-        "unresolved": {name: list(reasons) for name, reasons in gap.unresolved.items()},
         "device": device,
         "versions": versions(),
     }
-    return Result(task.cell, figures, drawn)
+    return Result(task.cell, figures, pictured)
 
 
 def versions() -> dict[str, str]:

@@ -7,32 +7,36 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtp import datasets
 from jaxtp._options.models import NETWORK, prior_options
-from jaxtp._options.option import Value
-from jaxtp._options.sweeps import ROWS, TEST_ROWS, DataOptions, Tables
-from jaxtp._runtime.checks import as_inputs
+from jaxtp._options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptions, Tables
+from jaxtp._runtime.checks import as_count, as_inputs
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp.io.saved import load_model
 from jaxtp.io.tables import Dataset, read_dataset
 from jaxtp.model.model import Description, Model, build_model, describe_model
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
-
-
-class Split(NamedTuple):
-    """Standardised rows of a table."""
-
-    x: np.ndarray
-    y: np.ndarray
-    x_test: np.ndarray
+from jaxtp.sweeps.data import MIN_HELD_OUT, Split
+from jaxtp.sweeps.identity import DATA_AXES, name_of_point
 
 
 class Experiment(NamedTuple):
-    """Named models, and a user's data with a sentence on it, if there is any."""
+    """By setting: the model, the data, and the value of each axis. `about` describes the data."""
 
     models: dict[str, Model]
-    data: Split | None
-    about: str | None
+    data: dict[str, Split]
+    axes: dict[str, Description]
+    about: str
+    is_built_in: bool
+
+
+class _Rows(NamedTuple):
+    """The rows of a table that have each part."""
+
+    train: np.ndarray
+    test: np.ndarray
+    held_out: np.ndarray
 
 
 def _choose_prior(given: Description, base: Description) -> str:
@@ -62,22 +66,25 @@ def model_from(given: Description, base: Description | None = None) -> Model:
     return build_model(values | {"prior": prior})
 
 
-def _setting_name(point: dict[str, Value]) -> str:
-    """Sorted, and with 2.0 written as 2, so that a name survives edits to the file."""
-    words = []
-    for name, value in sorted(point.items()):
-        entries = [str(entry).removesuffix(".0") for entry in np.ravel(np.array(value)).tolist()]
-        words.append(f"{name}={'/'.join(entries)}")
-    return " ".join(words) or "default"
+def _points(grid: Description) -> dict[str, Description]:
+    """Each crossing of the grid, by the name of its setting."""
+    for name, least in (("rows", 2), ("data_seed", 0)):
+        for value in grid.get(name, ()):
+            as_count(value, f"Each entry of grid.{name}", least)
+    points = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+    return {name_of_point(point): point for point in points}
 
 
-def _models(given: Description, grid: Description, base: Description) -> dict[str, Model]:
-    models = {}
-    for values in itertools.product(*grid.values()):
-        point = dict(zip(grid, values, strict=True))
-        models[_setting_name(point)] = model_from(given | point, base)
+def _models(
+    given: Description, points: dict[str, Description], base: Description
+) -> dict[str, Model]:
+    models, asked = {}, set(given)
+    for name, point in points.items():
+        of_model = {axis: value for axis, value in point.items() if axis not in DATA_AXES}
+        models[name] = model_from(given | of_model, base)
+        asked |= of_model.keys()
     used = {name for model in models.values() for name in describe_model(model)}
-    if idle := sorted((given.keys() | grid.keys()) - used):
+    if idle := sorted(asked - used):
         takes = [
             f"the prior {name} takes {', '.join(each.name for each in options)}"
             for name, options in prior_options().items()
@@ -86,19 +93,42 @@ def _models(given: Description, grid: Description, base: Description) -> dict[st
     return models
 
 
-def _choose_rows(
-    count: int, data: DataOptions, most: Callable[[int], int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows. The test rows do not depend on the number of training rows."""
-    tests = data.test_rows or max(min(TEST_ROWS, count // 5), 1)
-    rows = data.rows or max(min(most(tests), count - tests), 2)
-    if rows + tests > count:
+def _choose_rows(count: int, rows: int, most_rows: int, tests: int, held: int, seed: int) -> _Rows:
+    """Under one seed the training rows are nested, and the others are the same for all `rows`."""
+    if most_rows + tests > count:
         raise JaxtpError(
-            f"{rows} training rows and {tests} test rows need {rows + tests}, but the table has "
-            f"{count}. Lower --rows or --test-rows."
+            f"{most_rows} training rows and {tests} test rows need {most_rows + tests}, but the "
+            f"table has {count}. Lower --rows or --test-rows."
         )
-    order = np.random.default_rng(data.seed).permutation(count)
-    return order[tests : tests + rows], order[:tests]
+    order = np.random.default_rng(seed).permutation(count)
+    # From the far end, so that a larger value of `rows` can be added to a grid later.
+    spare = order[tests + most_rows :][::-1]
+    return _Rows(order[tests : tests + rows], order[:tests], spare[:held])
+
+
+def _split(source: Dataset | Regressor, fitted: Regressor | None, rows: _Rows) -> Split:
+    x_scaling = fitted.x_scaling if fitted else scaling_of(source.x[rows.train])
+    y_scaling = fitted.y_scaling if fitted else scaling_of(source.y[rows.train])
+    x, y = x_scaling.apply(source.x), y_scaling.apply(source.y)
+    held_out = (x[rows.held_out], y[rows.held_out]) if len(rows.held_out) >= MIN_HELD_OUT else None
+    return Split(x[rows.train], y[rows.train], x[rows.test], held_out, float(y_scaling.scale))
+
+
+def _about(source: Dataset | Regressor, chosen: list[_Rows], splits: list[Split]) -> str:
+    sizes = sorted({len(rows.train) for rows in chosen})
+    units = sorted({split.unit for split in splits})
+    unit = f"{units[0]:.4g}" if len(units) == 1 else f"from {units[0]:.4g} to {units[-1]:.4g}"
+    about = (
+        f"{' or '.join(map(str, sizes))} training rows and {len(chosen[0].test)} test rows of "
+        f"{len(source.x)}, standardised: a distance of 1 is {unit} in "
+        f"{source.target or 'the target'}."
+    )
+    if splits[0].held_out is None:
+        return about
+    about += f" Scores are on {len(chosen[0].held_out)} other rows, in the target's own units."
+    if isinstance(source, Regressor):
+        about += " The model was fitted on those too."
+    return about
 
 
 def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Dataset:
@@ -118,36 +148,47 @@ def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Data
 
 
 def build_experiment(
-    tables: Tables, most_rows: Callable[[Model, int], int] = lambda model, test_rows: ROWS
+    tables: Tables,
+    most_rows: Callable[[Model, int], int] = lambda model, test_rows: ROWS,
+    scored: bool = True,
 ) -> Experiment:
     """Read the files that the settings name, and cross the grid.
 
     Unless the settings say how many rows train, as many do as `most_rows` allows every model.
+    Rows are held out only if it is to be `scored`.
     """
     given = dict(tables["model"])
     data = DataOptions.of(tables["data"])
     saved = load_model(Path(str(given.pop("path")))) if "path" in given else None
     fitted = saved if isinstance(saved, Regressor) else None
     start = saved.model if isinstance(saved, Regressor) else saved
-    models = _models(given, tables["grid"], {} if start is None else describe_model(start))
+    points = _points(tables["grid"])
+    models = _models(given, points, {} if start is None else describe_model(start))
 
     source: Dataset | Regressor | None = fitted
-    usable = {"rows", "test_rows", "seed"} if fitted else set()
+    asked = tables["data"].keys() | (tables["grid"].keys() & DATA_AXES)
+    usable = {"rows", "test_rows", "seed", "data_seed", "held_out"} if fitted else set()
     if data.path is not None:
         source = _read_table(Path(data.path), data, fitted)
-    elif idle := sorted(tables["data"].keys() - usable):
+    elif idle := sorted(asked - usable):
         raise JaxtpError(f"The data's {' and '.join(idle)} would have no effect without --data.")
     if source is None:
-        return Experiment(models, data=None, about=None)
+        sine = dict.fromkeys(models, Split(*datasets.sine()))
+        return Experiment(models, sine, points, "The built-in sine problem.", is_built_in=True)
 
-    train, test = _choose_rows(
-        len(source.x), data, lambda tests: min(most_rows(each, tests) for each in models.values())
-    )
-    x_scaling = fitted.x_scaling if fitted else scaling_of(source.x[train])
-    y_scaling = fitted.y_scaling if fitted else scaling_of(source.y[train])
-    x, y = x_scaling.apply(source.x), y_scaling.apply(source.y)
-    about = (
-        f"{len(train)} training rows and {len(test)} test rows of {len(x)}, standardised: a "
-        f"distance of 1 is {float(y_scaling.scale):.4g} in {source.target or 'the target'}."
-    )
-    return Experiment(models, Split(x[train], y[train], x[test]), about)
+    count = len(source.x)
+    tests = data.test_rows or max(min(TEST_ROWS, count // 5), 1)
+    fitting = min(most_rows(each, tests) for each in models.values())
+    usual = data.rows or max(min(fitting, count - tests), 2)
+    sizes = {name: point.get("rows", usual) for name, point in points.items()}
+    held = HELD_OUT_ROWS if data.held_out is None else data.held_out
+    held = held if scored else 0
+    chosen = {
+        name: _choose_rows(
+            count, sizes[name], max(sizes.values()), tests, held, point.get("data_seed", data.seed)
+        )
+        for name, point in points.items()
+    }
+    splits = {name: _split(source, fitted, rows) for name, rows in chosen.items()}
+    about = _about(source, list(chosen.values()), list(splits.values()))
+    return Experiment(models, splits, points, about, is_built_in=False)

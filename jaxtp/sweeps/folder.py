@@ -21,7 +21,7 @@ from jaxtp.io.files import (
 from jaxtp.plot.posteriors import Picture
 from jaxtp.sweeps.cell import Cell, Family, Result, Task
 from jaxtp.sweeps.checkpoints import FileCheckpoint
-from jaxtp.sweeps.identity import Settings, differences
+from jaxtp.sweeps.identity import Settings, differences, first_effort, joined
 from jaxtp.sweeps.study import Study
 
 FORMAT_VERSION = 1
@@ -75,7 +75,7 @@ class Folder:
                 f"{self.path} holds a different sweep: {'; '.join(found)}. "
                 "Choose another folder, or repeat its settings to resume."
             )
-        return old | {name: old[name] | settings[name] for name in ("models", "notes")}
+        return joined(old, settings)
 
     def claim(self, settings: Settings) -> None:
         """Start a sweep here, or join the one that is here."""
@@ -105,6 +105,25 @@ class Folder:
             return self._read(self._file("cells", cell))
         except (FileNotFoundError, DamagedFileError):
             return None
+
+    def left_to_do(self, tasks: list[Task]) -> list[Task]:
+        """Those whose cells are missing, and the top-ups of those that fall short."""
+        if not (self.path / _SETTINGS).exists():
+            return tasks
+        first, left = first_effort(self.settings()), []
+        for task in tasks:
+            result = self.result(task.cell)
+            if needed := task if result is None else task.beyond(result, first):
+                left.append(needed)
+        return left
+
+    def has_unscored_cells(self) -> bool:
+        """Whether it holds a sweep that was begun without held-out rows."""
+        if not (self.path / _SETTINGS).exists():
+            return False
+        settings = self.settings()
+        splits = settings.get("splits", {"": settings["data"]}).values()
+        return not any("x_held_out" in data for data in splits)
 
     def is_damaged(self, cell: Cell) -> bool:
         """Whether a cell has a file that cannot be read."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp.model.model import Description, Model, describe_model, model_defaults
+from jaxtp.sweeps.effort import Effort
 
 Settings: TypeAlias = dict[str, Any]  # The content of `settings.json`.
 
@@ -27,6 +28,8 @@ _FORMAT_1_SAMPLER = {
     *("method", "num_samples", "num_chains", "num_warmup", "budget", "rtol"),
     *("num_transport_samples", "marginals_only", "out_size", "layer", "key", "dtype"),
 }
+DATA_AXES = ("data_seed", "rows")
+_DECIDING_DATA = ("x", "y", "x_test")
 
 
 def digest(value: object) -> bytes:
@@ -62,6 +65,48 @@ def sampler_identity(options: DistanceOptions, **others: object) -> dict[str, ob
     return _without_later_defaults(values, _sampler_defaults(), _FORMAT_1_SAMPLER)
 
 
+def name_of_point(point: Mapping[str, object]) -> str:
+    """Sorted, and with 2.0 written as 2, so that a name survives edits to the settings file."""
+    return (
+        " ".join(f"{name}={text_of(value)}" for name, value in sorted(point.items())) or "default"
+    )
+
+
+def text_of(value: object) -> str:
+    """The value of an axis, with a slash between the layers' if they differ."""
+    return "/".join(str(entry).removesuffix(".0") for entry in np.ravel(np.array(value)).tolist())
+
+
+def split_name(axes: Mapping[str, object]) -> str | None:
+    """What a folder calls the data at this point of the grid, unless the grid has one set."""
+    point = {name: axes[name] for name in DATA_AXES if name in axes}
+    return name_of_point(point) if point else None
+
+
+def data_of(settings: Settings, setting: str) -> Settings:
+    """A setting's data, as lists."""
+    name = split_name(settings.get("axes", {}).get(setting, {}))
+    return settings["data"] if name is None else settings["splits"][name]
+
+
+def first_effort(settings: Settings) -> Effort:
+    """That with which a folder was begun."""
+    return Effort.of(settings.get("first_effort") or settings["sampler"])
+
+
+def folder_name(settings: Settings) -> str:
+    """The default name. As in the first release, held-out rows and `axes` have no part in it."""
+
+    def deciding(data: Settings) -> Settings:
+        return {name: data[name] for name in _DECIDING_DATA if name in data}
+
+    named = {name: settings[name] for name in ("models", "sampler", "notes")}
+    named["data"] = deciding(settings["data"])
+    if "splits" in settings:
+        named["splits"] = {name: deciding(data) for name, data in settings["splits"].items()}
+    return f"sweep-{digest(named).hex()[:8]}"
+
+
 def _changes(
     old: Mapping[str, object], new: Mapping[str, object], defaults: Mapping[str, object], where: str
 ) -> Iterator[str]:
@@ -71,19 +116,55 @@ def _changes(
             yield f"{name}{where} was {before} and is now {after}"
 
 
-def differences(old: Settings, new: Settings) -> Iterator[str]:
-    """In words, each way in which two sweeps would give different numbers."""
-    for name, values in new["data"].items():
-        before, after = np.array(old["data"][name]), np.array(values)
+def _data_changes(old: Settings, new: Settings) -> Iterator[str]:
+    if "x_held_out" in old and "x_held_out" not in new:
+        yield f"{len(old['x_held_out'])} rows were held out and now none is"
+    for name in (name for name in new if name in old):
+        before, after = np.array(old[name]), np.array(new[name])
         if before.shape != after.shape:
             yield f"the data differ: {name} had shape {before.shape} and now has {after.shape}"
         # Standardising on another machine may change the last digits.
         elif not np.allclose(before, after, rtol=1e-12, atol=1e-14):
             yield f"the data differ in the values of {name}"
+
+
+def _sampler_changes(old: Settings, new: Settings) -> Iterator[str]:
+    first, asked = first_effort(old), Effort.of(new["sampler"])
+    raised = first.raised_to(asked)._asdict()
+    for change in _changes(raised, asked._asdict(), {}, ""):
+        yield f"{change}, but a top-up cannot ask for less"
+    yield from _changes(old["sampler"] | raised, new["sampler"] | raised, _sampler_defaults(), "")
+
+
+def differences(old: Settings, new: Settings) -> Iterator[str]:
+    """In words, each way in which a sweep cannot join the one in a folder."""
     shared = [name for name in new["models"] if name in old["models"]]
     if not shared:
         yield f"the settings were {list(old['models'])} and are now {list(new['models'])}"
-    yield from _changes(old["sampler"], new["sampler"], _sampler_defaults(), "")
+    yield from _data_changes(old["data"], new["data"])
+    if bool(old["data"]) != bool(new["data"]) and shared:
+        yield "only one of the two has rows or data_seed in its [grid]"
+    for name, data in new.get("splits", {}).items():
+        changes = _data_changes(old.get("splits", {}).get(name, {}), data)
+        yield from (f"{change} at {name}" for change in changes)
+    yield from _sampler_changes(old, new)
     for name in shared:
         model = new["models"][name]
         yield from _changes(old["models"][name], model, model_defaults(model), f" in {name!r}")
+
+
+def joined(old: Settings, new: Settings) -> Settings:
+    """A folder's settings, once a sweep that has no `differences` from them has joined it."""
+    settings = old | {"data": new["data"] | old["data"]}
+    for name in ("models", "notes", "axes"):
+        if name in new:
+            settings[name] = old.get(name, {}) | new[name]
+    if "splits" in new:
+        known = old["splits"]
+        added = {name: data | known.get(name, {}) for name, data in new["splits"].items()}
+        settings["splits"] = known | added
+    had = Effort.of(old["sampler"])
+    if (raised := had.raised_to(Effort.of(new["sampler"]))) != had:
+        settings["first_effort"] = first_effort(old)._asdict()
+        settings["sampler"] = old["sampler"] | raised._asdict()
+    return settings

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import format_seconds
+from jaxtp.distance.scores import SHARE_OF_WORK
 from jaxtp.finite.samplers.choice import require_room
 from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.samplers.importance import Importance
 from jaxtp.finite.survey import glance, worst_case
 from jaxtp.finite.target import Target
 from jaxtp.sweeps.cell import Cell, Task
@@ -27,8 +29,11 @@ def _job(task: Task) -> Job:
     return Job(Target(task.problem, task.problem.width_tuple), task.options, for_distance=True)
 
 
-def _seconds(job: Job, forecast: Forecast) -> float:
-    return job.within_budget(forecast).seconds + _MEASURING_SECONDS
+def _seconds(task: Task, forecast: Forecast) -> float:
+    passes = 1.0 if task.held_out is None else 1 + SHARE_OF_WORK
+    if task.log_evidence and not issubclass(forecast.method, Importance):
+        passes += 1
+    return passes * _job(task).within_budget(forecast).seconds + _MEASURING_SECONDS
 
 
 def outlook_of(task: Task) -> Outlook:
@@ -40,7 +45,7 @@ def outlook_of(task: Task) -> Outlook:
             forecast = job.forecast(task.method, glance(job.target))
     except JaxtpError as error:
         return Outlook(0.0, f"but it would fail here: {reason_of(error)}")
-    seconds = _seconds(job, forecast)
+    seconds = _seconds(task, forecast)
     text = f"time about {format_seconds(seconds)} by {forecast.method.name}"
     if task.options.rtol is not None:
         text += ", or longer for rtol"
@@ -68,6 +73,6 @@ def shares_of_time(tasks: list[Task]) -> dict[Cell, float]:
     for task in tasks:
         job = _job(task)
         with driver_precision(task.problem.x.dtype):
-            seconds[task.cell] = _seconds(job, job.forecast(task.method, worst_case(job.target)))
+            seconds[task.cell] = _seconds(task, job.forecast(task.method, worst_case(job.target)))
     total = sum(seconds.values())
     return {cell: each / total for cell, each in seconds.items()}

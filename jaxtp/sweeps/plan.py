@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.checks import Width, as_count, as_key, is_listed
@@ -17,10 +17,11 @@ from jaxtp.distance.limit import as_observables, check_has_mean
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.samplers.choice import first_method
-from jaxtp.model.model import Model, check_model
+from jaxtp.model.model import Description, Model, check_model
 from jaxtp.sweeps.cell import Cell, Task
-from jaxtp.sweeps.identity import Settings, model_identity, sampler_identity
-from jaxtp.sweeps.study import check_observed_names
+from jaxtp.sweeps.columns import check_observed_names
+from jaxtp.sweeps.data import Split, as_held_out
+from jaxtp.sweeps.identity import Settings, model_identity, sampler_identity, split_name
 
 Entry = TypeVar("Entry")
 
@@ -56,22 +57,46 @@ def _share(tasks: list[Task], shard: tuple[int, int]) -> list[Task]:
     return tasks[index::count]
 
 
+def _data_values(task: Task) -> Settings:
+    problem = task.problem
+    arrays = {"x": problem.x, "y": problem.y, "x_test": problem.x_test}
+    if task.held_out is not None:
+        arrays |= {"x_held_out": task.held_out.x, "y_held_out": task.held_out.y}
+    if task.held_out is not None or task.log_evidence:
+        arrays["unit"] = np.array(task.unit)
+    return {name: values.tolist() for name, values in arrays.items()}
+
+
+def _data_settings(tasks: list[Task], axes: Mapping[str, Description]) -> Settings:
+    by_split = {split_name(axes.get(task.cell.setting, {})): task for task in tasks}
+    values = {name: _data_values(task) for name, task in by_split.items()}
+    settings: Settings = {"data": values.pop(None, {})}
+    if values:
+        settings["splits"] = values
+    if any(axes.values()):
+        settings["axes"] = dict(axes)
+    return settings
+
+
 def make_plan(
     key: Key,
     model: Model | Mapping[str, Model],
-    data: tuple[ArrayLike | None, ArrayLike | None, ArrayLike],
+    data: Split | Mapping[str, Split],
     widths: Iterable[Width],
     seeds: Iterable[int],
     options: DistanceOptions,
     *,
+    axes: Mapping[str, Description] | None = None,
+    log_evidence: bool = False,
     observables: Sequence[Observable] = (),
     shard: tuple[int, int] | None = None,
     device: str | None = None,
     dtype: DTypeLike | None = None,
 ) -> Plan:
-    """Check a sweep's arguments."""
+    """Check a sweep's arguments. Settings' data may differ only as their `axes` say."""
     key_data = np.asarray(jax.random.key_data(as_key(key)))
     models = _named_models(model)
+    splits = dict.fromkeys(models, data) if isinstance(data, Split) else data
     method = first_method(options)
     observables = as_observables(observables)
     observed = [observable.name for observable in observables]
@@ -85,13 +110,25 @@ def make_plan(
     identities = {name: model_identity(each) for name, each in models.items()}
     by_cell: dict[Cell, Task] = {}
     for name, each in models.items():
+        x, y, x_test, held_out, unit = splits[name]
         for width in widths:
-            problem = build_problem(each, *data, width, np.dtype(dtype), options)
+            problem = build_problem(each, x, y, x_test, width, np.dtype(dtype), options)
             check_has_mean(problem)
+            scored = None if held_out is None else as_held_out(held_out, problem)
             for seed in seeds:
                 cell = Cell(name, problem.width_tuple, seed)
                 by_cell[cell] = Task(
-                    cell, key_data, identities[name], problem, options, method, observables, device
+                    cell=cell,
+                    key_data=key_data,
+                    description=identities[name],
+                    problem=problem,
+                    options=options,
+                    method=method,
+                    observables=observables,
+                    platform=device,
+                    held_out=scored,
+                    log_evidence=bool(log_evidence),
+                    unit=unit,
                 )
     tasks = list(by_cell.values())
     settings = {
@@ -100,10 +137,6 @@ def make_plan(
             options, key=key_data.tolist(), dtype=dtype, observables=observed
         ),
         "notes": {},
-        "data": {
-            "x": problem.x.tolist(),
-            "y": problem.y.tolist(),
-            "x_test": problem.x_test.tolist(),
-        },
+        **_data_settings(tasks, axes or {}),
     }
     return Plan(tasks if shard is None else _share(tasks, shard), settings)

@@ -1,6 +1,7 @@
 """A sweep's report: the table, the summary and the pictures, rebuilt from its cells."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +10,12 @@ from jaxtp.expansion.prediction import prediction_values
 from jaxtp.io.files import write_atomically, write_json
 from jaxtp.io.tables import csv_bytes
 from jaxtp.plot.canvas import save_figure
-from jaxtp.plot.distances import convergence_panels
+from jaxtp.plot.differences import Difference, difference_panels
+from jaxtp.plot.distances import comparison_panels, convergence_panels
+from jaxtp.plot.held_out import score_panels
 from jaxtp.plot.posteriors import Picture, panels, thin
 from jaxtp.sweeps.cell import versions
+from jaxtp.sweeps.columns import COMPARED
 from jaxtp.sweeps.folder import FORMAT_VERSION, Folder
 from jaxtp.sweeps.study import Study
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURED_SETTINGS = 6
+_PICTURED_WIDTHS = 5
 
 
 def _summary(study: Study) -> dict[str, object]:
@@ -60,6 +65,34 @@ def _posterior_panels(study: Study) -> "Figure":
     return panels(dict(shown), columns=3 if len(shown) in (5, 6) else 4)
 
 
+def _difference_panels(study: Study) -> "Figure":
+    """Of each setting's seeds at one width, the first is shown."""
+    by_setting: dict[str, dict[str, Difference]] = {}
+    for cell, figures, picture in study.results:
+        if "shifts" in figures:
+            own = Difference(cell.width_text, figures["resolved"], picture, **figures["shifts"])
+            by_setting.setdefault(cell.setting, {}).setdefault(cell.width_text, own)
+    if not by_setting:  # The first release kept no shifts.
+        return _posterior_panels(study)
+    shown = {}
+    for setting, by_width in list(by_setting.items())[:_PICTURED_SETTINGS]:
+        row = list(by_width.values())
+        shown[setting] = [row[index] for index in thin(np.arange(len(row)), _PICTURED_WIDTHS)]
+    figure = difference_panels(shown)
+    if len(by_setting) > len(shown):
+        figure.suptitle(f"The first {len(shown)} of {len(by_setting)} settings")
+    return figure
+
+
+def _figures(study: Study) -> Iterator[tuple[str, "Figure"]]:
+    yield "convergence", convergence_panels(study)
+    yield "posteriors", _difference_panels(study)
+    if len(study.rates) > 1:
+        yield "comparison", comparison_panels(study)
+    if any(name in study.table for name in COMPARED):
+        yield "scores", score_panels(study)
+
+
 def write_report(folder: Folder) -> Study:
     """Write the report of whatever has finished, and return it."""
     folder.settings()
@@ -67,6 +100,8 @@ def write_report(folder: Folder) -> Study:
         study = folder.study()
         write_atomically(folder.path / "results.csv", csv_bytes(study.table))
         write_json(folder.path / "summary.json", _summary(study))
-        save_figure(convergence_panels(study), folder.path / "convergence.png")
-        save_figure(_posterior_panels(study), folder.path / "posteriors.png")
+        for name, figure in _figures(study):
+            save_figure(figure, folder.path / f"{name}.png")
+            figure.set_layout_engine("none")  # It is laid out, which is half of the work.
+            save_figure(figure, folder.path / f"{name}.pdf")
     return study

@@ -75,9 +75,12 @@ def run_task(
     if folder is None:
         return compute(task, report, None, limits, picture=False)
     with folder.lock(task.cell.name, wait):
-        if (result := folder.result(task.cell)) is None:
-            result = compute(task, report, folder.checkpoint(task), limits, picture=True)
+        result = folder.result(task.cell)
+        # An earlier result stays until the one that tops it up replaces it.
+        for needed in folder.left_to_do([task]):
+            result = compute(needed, report, folder.checkpoint(needed), limits, picture=True)
             folder.write_result(result)
+    assert result is not None
     return result
 
 
@@ -162,7 +165,7 @@ def _predictions(
 def run_plan(
     plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool, expansion: bool
 ) -> Study:
-    """Compute the cells that are missing, and return all that the folder then holds."""
+    """Compute the cells that are missing or fall short, and return all that the folder holds."""
     tasks = plan.tasks
     tell = say if progress else lambda message: None
     if executor is None and tasks:
@@ -180,9 +183,11 @@ def run_plan(
     settings = plan.settings | {"notes": _theorem_notes(plan)}
     if folder is not None:
         folder.claim(settings)
-        tasks = [task for task in tasks if folder.result(task.cell) is None]
+        tasks = folder.left_to_do(tasks)
         if len(tasks) < len(plan.tasks):
             tell(f"Resuming: {len(plan.tasks) - len(tasks)} of {len(plan.tasks)} cells are done.")
+        if short := sum(folder.result(task.cell) is not None for task in tasks):
+            tell(f"Topping up {short} of {len(plan.tasks)} cells, which fall short.")
         for task in tasks:
             if folder.is_damaged(task.cell):
                 tell(f"The file of {task.cell} is damaged, so it is computed again.")
@@ -214,4 +219,6 @@ def run_plan(
         predictions = _predictions(finished, platform, folder, progress)
     if folder is None:
         return Study(settings, results, failures, predictions)
-    return write_report(folder)
+    study = write_report(folder)
+    study.failures |= failures  # A cell whose top-up failed still has its earlier result.
+    return study

@@ -120,8 +120,9 @@ def read_settings(path: Path | None) -> Tables:
 
 
 def overridden(tables: Tables, flags: Tables) -> Tables:
-    """The settings with each flag that was given. A model's flag also replaces its grid axis."""
+    """The settings with each flag that was given. A flag also replaces its grid axis."""
     merged = {table: values | flags.get(table, {}) for table, values in tables.items()}
-    for name in flags.get("model", {}):
+    of_data = ["data_seed" if name == "seed" else name for name in flags.get("data", {})]
+    for name in [*flags.get("model", {}), *of_data]:
         merged["grid"].pop(name, None)
     return merged

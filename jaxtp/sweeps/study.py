@@ -24,36 +24,18 @@ from jaxtp.distance.rates import (
 from jaxtp.expansion.prediction import Prediction, agrees
 from jaxtp.expansion.widths import predicted_width
 from jaxtp.sweeps.cell import Cell, Family, Result
-from jaxtp.sweeps.identity import Settings
+from jaxtp.sweeps.columns import (
+    COMPARED,
+    RATED,
+    VERDICTS,
+    numbers_of_score,
+    table_columns,
+    with_errors,
+)
+from jaxtp.sweeps.formatting import formatted_table
+from jaxtp.sweeps.identity import Settings, data_of, text_of
 
-_RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
-_VERDICTS = {distance: f"{distance}_resolved" for distance in _RATED}
-_OTHER_FIGURES = ("num_samples", "reasons", "unresolved", "device", "versions")
-
-
-def _with_errors(names: Sequence[str]) -> list[str]:
-    return [column for name in names for column in (name, f"{name}_se")]
-
-
-def _columns(observed: Sequence[str]) -> list[str]:
-    """Later columns come last, so that none of an earlier release changes its place."""
-    return [
-        *("setting", "width", "layer_widths", "seed", "method", "ess"),
-        *_with_errors(FIRST_DISTANCES),
-        *("resolved", "seconds"),
-        *_with_errors(JOINT_DISTANCES),
-        *_VERDICTS.values(),
-        *_with_errors(observed),
-    ]
-
-
-def check_observed_names(names: Sequence[str]) -> None:
-    """Refuse observables whose columns would replace others."""
-    taken = {*_columns([]), *_OTHER_FIGURES}
-    for column in _with_errors(names):
-        if column in taken:
-            raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")
-        taken.add(column)
+_WHOLE_AXES = ("depth", "rows", "data_seed")
 
 
 def _pooled_error(errors: "pd.Series[float]") -> float:
@@ -90,6 +72,10 @@ class Study:
         )
         observed = settings["sampler"].get("observables", [])
         self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *observed]
+        self._compared = [
+            name for name in COMPARED if any(name in result.figures for result in self.results)
+        ]
+        verdicts = VERDICTS | {name: f"{name}_resolved" for name in self._compared}
         rows = [
             {
                 "setting": result.cell.setting,
@@ -97,13 +83,28 @@ class Study:
                 "layer_widths": "x".join(map(str, result.cell.widths)),
                 "seed": result.cell.seed,
                 **result.figures,
-                **{column: result.is_resolved(name) for name, column in _VERDICTS.items()},
+                **{column: result.is_resolved(name) for name, column in verdicts.items()},
             }
             for result in self.results
         ]
-        kinds: dict[str, type] = dict.fromkeys(_with_errors(self._estimated), float)
-        kinds |= dict.fromkeys(["resolved", *_VERDICTS.values()], bool) | {"width": int}
-        self.table = pd.DataFrame(rows, columns=_columns(observed)).astype(kinds)
+        scores = [column for name in self._compared for column in numbers_of_score(name)]
+        kinds: dict[str, type] = dict.fromkeys([*with_errors(self._estimated), *scores], float)
+        kinds |= dict.fromkeys(["resolved", *verdicts.values()], bool) | {"width": int}
+        table = pd.DataFrame(rows, columns=table_columns(observed, self._compared)).astype(kinds)
+        self.table = table.join(self.axes, on="setting")
+
+    @functools.cached_property
+    def axes(self) -> pd.DataFrame:
+        """A row for each setting, and a column for each axis of the settings file's `[grid]`."""
+        points = self.settings.get("axes", {})
+        names = list(self.settings["models"])
+        axes = pd.DataFrame([points.get(name, {}) for name in names], index=names)
+        for axis in axes:
+            if any(isinstance(value, list) for value in axes[axis]):
+                axes[axis] = axes[axis].map(text_of)
+            elif axis not in _WHOLE_AXES and pd.api.types.is_integer_dtype(axes[axis]):
+                axes[axis] = axes[axis].astype(float)
+        return axes
 
     def __repr__(self) -> str:
         return f"<Study of {len(self.table)} cells in the settings {list(self.settings['models'])}>"
@@ -127,13 +128,52 @@ class Study:
         ways["resolved"] = "all"
         for name in self._estimated:
             ways |= {name: "mean", f"{name}_se": _pooled_error}
-        ways |= dict.fromkeys(_VERDICTS.values(), "all")
-        return rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
+        ways |= dict.fromkeys(VERDICTS.values(), "all")
+        for name in self._compared:
+            ways |= dict.fromkeys(numbers_of_score(name), "mean")
+            ways |= {f"{name}_se": _pooled_error, f"{name}_resolved": "all"}
+            # Seeds share their held-out rows, so that part of the error does not shrink.
+            of_rows = (rows[f"{name}_shift_se"] ** 2 - rows[f"{name}_se"] ** 2).clip(lower=0)
+            rows = rows.assign(**{f"{name}_shift_se": np.sqrt(of_rows)})
+        pooled = rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
+        for name in self._compared:
+            pooled[f"{name}_shift_se"] = np.hypot(pooled[f"{name}_shift_se"], pooled[f"{name}_se"])
+        return pooled
+
+    def formatted(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A table of "value ± error" as text, pooled over seeds, for `to_latex(escape=True)`.
+
+        Its index is the axes of the grid, or else the setting, and the width. `?` marks a figure
+        that is not resolved, and `-` one that is missing.
+
+        Args:
+            columns: Figures of `table`. By default the joint bounds, `marginal` and the scores.
+        """
+        offered = [*self._estimated]
+        for name in self._compared:
+            offered += [name, f"limit_{name}", f"{name}_shift"]
+        if columns is None:
+            columns = ["joint_lower", "joint_upper", "marginal", *self._compared]
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        for name in columns:
+            if name not in offered:
+                raise unknown("column", name, offered)
+        pooled = {setting: self.pooled(setting) for setting in self.settings["models"]}
+        return formatted_table(pooled, self.axes, columns)
+
+    def size(self, name: str, setting: str | None = None) -> int:
+        """A setting's `depth`, or its number of training `rows`."""
+        setting = self._setting(setting)
+        if name == "depth":
+            return int(self.settings["models"][setting]["depth"])
+        if name == "rows":
+            return len(data_of(self.settings, setting)["x"])
+        raise unknown("size", name, ["depth", "rows"])
 
     def _points(self, setting: str, distance: str) -> pd.DataFrame:
         """The resolved widths. Of networks with one narrowest layer, the commonest shape counts."""
         rows = self.pooled(setting)
-        usable = rows[_VERDICTS[distance]]
+        usable = rows[VERDICTS[distance]]
         if distance == "sinkhorn":  # Its rate must see the points that are at the floor.
             usable = usable | rows.resolved
         rows = rows[usable & (rows[distance] > 0)]
@@ -159,7 +199,7 @@ class Study:
     def rates(self) -> dict[str, dict[str, Rate]]:
         """`rates[setting][distance]`: the slope against the width, or the reason there is none."""
         return {
-            setting: {distance: self._rate(setting, distance) for distance in _RATED}
+            setting: {distance: self._rate(setting, distance) for distance in RATED}
             for setting in self.settings["models"]
         }
 
@@ -183,7 +223,7 @@ class Study:
         if not all(check.agrees for check in checks_of(self, setting)):
             return None
         rows = _of_family(self, setting)
-        rows = rows[rows[_VERDICTS[distance]]]
+        rows = rows[rows[VERDICTS[distance]]]
         constant, least = prediction.constants[distance], prediction.min_width
         beyond = constant.value / tolerance > max([least, *rows.width])
         if not beyond or (rows[distance] <= tolerance).any():
@@ -198,8 +238,8 @@ class Study:
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
         Beyond the widest resolved width the answer is that of the 1/n term, if there is one.
         """
-        if distance not in _RATED:
-            raise unknown("distance", distance, _RATED)
+        if distance not in RATED:
+            raise unknown("distance", distance, RATED)
         setting = self._setting(setting)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
         return self._predicted_width(setting, distance, tolerance) or solve_for_width(

@@ -34,6 +34,8 @@ def sweep(
     executor: Executor | None = None,
     out: str | os.PathLike[str] | None = None,
     shard: tuple[int, int] | None = None,
+    held_out: tuple[ArrayLike, ArrayLike] | None = None,
+    log_evidence: bool = False,
     observables: Sequence[Observable] = (),
     expansion: bool = True,
     device: str | None = None,
@@ -55,8 +57,11 @@ def sweep(
         seeds: Each is an independent repeat of every cell.
         executor: Any `concurrent.futures.Executor`. Processes must be started by `spawn`.
         out: A folder for the results. Running again with it resumes, and returns all the cells
-            that it holds.
+            that it holds. Raising `num_samples`, `budget` or the precision tops it up.
         shard: `(i, n)` computes every n-th cell, from the i-th.
+        held_out: Rows `(x, y)` that it does not train on. They give the columns `nll`, `rmse` and
+            `coverage`, beside the limit's.
+        log_evidence: Also estimate each cell's log evidence. That may double the time.
         observables: Quantities of your own, whose posterior means become columns of the table.
         expansion: Also compute the 1/n term of each setting, as `Study.predicted`.
         device: `cpu`, `gpu` or `tpu`.
@@ -71,6 +76,7 @@ def sweep(
         ```
     """
     # These bring in pandas, which loads on first use.
+    from jaxtp.sweeps.data import Split
     from jaxtp.sweeps.folder import Folder
     from jaxtp.sweeps.plan import make_plan
     from jaxtp.sweeps.runner import run_plan
@@ -78,10 +84,11 @@ def sweep(
     plan = make_plan(
         key,
         model,
-        (x, y, x_test),
+        Split(x, y, x_test, held_out),
         widths,
         seeds,
         DistanceOptions.of(options),
+        log_evidence=log_evidence,
         observables=observables,
         shard=shard,
         device=device,
@@ -94,6 +101,11 @@ def sweep(
         f"{cell} is not resolved: {' '.join(figures['reasons'])}"
         for cell, figures, _ in study.results
         if figures["reasons"]
+    ]
+    trouble += [
+        f"The log evidence at {cell} is not resolved: {' '.join(reasons)}"
+        for cell, figures, _ in study.results
+        if (reasons := figures.get("unresolved", {}).get("log_evidence"))
     ]
     if trouble:
         warnings.warn("\n".join(trouble), SamplerWarning, stacklevel=2)

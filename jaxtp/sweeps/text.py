@@ -3,17 +3,23 @@
 import math
 from collections.abc import Iterator
 
+from jaxtp._numerics.estimate import Estimate, to_its_error
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.distance.rates import Rate, root_n_constant
 from jaxtp.expansion.text import QUESTIONS
 from jaxtp.sweeps.cell import Result
+from jaxtp.sweeps.columns import COMPARED
 from jaxtp.sweeps.study import Study, checks_of
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
     "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, for comparison."
     "\nErrors are standard errors, ? is not resolved, and - is missing."
+)
+_SCORES_LEGEND = (
+    "A shift is the finite network's figure less the limit's. A score's is paired over the "
+    "held-out\nrows, and its error counts their choice too."
 )
 
 
@@ -47,6 +53,34 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     sizes = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["  ".join(map(str.rjust, line, sizes)) for line in lines]
+
+
+def _score_row(result: Result, names: list[str]) -> dict[str, str]:
+    row = {"width": result.cell.width_text, "seed": str(result.cell.seed)}
+    for name in names:
+        figures = result.figures
+        if figures.get(name) is None:
+            row |= {name: "-", f"{name}_shift": "- "}
+            continue
+        shift = to_its_error(Estimate(figures[f"{name}_shift"], figures[f"{name}_shift_se"]))
+        row[name] = f"{figures[name]:#.5g}"
+        row[f"{name}_shift"] = shift + (" " if result.is_resolved(name) else "?")
+    return row
+
+
+def _scores(results: list[Result]) -> list[str]:
+    """The table of scores, with the limit's as its last row."""
+    limits = {
+        name: result.figures[f"limit_{name}"]
+        for name in COMPARED
+        for result in results
+        if f"limit_{name}" in result.figures
+    }
+    if not limits:
+        return []
+    rows = [_score_row(result, list(limits)) for result in results]
+    last = dict.fromkeys(rows[0], "") | {name: f"{value:#.5g}" for name, value in limits.items()}
+    return ["", *(line.rstrip() for line in _table([*rows, last | {"width": "limit"}]))]
 
 
 def _rates(rates: dict[str, Rate]) -> list[str]:
@@ -99,7 +133,7 @@ def _doubts(results: list[Result]) -> Iterator[str]:
         if result.figures["reasons"]:
             yield f"Not resolved at {cell}: {' '.join(result.figures['reasons'])}"
         distances: dict[str, list[str]] = {}
-        for distance in _TABULATED:
+        for distance in (*_TABULATED, *COMPARED):
             if reason := _own_reasons(result, distance):
                 distances.setdefault(reason, []).append(distance)
         place = f"{cell.width_text} (seed {cell.seed})" if several_seeds else cell.width_text
@@ -107,24 +141,38 @@ def _doubts(results: list[Result]) -> Iterator[str]:
             places.setdefault((", ".join(names), reason), []).append(place)
     for (subject, reason), widths in places.items():
         yield f"{subject} at width {', '.join(widths)}: {reason}"
-    if any(result.predates_joint for result in results):
-        yield (
-            "Cells from the first release have no joint distances. To get them, run the sweep in "
-            "a new folder."
-        )
+
+
+def _theorem_note(study: Study) -> list[str]:
+    """One note for all the settings. Each one's own stands in summary.json."""
+    notes = list(study.settings["notes"].values())
+    if len(set(notes)) < 2:
+        return [f"Note: {note}." for note in notes[:1]]
+    failing = sum("do not hold" in note for note in notes)
+    return [
+        f"Note: the theorem's conditions hold in {len(notes) - failing} of {len(notes)} settings; "
+        "they are sufficient, not necessary. summary.json has each setting's."
+    ]
 
 
 def describe(study: Study) -> str:
     """The table, the rates and the notes."""
     lines = ["", _LEGEND]
+    if any(name in study.table for name in COMPARED):
+        lines.append(_SCORES_LEGEND)
     for setting, rates in study.rates.items():
         results = [result for result in study.results if result.cell.setting == setting]
         constant = root_n_constant(study.pooled(setting))
         lines += [""] if list(study.rates) == ["default"] else ["", setting]
         lines += _table([_row(result, constant) for result in results])
+        lines += _scores(results)
         lines += ["", *_rates(rates), "", *_prediction(study, setting), *_doubts(results)]
-        if note := study.settings["notes"].get(setting):
-            lines.append(f"Note: {note}.")
+    if any(result.predates_joint for result in study.results):
+        lines.append(
+            "Cells from the first release have no joint distances. To get them, top them up with "
+            "a higher num_samples."
+        )
+    lines += _theorem_note(study)
     lines += [f"Failed at {cell}: {reason}" for cell, reason in study.failures.items()]
     return "\n".join(lines)
 

@@ -41,6 +41,7 @@ def test_the_two_spaces_agree_to_rounding_on_one_draw():
             return condition_on_gram(prior, design @ design.T, y).log_evidence
 
         laws = given_features(problem, design), given_kernel(problem, gram_of(design, 43, 1.0))
+        laws = [law._replace(left_out=law.left_out()) for law in laws]
         slopes = [jax.grad(f, (0, 1, 2))(design[:40], prior, y) for f in (by_features, by_kernel)]
         return list(zip(laws, slopes, strict=True))
 

@@ -9,13 +9,14 @@ import jaxtp
 from jaxtp.plot.distances import convergence_panels
 from jaxtp.plot.regression import fit_panels
 from jaxtp.sweeps.cell import Cell, Result
-from jaxtp.sweeps.report import _posterior_panels
+from jaxtp.sweeps.report import _difference_panels, _posterior_panels
 from jaxtp.sweeps.study import Study
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = problem("sine")
 GRID_SWEEP = next((DATA / "sweep-v1-grid").glob("sweep-*"))
+AXES_SWEEP = DATA / "sweep-v1-axes" / "results"
 
 
 @pytest.fixture
@@ -93,7 +94,7 @@ def test_convergence_shows_each_point_its_interval_and_the_fitted_line(ax):
     widths = np.array([64, 256, 1024])
     np.testing.assert_allclose(solid.lines[0].get_xydata(), np.c_[widths, 2 / widths])
     ends = np.array(solid.lines[2][0].get_segments())[..., 1]
-    np.testing.assert_allclose(ends, np.outer(2 / widths, [1 - 0.0196, 1 + 0.0196]))
+    np.testing.assert_allclose(ends, np.outer(2 / widths, [1 - 0.01959964, 1 + 0.01959964]))
     (fitted,) = (line for line in ax.lines if line.get_color() == colour and line.get_ls() == "-")
     np.testing.assert_allclose(fitted.get_xydata(), [[64, 2 / 64], [1024, 2 / 1024]])
     np.testing.assert_allclose(labelled(ax)["Sinkhorn's floor"].get_ydata(), 0.4)
@@ -127,6 +128,75 @@ def test_a_reports_panels_are_titled_with_the_cells_that_they_show():
         assert ax.get_title() == setting
         (drawn,) = (c.lines[0].get_ydata() for c in ax.containers if c.lines[0].get_marker() == "o")
         np.testing.assert_array_equal(drawn, study.pooled(setting).marginal)
+
+
+def test_own_draws_go_over_the_limit_or_over_exact_draws(key, ax):
+    limit, mine = jaxtp.condition(MODEL, X, Y), np.arange(24.0).reshape(3, 8)
+    jaxtp.plot.posterior(mine, limit, x_test=X_TEST, ax=ax)
+    assert_shows_the_limit(ax, limit)
+    np.testing.assert_array_equal(curves(ax), mine)
+    ax.clear()
+    exact = jaxtp.sample_posterior(key, MODEL, X, Y, X_TEST, width=8, num_samples=101)
+    shown = labelled(jaxtp.plot.posterior(mine, exact, ax=ax, label="mine"))
+    np.testing.assert_allclose(shown["exact, mean"].get_ydata(), exact.predictive.mean)
+    assert "mine" in shown
+    for arguments, options, message in [
+        ((mine, limit), {}, "Give x_test="),
+        ((mine, exact), {"x_test": X_TEST + 1}, "same test points"),
+        ((mine.T, exact), {}, r"shape \(8, 3\)"),
+    ]:
+        with pytest.raises(jaxtp.JaxtpError, match=message):
+            jaxtp.plot.posterior(*arguments, ax=ax, **options)
+
+
+def marks(ax):
+    return [each.lines[0].get_xydata() for each in ax.containers]
+
+
+def test_settings_share_one_set_of_axes(ax):
+    study = jaxtp.load(AXES_SWEEP)
+    names, table = list(study.rates), study.table
+    jaxtp.plot.convergence(study, ax=ax, setting=names, distances="coupling", against="rows/width")
+    np.testing.assert_allclose(
+        np.vstack(marks(ax)), np.c_[table.rows / table.width, table.coupling]
+    )
+    assert len({labelled(ax)[name].get_color() for name in names}) == 2
+    ax.clear()
+    jaxtp.plot.convergence(study, ax=ax, against="depth/width", color="red", label="mine")
+    np.testing.assert_allclose(marks(ax)[0], np.c_[2 / table.width, table.marginal][:2])
+    assert labelled(ax)["mine"].get_color() == "red"
+    for options, message in [
+        ({"distances": ["margin"]}, "Did you mean 'marginal'"),
+        ({"against": "rows"}, "rows/width"),
+        ({"setting": names, "color": "red"}, "for one setting"),
+    ]:
+        with pytest.raises(jaxtp.JaxtpError, match=message):
+            jaxtp.plot.convergence(study, ax=ax, **options)
+    first, second = convergence_panels(study).axes
+    assert (first.get_xlim(), first.get_ylim()) == (second.get_xlim(), second.get_ylim())
+
+
+def test_scores_are_drawn_beside_the_limits_or_as_shifts(ax):
+    study = jaxtp.load(AXES_SWEEP)
+    table = study.table
+    jaxtp.plot.scores(study, "rmse", ax=ax)
+    np.testing.assert_allclose(np.vstack(marks(ax)), table[["width", "rmse"]])
+    levels = {line.get_ydata()[0] for line in ax.lines if list(line.get_xdata()) == [0, 1]}
+    assert levels == set(table.limit_rmse)
+    ax.clear()
+    jaxtp.plot.scores(study, ax=ax, shift=True)
+    ends = np.vstack([each.lines[2][0].get_segments() for each in ax.containers])[..., 1]
+    np.testing.assert_allclose(ends[:, 1], table.nll_shift + 1.96 * table.nll_shift_se, atol=1e-5)
+    with pytest.raises(jaxtp.JaxtpError, match="Run it with held_out"):
+        jaxtp.plot.scores(jaxtp.load(GRID_SWEEP), ax=ax)
+
+
+def test_a_report_shows_where_each_width_differs_from_the_limit():
+    study = jaxtp.load(AXES_SWEEP)
+    panels = np.reshape(_difference_panels(study).axes, (2, 3))
+    for column, name in [(1, "mean_shift"), (2, "std_shift")]:
+        drawn = [each[:, 1] for ax in panels[:, column] for each in marks(ax)]
+        np.testing.assert_array_equal(drawn, [r.figures["shifts"][name] for r in study.results])
 
 
 def test_a_fit_shows_its_predictions_and_ranks_its_features():

@@ -190,3 +190,17 @@ def test_theorem_conditions():
         for a, b in [(3, 1.01), (3, 0.99), (0.5, 1.01)]
     ]
     assert verdicts == [True, False, False]
+
+
+def test_known_noise_at_test_points_is_that_of_a_training_row():
+    model, x, y, _ = problem("sine")
+    scale = 1 + np.arange(len(x))
+    expected = jaxtp.condition(model, x, y, noise_scale=scale).log_evidence
+    first = jaxtp.condition(model, x[:-3], y[:-3], noise_scale=scale[:-3])
+    joint = first.joint(x[-3:], noise_scale=scale[-3:])
+    np.testing.assert_allclose(first.log_evidence + joint.log_prob(y[-3:]), expected)
+    np.testing.assert_allclose(
+        first.predict(x[-3:], noise_scale=scale[-3:]).std, joint.marginals.std
+    )
+    with pytest.raises(jaxtp.JaxtpError, match=r"noise_scale must have shape \(3,\)"):
+        first.predict(x[-3:], noise_scale=scale)

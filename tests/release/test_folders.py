@@ -17,6 +17,7 @@ from jaxtp._options.sampling import DistanceOptions
 from jaxtp.cli import launch
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.sweeps import identity
+from jaxtp.sweeps.data import Split
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.plan import make_plan
 from jaxtp.sweeps.schema import read_settings
@@ -44,13 +45,13 @@ def grid_plan(tables, options=DistanceOptions, change=lambda model: model):
     models = {name: change(model) for name, model in build_experiment(tables).models.items()}
     sampler = options.of(tables["sampler"])
     widths = tables[""]["widths"]
-    return make_plan(jax.random.key(0), models, jaxtp.datasets.sine(), widths, [0], sampler)
+    return make_plan(jax.random.key(0), models, Split(*jaxtp.datasets.sine()), widths, [0], sampler)
 
 
 def assert_is_the_released_sweep(plan):
     keys = {task.cell.name: jax.random.key_data(task.key()).tolist() for task in plan.tasks}
     assert keys == json.loads((GRID / "keys.json").read_text())
-    assert f"sweep-{identity.digest(plan.settings).hex()[:8]}" == NAME
+    assert identity.folder_name(plan.settings) == NAME
     assert not list(identity.differences(jaxtp.load(GRID / NAME).settings, plan.settings))
 
 
@@ -132,5 +133,5 @@ def test_an_option_that_a_folder_lacks_has_its_default(tmp_path, computed, no_re
     del settings["sampler"]["budget"], settings["models"]["default"]["input_scale"]
     (path / "settings.json").write_text(json.dumps(settings))
     assert len(sweep(*SINE, widths=[4, 64], out=path).table) == 2 and not computed
-    with pytest.raises(jaxtp.JaxtpError, match=r"budget was 1\.0 and is now 2\.0"):
-        sweep(*SINE, widths=[4], out=path, budget=2)
+    with pytest.raises(jaxtp.JaxtpError, match=r"budget was 1\.0 and is now 0\.5"):
+        sweep(*SINE, widths=[4], out=path, budget=0.5)

@@ -51,9 +51,8 @@ def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
     assert summary["format_version"] == 1
     assert summary["rates"]["default"]["marginal"]["widths"] == [64, 256, 1024]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), study.table)
-    assert all(
-        (tmp_path / name).stat().st_size > 10_000 for name in ("convergence.png", "posteriors.png")
-    )
+    for name in ("convergence.png", "convergence.pdf", "posteriors.png", "posteriors.pdf"):
+        assert (tmp_path / name).stat().st_size > 10_000
 
 
 def test_a_cell_depends_on_its_identity_alone():

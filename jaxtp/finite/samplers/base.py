@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.registry import Registry
-from jaxtp._runtime.types import Inputs, Key
+from jaxtp._runtime.types import Key
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
@@ -124,11 +124,14 @@ class Sampler(abc.ABC, Generic[State]):
         return dataclasses.replace(self, target=self.target.with_problem(problem))
 
     def continued_at(
-        self, state: State, store: Store, x_test: Inputs, count: int
+        self, state: State, store: Store, problem: Problem, count: int
     ) -> tuple["AnySampler", object]:
-        """A sampler and its state that make `count` equally weighted draws at other points."""
+        """A sampler and its state that make `count` equally weighted draws for `problem`.
+
+        It differs from this sampler's in its test points alone.
+        """
         named = dataclasses.replace(self.options, method=self.name)
-        return dataclasses.replace(self.with_problem(self.problem.at(x_test)), options=named), state
+        return dataclasses.replace(self.with_problem(problem), options=named), state
 
 
 AnySampler: TypeAlias = Sampler[Any]

@@ -22,7 +22,7 @@ from jaxtp.finite.diagnostics import (
     with_cause,
 )
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Batch, Record, record_in_chunks
+from jaxtp.finite.records import Batch, Record, Steps, record_in_chunks
 from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
 from jaxtp.finite.store import Store
 from jaxtp.finite.target import Cost, Target
@@ -170,12 +170,13 @@ class Chains(Sampler[State[Chain]]):
             lambda problem: map_batch(_record, self._shared(problem), turns), self.problem
         )
         count = min(kept * self.num_chains, tally.wanted - tally.drawn)
+        steps = Steps(np.ravel(moves.evaluations), np.ravel(moves.diverged))
         batch = Batch(
-            take_rows(records, slice(count)),
+            take_rows(records._replace(steps=steps), slice(count)),
             log_weight=np.zeros(count),
             source=tally.drawn + np.arange(count),
         )
-        divergences = state.divergences + int(np.ravel(moves.diverged)[:count].sum())
+        divergences = state.divergences + int(steps.diverged[:count].sum())
         work += count * self._record_work
         return Step(moved._replace(divergences=divergences), batch, work)
 

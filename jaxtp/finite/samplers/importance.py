@@ -18,9 +18,10 @@ from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
-from jaxtp._runtime.types import Inputs, PerDraw
+from jaxtp._runtime.types import PerDraw
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
 from jaxtp.finite.observables import Observable
+from jaxtp.finite.problem import Problem
 from jaxtp.finite.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.records import Batch
 from jaxtp.finite.samplers.base import WORK, AnySampler, Sampler, State, Step, Summary, Tally
@@ -67,11 +68,11 @@ class Importance(Sampler[State]):
         return tally.drawn / self._count_wanted(tally)
 
     def continued_at(
-        self, state: State, store: Store, x_test: Inputs, count: int
+        self, state: State, store: Store, problem: Problem, count: int
     ) -> tuple[AnySampler, object]:
         """Some of the proposals that are weighed already, made again: there is no new search."""
         chosen = statistics.resample(statistics.normalised(store.log_weights), count, offset=0.5)
-        target = self.target.with_problem(self.problem.at(x_test))
+        target = self.target.with_problem(problem)
         options = dataclasses.replace(self.options, method=self.name)
         sampler = Resampled(self.key, target, options, self.held)
         return sampler, Rounds(queue=Queue(store.sources[chosen]))

@@ -1,0 +1,236 @@
+"""Draws, gaps and expansions in an archive, format version 1."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxtp._numerics.estimate import Estimate
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.trees import named_leaves
+from jaxtp._version import __version__
+from jaxtp.distance.frame import Frame
+from jaxtp.distance.gap import Gap
+from jaxtp.distance.reference import Frames, Reference
+from jaxtp.distance.sides import LawSide
+from jaxtp.expansion.driver import Drawn
+from jaxtp.expansion.effects import Effects, Probed
+from jaxtp.expansion.readout import Move
+from jaxtp.expansion.results import Expansion, Terms, terms_of
+from jaxtp.expansion.shares import KernelMean, Share
+from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.posterior import Draws, trace_of
+from jaxtp.finite.records import Batch, Record, Steps
+from jaxtp.finite.store import Store
+from jaxtp.finite.trace import LeftOut, Trace
+from jaxtp.io.files import DamagedFileError, Header, check_version, write_archive
+from jaxtp.laws.law import Law
+from jaxtp.laws.standard import StandardLaw, StandardNormal
+from jaxtp.laws.student import StandardT
+from jaxtp.model.weights import Weights
+
+FORMAT_VERSION = 1
+Result: TypeAlias = Draws | Gap | Expansion
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+
+class _Content(NamedTuple):
+    """What an archive holds of a result."""
+
+    header: Header
+    arrays: Arrays
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with `prefix.`, by the rest of their names."""
+    start = f"{prefix}."
+    return {
+        name.removeprefix(start): each for name, each in arrays.items() if name.startswith(start)
+    }
+
+
+def _law_values(law: StandardLaw) -> Header:
+    if type(law) is StandardNormal:
+        return {"name": "normal"}
+    if type(law) is StandardT:
+        return {"name": "student_t", "df": float(law.df)}
+    raise JaxtpError(f"Only normal and Student-t laws can be saved, got {type(law).__name__}.")
+
+
+def _law_from(values: Header) -> StandardLaw:
+    return StandardNormal() if values["name"] == "normal" else StandardT(np.array(values["df"]))
+
+
+def _diagnostics_from(values: Header) -> Diagnostics:
+    return dataclasses.replace(Diagnostics(**values), problems=tuple(values["problems"]))
+
+
+def _gap_content(gap: Gap) -> _Content:
+    fields = vars(gap)
+    header = {
+        "estimates": {name: each for name, each in fields.items() if isinstance(each, Estimate)},
+        "diagnostics": dataclasses.asdict(gap.diagnostics),
+        **{name: fields[name] for name in ("num_samples", "reasons", "unresolved", "observed")},
+    }
+    return _Content(header, {name: a for name, a in fields.items() if isinstance(a, np.ndarray)})
+
+
+def _gap_from(header: Header, arrays: Arrays) -> Gap:
+    figures: Header = dict.fromkeys(["coupling", "sinkhorn", "sinkhorn_floor"]) | arrays
+    figures |= {name: Estimate(*pair) for name, pair in header["estimates"].items()}
+    return Gap(
+        diagnostics=_diagnostics_from(header["diagnostics"]),
+        num_samples=header["num_samples"],
+        reasons=tuple(header["reasons"]),
+        unresolved={name: tuple(reasons) for name, reasons in header["unresolved"].items()},
+        observed={name: Estimate(*pair) for name, pair in header["observed"].items()},
+        **figures,
+    )
+
+
+def _draws_content(draws: Draws) -> _Content:
+    trace = trace_of(draws)
+    header = {
+        "law": _law_values(trace.law),
+        "diagnostics": dataclasses.asdict(draws.diagnostics),
+        "log_evidence": draws.log_evidence,
+        "num_chains": draws.num_chains,
+    }
+    arrays = {name: vars(draws)[name] for name in ("f", "x_test", "kernels", "kernels_se")}
+    arrays["records"] = trace.column(lambda record: record._replace(f=None, weights=None))
+    return _Content(
+        header, named_leaves(arrays | {"x": trace.x, "y": trace.y, "weights": draws.weights})
+    )
+
+
+def _weights_from(arrays: Arrays) -> Weights | None:
+    if not arrays:
+        return None
+    numbers = range(len(_under("layers", arrays)) // 2)
+    layers = tuple((arrays[f"layers.{n}.0"], arrays[f"layers.{n}.1"]) for n in numbers)
+    return Weights(layers, arrays["log_sigma2"])
+
+
+def _draws_from(header: Header, arrays: Arrays) -> Draws:
+    kept, steps = _under("records", arrays), _under("records.steps", arrays)
+    record = Record(
+        log_evidence=kept["log_evidence"],
+        loc=kept["loc"],
+        scale=kept["scale"],
+        noise_scale=kept["noise_scale"],
+        sigma2=kept["sigma2"],
+        observed={LeftOut.name: kept[f"observed.{LeftOut.name}"]} if len(arrays["x"]) else {},
+        steps=Steps(**steps) if steps else None,
+    )
+    order = np.arange(len(record.sigma2))
+    store = Store(Batch(record, np.zeros(len(order)), order))
+    trace = Trace(arrays["x"], arrays["y"], _law_from(header["law"]), store, order)
+    return Draws(
+        f=arrays.get("f"),
+        sigma2=kept["sigma2"],
+        predictive=trace.mixture(),
+        weights=_weights_from(_under("weights", arrays)),
+        log_evidence=header["log_evidence"] and Estimate(*header["log_evidence"]),
+        diagnostics=_diagnostics_from(header["diagnostics"]),
+        num_chains=header["num_chains"],
+        x_test=arrays["x_test"],
+        kernels=arrays.get("kernels"),
+        kernels_se=arrays.get("kernels_se"),
+        _trace=trace,
+    )
+
+
+def _expansion_content(expansion: Expansion) -> _Content:
+    terms = terms_of(expansion)
+    drawn, reference = terms.drawn, terms.reference
+    assert reference.frames is not None
+    header = {
+        "law": _law_values(terms.frame.law),
+        "depth": len(drawn.shares),
+        "shape": terms.shape,
+        "seed": terms.seed,
+        "biases": terms.biases,
+        "missed_rtol": drawn.missed_rtol,
+        "steepness": float(terms.steepness),
+        "blur": reference.blur,
+    }
+    frames = {name: each._replace(law=None) for name, each in reference.frames._asdict().items()}
+    arrays = {
+        "shares": drawn.shares,
+        "kernels": drawn.kernels,
+        "frames": frames,
+        "marginals": {"loc": reference.marginals.loc[0], "scale": reference.marginals.scale[0]},
+    }
+    return _Content(header, named_leaves(arrays))
+
+
+def _share_from(arrays: Arrays) -> Share:
+    flat = {name: each for name, each in _under("effects", arrays).items() if "." not in name}
+    effects = Effects(mean=Move(**_under("effects.mean", arrays)), **flat)
+    return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
+
+
+def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
+    law, layers = _law_from(header["law"]), range(header["depth"])
+
+    def frame(name: str) -> Frame:
+        own = _under(f"frames.{name}", arrays)
+        return Frame(law, own["loc"], own["axes"], own["scales"], bool(own["complete"]))
+
+    kernels = None
+    if _under("kernels", arrays):
+        kernels = [
+            [KernelMean(**_under(f"kernels.{layer}.{below}", arrays)) for below in range(layer + 1)]
+            for layer in layers
+        ]
+    shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
+    frames = Frames(frame("exact"), frame("followed"))
+    marginals = LawSide.of(Law.single(law, arrays["marginals.loc"], arrays["marginals.scale"]))
+    return Expansion(
+        Terms(
+            drawn=Drawn(shares, kernels, tuple(header["missed_rtol"])),
+            reference=Reference(marginals, header["blur"], frames),
+            frame=frames.followed,
+            shape=tuple(header["shape"]),
+            seed=header["seed"],
+            biases=tuple(header["biases"]),
+            steepness=header["steepness"],
+        )
+    )
+
+
+_READERS: dict[str, Callable[[Header, Arrays], Result]] = {
+    "draws": _draws_from,
+    "gap": _gap_from,
+    "expansion": _expansion_from,
+}
+
+
+def save_result(path: Path, result: object) -> None:
+    """Write a `Result`, or refuse what `save` cannot write."""
+    if isinstance(result, Draws):
+        kind, content = "draws", _draws_content(result)
+    elif isinstance(result, Gap):
+        kind, content = "gap", _gap_content(result)
+    elif isinstance(result, Expansion):
+        kind, content = "expansion", _expansion_content(result)
+    else:
+        raise JaxtpError(
+            "Only a Model (such as fit(...).model), a fitted regressor, Draws, a Gap or an "
+            f"Expansion can be saved, got {type(result).__name__}. A sweep is saved by its `out`."
+        )
+    header = {"format_version": FORMAT_VERSION, "jaxtp": __version__, "result": kind}
+    write_archive(path, header | content.header, content.arrays)
+
+
+def result_from(path: Path, header: Header, arrays: Arrays) -> Result:
+    """The result that was read from `path`."""
+    check_version(path, header.get("format_version"), FORMAT_VERSION)
+    if header["result"] not in _READERS:
+        raise JaxtpError(f"{path} holds a {header['result']}, which is new. Upgrade jaxtp.")
+    try:
+        return _READERS[header["result"]](header, arrays)
+    except (KeyError, TypeError) as error:
+        raise DamagedFileError(f"{path} is damaged: it lacks {error}.") from None

@@ -1,0 +1,32 @@
+"""A sweep's figures as text, "value ± error", in a table for a paper."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from jaxtp._numerics.estimate import Estimate, to_its_error
+
+
+def _entry(row: "pd.Series[float]", name: str) -> str:
+    if pd.isna(row[name]):
+        return "-"
+    if f"{name}_se" not in row:  # It is the limit's, and exact.
+        return f"{row[name]:.4f}" if 0.01 < abs(row[name]) < 100 else f"{row[name]:.6g}"
+    verdict = row.get(f"{name.removesuffix('_shift')}_resolved", True)
+    return to_its_error(Estimate(row[name], row[f"{name}_se"])) + ("" if verdict else " ?")
+
+
+def formatted_table(
+    pooled: Mapping[str, pd.DataFrame], axes: pd.DataFrame, columns: Sequence[str]
+) -> pd.DataFrame:
+    """These columns of each setting's pooled rows."""
+    if axes.empty and len(pooled) > 1:
+        axes = axes.assign(setting=axes.index)
+    points, rows = axes.to_dict("index"), []
+    for setting, table in pooled.items():
+        for _, row in table.iterrows():
+            is_even = len(set(row.layer_widths.split("x"))) == 1
+            place = points[setting] | {"width": row.width if is_even else row.layer_widths}
+            rows.append(place | {name: _entry(row, name) for name in columns})
+    index = [*axes.columns, "width"]
+    return pd.DataFrame(rows, columns=[*index, *columns]).set_index(index)

@@ -1,0 +1,118 @@
+import functools
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxtp
+from jaxtp.finite.driver import Run
+from jaxtp.sweeps import checkpoints
+from tests.references import DATA, problem
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning"),
+    pytest.mark.usefixtures("no_report"),
+]
+SINE = problem("sine")
+sweep = functools.partial(
+    jaxtp.sweep, jax.random.key(0), *SINE, num_samples=500, marginals_only=True
+)
+
+
+def numbers(study):
+    return study.table.drop(columns="seconds")
+
+
+def widths_of(computed):
+    found = [cell.widths[0] for cell in computed]
+    computed.clear()
+    return found
+
+
+def test_more_draws_give_what_a_new_folder_would_and_a_kill_loses_nothing(
+    tmp_path, monkeypatch, computed
+):
+    before = sweep(widths=[64, 128], out=tmp_path)
+    advance, steps = Run.advance, []
+
+    def killed(run):
+        steps.append(run.tally.drawn)
+        if run.problem.width_tuple[0] == 128 and run.tally.drawn > 1000:
+            raise KeyboardInterrupt
+        advance(run)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "advance", killed)
+        patch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
+        sweep(widths=[64, 128], out=tmp_path, num_samples=4000)
+    between = jaxtp.load(tmp_path).table
+    assert between.num_samples.tolist() == [4000, 500]
+    pd.testing.assert_series_equal(between.iloc[1], before.table.iloc[1])
+    assert len(list(tmp_path.glob("checkpoints/*"))) == 1
+
+    computed.clear()
+    sweep(widths=[64, 128], out=tmp_path)  # The first command still finds nothing to do.
+    after = sweep(widths=[64, 128], out=tmp_path, num_samples=4000)
+    assert widths_of(computed) == [128] and after.settings["sampler"]["num_samples"] == 4000
+    pd.testing.assert_frame_equal(
+        numbers(after), numbers(sweep(widths=[64, 128], num_samples=4000))
+    )
+
+
+def test_a_higher_budget_is_for_the_cells_that_ran_out(tmp_path, computed):
+    first = sweep(widths=[64, 4096], out=tmp_path, budget=3e-4).table
+    assert first.num_samples[0] == 500 > first.num_samples[1]
+    computed.clear()
+    sweep(widths=[4096], out=tmp_path, budget=3e-4, num_samples=501)
+    assert not computed
+    table = sweep(widths=[64, 4096], out=tmp_path, budget=1).table
+    assert widths_of(computed) == [4096] and table.resolved.all()
+
+
+def test_a_tighter_rtol_is_for_the_cells_that_miss_it(tmp_path, computed):
+    table = sweep(widths=[1, 128], out=tmp_path).table
+    errors = table.marginal_se / table.marginal
+    rtol = np.sqrt(errors.prod())
+    computed.clear()
+    table = sweep(widths=[1, 128], out=tmp_path, rtol=rtol).table
+    assert widths_of(computed) == [table.width[errors.idxmax()]]
+    assert (table.marginal_se / table.marginal <= rtol).all()
+    sweep(widths=[1, 128], out=tmp_path, rtol=rtol, num_samples=600)
+    assert not computed
+
+
+def test_scores_and_the_evidence_are_added_and_then_kept(tmp_path):
+    held_out = SINE[3], np.sin(np.pi * SINE[3])
+    plain = sweep(widths=[64], out=tmp_path).table
+    scored = sweep(widths=[64], out=tmp_path, held_out=held_out, log_evidence=True).table
+    assert scored.marginal[0] == plain.marginal[0] and scored.nll_resolved[0]
+    more = sweep(widths=[64], out=tmp_path, held_out=held_out, num_samples=2000).table
+    assert more.log_evidence_se[0] < scored.log_evidence_se[0]
+    with pytest.raises(jaxtp.JaxtpError, match="8 rows were held out"):
+        sweep(widths=[64], out=tmp_path)
+    with pytest.raises(jaxtp.JaxtpError, match="the values of y_held_out"):
+        sweep(widths=[64], out=tmp_path, held_out=(SINE[3], SINE[3]))
+
+
+def test_a_top_up_that_fails_says_so_and_keeps_the_cell(tmp_path, monkeypatch):
+    before = sweep(widths=[64], out=tmp_path)
+    monkeypatch.setenv("JAXTP_MEMORY_GB", "0.0001")
+    with pytest.warns(jaxtp.SamplerWarning, match="failed.*memory"):
+        after = sweep(widths=[64], out=tmp_path, num_samples=1000)
+    pd.testing.assert_frame_equal(after.table, before.table)
+
+
+def test_a_folder_of_the_release_tops_up(tmp_path, computed):
+    path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
+    stored = jaxtp.load(path).table
+    again = functools.partial(sweep, out=path, marginals_only=False, num_transport_samples=32)
+    again(widths=[4, 64], num_samples=1000, budget=2)
+    assert not computed
+    table = again(widths=[64], num_samples=2000).table
+    assert table.num_samples.tolist() == [1000, 2000] and table.joint_upper_resolved[1]
+    assert table.marginal[0] == stored.marginal[0] and table.marginal_se[1] < stored.marginal_se[1]
+    computed.clear()
+    again(widths=[4, 64], num_samples=2000)  # The folder says 2,000 now, but that cell has 1,000.
+    assert widths_of(computed) == [4]
