@@ -88,7 +88,7 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     experiment, plan = _planned(tables, shard, scored=True)
     folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
     # Scores that nobody asked for are no reason to compute finished cells again.
-    if "held_out" not in tables["data"] and folder.has_unscored_cells():
+    if "held_out" not in tables["data"] and folder.was_begun_without_scores():
         experiment, plan = _planned(tables, shard, scored=False)
     say(experiment.about)
     if dry_run:

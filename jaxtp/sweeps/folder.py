@@ -117,8 +117,8 @@ class Folder:
                 left.append(needed)
         return left
 
-    def has_unscored_cells(self) -> bool:
-        """Whether it holds a sweep that was begun without held-out rows."""
+    def was_begun_without_scores(self) -> bool:
+        """Whether it holds a sweep that has no held-out rows."""
         if not (self.path / _SETTINGS).exists():
             return False
         settings = self.settings()

@@ -12,7 +12,7 @@ def _entry(row: "pd.Series[float]", name: str) -> str:
         return "-"
     if f"{name}_se" not in row:  # It is the limit's, and exact.
         return f"{row[name]:.4f}" if 0.01 < abs(row[name]) < 100 else f"{row[name]:.6g}"
-    verdict = row.get(f"{name.removesuffix('_shift')}_resolved", True)
+    verdict = row.get(f"{name.removesuffix('_shift')}_resolved", row.resolved)
     return to_its_error(Estimate(row[name], row[f"{name}_se"])) + ("" if verdict else " ?")
 
 
