@@ -12,6 +12,8 @@ nav:
   - The 1/n term: expansion.md
   - Convergence rates: rates.md
   - Sweeps and clusters: sweeps.md
+  - From a sweep to a paper: paper.md
+  - Results in a notebook: results.md
   - Regression: regression.md
   - Tables: tables.md
   - Precision and troubleshooting: troubleshooting.md

@@ -3,12 +3,20 @@
 A page whose examples are still the release's is run once, in tests/release.
 """
 
+import shutil
+
+import numpy as np
+import pandas as pd
 import pytest
 
+from jaxtp.sweeps.experiment import build_experiment
+from jaxtp.sweeps.schema import read_settings
 from tests.commands import ROOT
 from tests.examples import FROZEN, blocks, case, commands_in, run_commands, run_examples, run_page
+from tests.references import DATA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STUDY = ROOT / "docs" / "paper.md"
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
 SOURCES["docstrings.md"] = blocks(sorted(ROOT.glob("jaxtp/**/*.py")), "python")
 CHANGED = [
@@ -21,6 +29,7 @@ CHANGED = [
 @pytest.mark.parametrize("page", [case(page) for page in CHANGED if SOURCES[page]])
 def test_python_examples(page, tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(DATA / "sweep-v1-axes" / "results", "concrete")  # Stands in for the study.
     run_page(SOURCES, page)
 
 
@@ -50,4 +59,17 @@ def test_command_examples(tmp_path):
     frozen = sorted(FROZEN.glob("*.md"))
     if (commands_in(PAGES), blocks(PAGES, "toml")) == (commands_in(frozen), blocks(frozen, "toml")):
         pytest.skip("tests/release runs these very commands")
-    run_commands(PAGES, tmp_path)
+    run_commands([page for page in PAGES if page != STUDY], tmp_path)
+
+
+def test_the_study_of_concrete_is_planned(tmp_path):
+    (settings,), (command,) = blocks([STUDY], "toml"), commands_in([STUDY])
+    (tmp_path / command[-1]).write_text(settings)
+    table = np.random.default_rng(0).normal(size=(1030, 2))
+    pd.DataFrame(table, columns=["age", "strength"]).to_csv(tmp_path / "concrete.csv", index=False)
+    data = build_experiment(read_settings(tmp_path / command[-1])).data
+    assert [(len(split.x), len(split.held_out[0])) for split in data.values()] == 2 * [
+        (50, 500),
+        (100, 500),
+        (200, 500),
+    ]

@@ -257,5 +257,6 @@ def comparison_panels(study: Measured, most: int = 24) -> "Figure":
             ax.sharey(axes[0, 0])
         convergence(study, ax=ax, setting=names, against=along)
         ax.label_outer()
+        ax.margins(x=0.09)  # Keeps the tick labels of neighbours apart.
     share_legend(figure, columns=max(len(against), 2), title="With the slope against the width")
     return figure
