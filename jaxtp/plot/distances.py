@@ -214,7 +214,16 @@ def _write_slopes(ax: "Axes", rates: dict[str, Rate]) -> None:
         if rates[name].slope is not None
     ]
     if lines:
-        ax.text(0.03, 0.03, "\n".join(["Slopes", *lines]), transform=ax.transAxes, fontsize=7)
+        text = ax.text(0.03, 0.03, "\n".join(["Slopes", *lines]), transform=ax.transAxes, size=7)
+        text.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.85, "pad": 1})
+
+
+def _count_columns(study: Measured, panels: int) -> int:
+    """One for each value of the grid's last axis, if they fit."""
+    values = study.axes.iloc[:, -1].nunique() if len(study.axes.columns) > 1 else 0
+    if values in (2, 3, 4) and panels <= 6 * values:
+        return values
+    return 2 if panels in (2, 4) else 3
 
 
 def convergence_panels(study: Measured, most: int = 24) -> "Figure":
@@ -225,7 +234,7 @@ def convergence_panels(study: Measured, most: int = 24) -> "Figure":
         convergence(study, ax=axes[0, 0])
         axes[0, 0].set_title(literal(names[0]) if names != ["default"] else "", fontsize=10)
         return figure
-    columns = 2 if len(names) in (2, 4) else 3
+    columns = _count_columns(study, len(names))
     figure, axes = grid(math.ceil(len(names) / columns), columns, (3.5, 3.0), share=True)
     for ax, series in zip(axes.flat, series_of(study, names, "width"), strict=False):
         _draw_in_full(ax, study, series, distances=None, slopes=False)

@@ -101,7 +101,7 @@ def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, refer
     ax.vlines(along, low, high, colour, label=f"{label}, {_BAND}")
     ax.plot(along, offsets.mean(axis=0), "o", color=colour, markersize=4, label=f"{label}, mean")
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="test point", ylabel=f"f − mean ({reference})")
+    ax.set(xlabel="test point", ylabel=f"f less the {reference} mean")
     ax.use_sticky_edges = False
 
 
