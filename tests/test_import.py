@@ -1,4 +1,6 @@
-from tests.commands import python
+import ast
+
+from tests.commands import ROOT, python
 
 HEAVY = "{'numpyro', 'blackjax', 'ott', 'optax', 'pandas', 'matplotlib', 'sklearn'}"
 
@@ -13,6 +15,23 @@ print(before == after, after.dtype, all(jax.config.values[k] == v for k, v in co
 print({HEAVY} & set(sys.modules))
 """)
     assert output.split() == ["True", "float32", "True", "set()"]
+
+
+def test_late_imports_of_the_samplers_libraries_name_the_whole_package():
+    """A thread that imports a submodule does not wait for another that is loading its package."""
+    late = []
+    for path in ROOT.glob("jaxtp/**/*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
+            for node in ast.walk(function):
+                if isinstance(node, ast.ImportFrom):
+                    late.append(node.module)
+                elif isinstance(node, ast.Import):
+                    late += [alias.name for alias in node.names]
+    assert "ott" in late
+    assert not [
+        name for name in late if name.startswith(("numpyro.", "blackjax.", "ott.", "optax."))
+    ]
 
 
 def test_help_needs_no_jax():

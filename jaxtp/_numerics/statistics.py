@@ -41,10 +41,10 @@ def resample(weights: PerDraw, count: int, offset: float) -> Int[np.ndarray, " c
 
 @jax.jit
 def _tail_shape(top: Float[Array, " tail+1"]) -> jax.Array:
-    from blackjax.diagnostics import pareto_khat
+    import blackjax
 
     # The least value is the threshold, and all the others are the tail.
-    return pareto_khat(top, "upper", tail_frac=1 - 0.5 / len(top))
+    return blackjax.diagnostics.pareto_khat(top, "upper", tail_frac=1 - 0.5 / len(top))
 
 
 def pareto_k(weights: PerDraw) -> float:
@@ -74,16 +74,16 @@ class Mixing(NamedTuple):
 
 @jax.jit
 def _r_hat(chains: Float[Array, "chains draws"]) -> jax.Array:
-    from blackjax.diagnostics import rhat
+    import blackjax
 
-    return rhat(chains)
+    return blackjax.diagnostics.rhat(chains)
 
 
 @jax.jit
 def _bulk_ess(chains: Float[Array, "chains draws"]) -> jax.Array:
-    from blackjax.diagnostics import ess_bulk
+    import blackjax
 
-    return ess_bulk(chains)
+    return blackjax.diagnostics.ess_bulk(chains)
 
 
 def _varying(series: Float[np.ndarray, "chains draws quantities"]) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from jaxtp._options.option import Options, option
 from jaxtp._runtime.errors import JaxtpError
 
 MIN_SAMPLES = 16  # The fewest draws that an error can be estimated from.
+WARMUP = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +17,9 @@ class SamplerOptions(Options):
     num_samples: int = option(4000, "The number of draws, over all chains.", least=1)
     num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1)
     num_warmup: int | None = option(
-        None, "The tuning iterations of a chain. For hmc and gibbs the default is 100.", least=0
+        None,
+        f"The tuning iterations of a chain. For hmc and gibbs the default is {WARMUP}.",
+        least=0,
     )
     budget: float = option(
         1.0,

@@ -63,8 +63,9 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
     from jaxtp.sweeps.experiment import build_experiment
 
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
+    tables["data"].pop("held_out", None)  # A sweep's file serves too, but nothing is scored.
     with use_platform(run.device), driver_precision(run.dtype) as dtype:
-        experiment = build_experiment(tables, most_rows, scored=False)
+        experiment = build_experiment(tables, most_rows, usual_held_out=0)
         for model in experiment.models.values():
             for width in top.widths or ():
                 as_widths(width, model.net.depth, drawn=False)

@@ -7,6 +7,7 @@ import jax
 
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._options.sweeps import (
+    HELD_OUT_ROWS,
     SINE_SAMPLES,
     TOP,
     RunOptions,
@@ -50,10 +51,10 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
 
 
 def _planned(
-    tables: Tables, shard: tuple[int, int] | None, scored: bool
+    tables: Tables, shard: tuple[int, int] | None, usual_held_out: int = HELD_OUT_ROWS
 ) -> tuple[Experiment, Plan]:
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
-    experiment = build_experiment(tables, scored=scored)
+    experiment = build_experiment(tables, usual_held_out=usual_held_out)
     sampler = dict(tables["sampler"])
     if experiment.is_built_in:
         sampler.setdefault("num_samples", SINE_SAMPLES)
@@ -85,11 +86,11 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
 
-    experiment, plan = _planned(tables, shard, scored=True)
+    experiment, plan = _planned(tables, shard)
     folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
-    # Scores that nobody asked for are no reason to compute finished cells again.
-    if "held_out" not in tables["data"] and folder.was_begun_without_scores():
-        experiment, plan = _planned(tables, shard, scored=False)
+    # Unless others are asked for, a folder keeps its held-out rows, or its lack of them.
+    if "held_out" not in tables["data"] and (kept := folder.count_held_out()) is not None:
+        experiment, plan = _planned(tables, shard, usual_held_out=kept)
     say(experiment.about)
     if dry_run:
         return _list_cells(plan, folder)

@@ -71,16 +71,13 @@ def solve(
     ε falls until it reaches `epsilon`, or if that is `None`, until the p-th root of the plan's
     cost is provably close to the optimum.
     """
-    from ott.geometry.geometry import Geometry
-    from ott.problems.linear.linear_problem import LinearProblem
-    from ott.solvers.linear.acceleration import Momentum
-    from ott.solvers.linear.sinkhorn import Sinkhorn
+    import ott
 
-    solver = Sinkhorn(
+    solver = ott.solvers.linear.sinkhorn.Sinkhorn(
         inner_iterations=_ROUND,
         min_iterations=_ROUND,
         max_iterations=_ROUND,
-        momentum=Momentum(value=1.6),  # type: ignore[call-arg]
+        momentum=ott.solvers.linear.acceleration.Momentum(value=1.6),  # type: ignore[call-arg]
     )
 
     def plan_of(g: Columns, epsilon: Scalar) -> Array:
@@ -89,7 +86,8 @@ def solve(
 
     def iterate(stage: _Stage) -> _Stage:
         now = stage.next_epsilon
-        problem = LinearProblem(Geometry(cost_matrix=cost, epsilon=now), a, b)  # type: ignore[arg-type]
+        geometry = ott.geometry.geometry.Geometry(cost_matrix=cost, epsilon=now)  # type: ignore[arg-type]
+        problem = ott.problems.linear.linear_problem.LinearProblem(geometry, a, b)
         f, g = solver(problem, init=(stage.f, stage.g)).potentials
         plan = plan_of(g, now)
         value = jnp.sum(plan * cost)

@@ -115,6 +115,6 @@ class StandardNormal(StandardLaw):
         return np.ones(count)
 
     def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
-        from numpyro.distributions import MultivariateNormal
+        import numpyro
 
-        return MultivariateNormal(loc, scale_tril=lower)
+        return numpyro.distributions.MultivariateNormal(loc, scale_tril=lower)

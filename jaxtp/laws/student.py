@@ -131,6 +131,6 @@ class StandardT(StandardLaw):
         return np.sqrt(float(self.df) / random.chisquare(float(self.df), count))
 
     def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
-        from numpyro.distributions import MultivariateStudentT
+        import numpyro
 
-        return MultivariateStudentT(self.df, loc, lower)
+        return numpyro.distributions.MultivariateStudentT(self.df, loc, lower)

@@ -24,8 +24,8 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
 
     def network(x: ArrayLike, y: ArrayLike | None = None) -> None:
         import numpyro
-        from numpyro.distributions import Normal
 
+        normal = numpyro.distributions.Normal
         if y is None:
             inputs, observed = as_inputs(x, "x"), None
             outputs, outputs_axis = out_size, out_size > 1
@@ -37,11 +37,11 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
         layers = []
         sizes = itertools.pairwise([inputs.shape[1], *widths, outputs])
         for number, (fan_in, fan_out) in enumerate(sizes, 1):
-            w = numpyro.sample(f"w{number}", Normal().expand((fan_in, fan_out)).to_event(2))
-            b = numpyro.sample(f"b{number}", Normal().expand((fan_out,)).to_event(1))
+            w = numpyro.sample(f"w{number}", normal().expand((fan_in, fan_out)).to_event(2))
+            b = numpyro.sample(f"b{number}", normal().expand((fan_out,)).to_event(1))
             layers.append((w, b))
         f = apply(model.net, Weights(tuple(layers), jnp.log(sigma2)), inputs).reshape(shape)
-        noise = Normal(numpyro.deterministic("f", f), jnp.sqrt(model.prior.noise_ratio * sigma2))
+        noise = normal(numpyro.deterministic("f", f), jnp.sqrt(model.prior.noise_ratio * sigma2))
         numpyro.sample("y", noise, obs=None if observed is None else observed.reshape(shape))
 
     return network

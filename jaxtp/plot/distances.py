@@ -13,6 +13,7 @@ from jaxtp.plot.series import (
     Measured,
     Series,
     add_legend,
+    check_study,
     draw_marks,
     note_hollow_marks,
     series_of,
@@ -119,7 +120,7 @@ def _draw_in_one_colour(ax: "Axes", study: Measured, series: Series, distances: 
         rows = table[table[name] > 0]
         along = series.along(rows.width)
         marker = series.marker if len(distances) == 1 else _STYLES[name].marker
-        ax.plot(along, rows[name], series.line, color=colour, linewidth=1)
+        ax.plot(along, rows[name], series.line, color=colour, linewidth=1, gid=name)
         draw_marks(ax, along, rows, name, colour, marker)
     marker = series.marker if len(distances) == 1 else ""
     label = series.label
@@ -130,7 +131,9 @@ def _draw_in_one_colour(ax: "Axes", study: Measured, series: Series, distances: 
 
 def _name_distances(ax: "Axes", distances: list[str]) -> None:
     if len(distances) == 1:
-        ax.set_ylabel(f"$W_1$ to the limit: {_STYLES[distances[0]].label}")
+        drawn = {line.get_gid() for line in ax.lines} & _STYLES.keys()  # Earlier calls count too.
+        if len(drawn) == 1:
+            ax.set_ylabel(f"$W_1$ to the limit: {_STYLES[distances[0]].label}")
         return
     named = {line.get_label() for line in ax.lines}
     for style in (_STYLES[name] for name in distances):
@@ -188,6 +191,7 @@ def convergence(
         jaxtp.plot.convergence(study, distances=["joint_lower", "joint_upper"], label="erf")
         ```
     """
+    check_study(study)
     chosen = _checked(distances)
     setting = next(iter(study.rates)) if setting is None else setting
     several = series_of(study, setting, against, color, label)

@@ -9,6 +9,7 @@ from jaxtp.plot.canvas import grid, own_axes, share_legend
 from jaxtp.plot.series import (
     Measured,
     add_legend,
+    check_study,
     draw_marks,
     note_hollow_marks,
     series_of,
@@ -51,7 +52,7 @@ def scores(
         ax: Where to draw. By default on a new figure.
         setting: One or several. By default all.
         shift: Draw the difference from the limit. Its bars count the choice of held-out rows as
-            well as the Monte Carlo error, and the settings are moved a little apart.
+            well as the Monte Carlo error, and the settings at one width are moved a little apart.
         against: `width`, `depth/width` or `rows/width`.
         color: One setting's colour.
         label: Its name in the legend.
@@ -63,6 +64,7 @@ def scores(
         jaxtp.plot.scores(study, "rmse", shift=True)
         ```
     """
+    check_study(study)
     if score not in _LABELS:
         raise unknown("score", score, _LABELS)
     if score not in study.table:
@@ -78,9 +80,9 @@ def scores(
             series = series.in_next_colour(ax)
         rows = study.pooled(series.setting).dropna(subset=name)
         along, colour = series.along(rows.width), series.colour
-        if shift:
+        if shift and against == "width":
             along = along * 2 ** (_SPREAD * ((number + 0.5) / len(several) - 0.5))
-        elif len(rows):
+        if len(rows) and not shift:
             limit = rows[f"limit_{score}"].iloc[0]
             ax.axhline(limit, color=colour, linestyle=series.line, linewidth=0.7, alpha=0.6)
         ax.plot(along, rows[name], series.line, color=colour, linewidth=1.2)
@@ -91,6 +93,8 @@ def scores(
         ax.plot([], [], color="black", linewidth=0.7, alpha=0.6, label=_LIMIT)
     if shift:
         ax.axhline(0, color="black", linewidth=0.7, alpha=0.6)
+    elif score == "coverage":
+        ax.axhline(COVERED, color="black", linestyle=":", linewidth=1)
     note_hollow_marks(ax)
     ax.set_ylabel(f"{_LABELS[score]}\nless the limit's" if shift else _LABELS[score])
     if study.table[name].notna().any():

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEVEL = 0.9
+_BESIDE = 0.15
 _BAND = f"{LEVEL:.0%} interval"
 GREEN = "#1b7f4b"
 GREY = "#555555"
@@ -83,7 +84,7 @@ def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str, referenc
 
 
 def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, reference: str) -> None:
-    along = np.arange(1, len(picture.mean) + 1)
+    along = np.arange(1.0, len(picture.mean) + 1)
     height, bottom = picture.upper - picture.lower, picture.lower - picture.mean
     ax.bar(
         along,
@@ -97,6 +98,7 @@ def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, refer
     )
     ax.axhline(0, color=GREEN, linewidth=1.2, label=f"{reference}, mean")
     offsets = picture.f - picture.mean
+    along += _BESIDE * len(ax.collections)  # Each earlier set of draws left one.
     low, high = np.quantile(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
     ax.vlines(along, low, high, colour, label=f"{label}, {_BAND}")
     ax.plot(along, offsets.mean(axis=0), "o", color=colour, markersize=4, label=f"{label}, mean")
@@ -114,7 +116,11 @@ def draw_picture(
 ) -> None:
     """Curves for one feature. For more, each test point's draws about the limit's mean."""
     draw = _draw_curves if picture.x_test.shape[1] == 1 else _draw_intervals
+    earlier, names = ax.get_legend_handles_labels()
     draw(ax, picture, label, colour, reference)
+    for artist, name in zip(*ax.get_legend_handles_labels(), strict=True):
+        if name in names and not any(artist is each for each in earlier):
+            artist.set_label("_repeated")
 
 
 def _test_points(
@@ -140,6 +146,7 @@ def posterior(
     num_draws: int = 100,
     output: int = 0,
     x_test: ArrayLike | None = None,
+    color: str = GREY,
     label: str | None = None,
 ) -> "Axes":
     """Plot draws over the mean and 90% interval of a reference, and return the axes.
@@ -153,7 +160,8 @@ def posterior(
         num_draws: The number of curves.
         output: The output to show.
         x_test: The points of your own draws, unless the reference is exact draws at them.
-        label: The draws' name in a legend.
+        color: The draws' colour. Several sets may be drawn on one `ax`.
+        label: Their name in a legend.
 
     Example:
         ```python
@@ -180,7 +188,7 @@ def posterior(
         picture = picture._replace(f=thin(picture.f, num_draws))
     label = label or ("finite network" if isinstance(draws, Draws) else "your draws")
     ax = own_axes(ax)
-    draw_picture(ax, picture, label, reference="limit" if isinstance(limit, Process) else "exact")
+    draw_picture(ax, picture, label, color, "limit" if isinstance(limit, Process) else "exact")
     return ax
 
 

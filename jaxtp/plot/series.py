@@ -65,6 +65,12 @@ class Series(NamedTuple):
         return self._replace(colour=to_hex(line.get_color()))
 
 
+def check_study(study: Measured) -> None:
+    """Refuse a folder's name or a table."""
+    if not hasattr(study, "rates"):
+        raise JaxtpError(f"study must be a result of sweep or load, got {type(study).__name__}.")
+
+
 def _numbers(study: Measured, settings: list[str]) -> list[tuple[int, int]]:
     """Each setting's colour and shape. The colour follows the axis with the most values."""
     axes = study.axes.loc[settings]
@@ -101,7 +107,7 @@ def series_of(
             Series(
                 setting=name,
                 label=literal(name) if label is None else label,
-                colour=colour or _COLOURS[hue % len(_COLOURS)],
+                colour=_COLOURS[hue % len(_COLOURS)] if colour is None else colour,
                 marker=_MARKERS[shape % len(_MARKERS)],
                 line=_LINES[shape % len(_LINES)],
                 size=study.size(size, name) if size else None,

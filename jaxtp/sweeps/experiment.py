@@ -150,12 +150,12 @@ def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Data
 def build_experiment(
     tables: Tables,
     most_rows: Callable[[Model, int], int] = lambda model, test_rows: ROWS,
-    scored: bool = True,
+    usual_held_out: int = HELD_OUT_ROWS,
 ) -> Experiment:
     """Read the files that the settings name, and cross the grid.
 
     Unless the settings say how many rows train, as many do as `most_rows` allows every model.
-    Rows are held out only if it is to be `scored`.
+    Unless they say how many are held out, up to `usual_held_out` are.
     """
     given = dict(tables["model"])
     data = DataOptions.of(tables["data"])
@@ -181,8 +181,9 @@ def build_experiment(
     fitting = min(most_rows(each, tests) for each in models.values())
     usual = data.rows or max(min(fitting, count - tests), 2)
     sizes = {name: point.get("rows", usual) for name, point in points.items()}
-    held = HELD_OUT_ROWS if data.held_out is None else data.held_out
-    held = held if scored else 0
+    held = usual_held_out if data.held_out is None else data.held_out
+    if 0 < held < MIN_HELD_OUT:
+        raise JaxtpError(f"held_out must be 0, or at least {MIN_HELD_OUT}, got {held}.")
     chosen = {
         name: _choose_rows(
             count, sizes[name], max(sizes.values()), tests, held, point.get("data_seed", data.seed)

@@ -117,13 +117,13 @@ class Folder:
                 left.append(needed)
         return left
 
-    def was_begun_without_scores(self) -> bool:
-        """Whether it holds a sweep that has no held-out rows."""
+    def count_held_out(self) -> int | None:
+        """The held-out rows of the sweep that it holds, if it holds one."""
         if not (self.path / _SETTINGS).exists():
-            return False
+            return None
         settings = self.settings()
         splits = settings.get("splits", {"": settings["data"]}).values()
-        return not any("x_held_out" in data for data in splits)
+        return max(len(data.get("x_held_out", ())) for data in splits)
 
     def is_damaged(self, cell: Cell) -> bool:
         """Whether a cell has a file that cannot be read."""

@@ -13,7 +13,10 @@ def _entry(row: "pd.Series[float]", name: str) -> str:
     if f"{name}_se" not in row:  # It is the limit's, and exact.
         return f"{row[name]:.4f}" if 0.01 < abs(row[name]) < 100 else f"{row[name]:.6g}"
     verdict = row.get(f"{name.removesuffix('_shift')}_resolved", row.resolved)
-    return to_its_error(Estimate(row[name], row[f"{name}_se"])) + ("" if verdict else " ?")
+    estimate = Estimate(row[name], row[f"{name}_se"])
+    # Coverage is a count, so its error may be all but zero.
+    text = f"{estimate:.3f}" if name == "coverage" else to_its_error(estimate)
+    return text if verdict else f"{text} ?"
 
 
 def formatted_table(

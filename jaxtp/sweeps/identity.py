@@ -117,9 +117,15 @@ def _changes(
 
 
 def _data_changes(old: Settings, new: Settings) -> Iterator[str]:
-    if "x_held_out" in old and "x_held_out" not in new:
-        yield f"{len(old['x_held_out'])} rows were held out and now none is"
-    for name in (name for name in new if name in old):
+    shared = [name for name in new if name in old]
+    had, has = (len(data.get("x_held_out", ())) for data in (old, new))
+    if had and had != has:
+        shared = [name for name in shared if not name.endswith("held_out")]
+        yield (
+            f"{had} rows were held out and now {has} are, but held_out cannot change, "
+            "and a larger value of rows cannot take them"
+        )
+    for name in shared:
         before, after = np.array(old[name]), np.array(new[name])
         if before.shape != after.shape:
             yield f"the data differ: {name} had shape {before.shape} and now has {after.shape}"
@@ -145,8 +151,9 @@ def differences(old: Settings, new: Settings) -> Iterator[str]:
     if bool(old["data"]) != bool(new["data"]) and shared:
         yield "only one of the two has rows or data_seed in its [grid]"
     for name, data in new.get("splits", {}).items():
-        changes = _data_changes(old.get("splits", {}).get(name, {}), data)
-        yield from (f"{change} at {name}" for change in changes)
+        if changes := list(_data_changes(old.get("splits", {}).get(name, {}), data)):
+            yield from (f"at {name}, {change}" for change in changes)
+            break  # The others would mostly repeat it.
     yield from _sampler_changes(old, new)
     for name in shared:
         model = new["models"][name]

@@ -17,6 +17,7 @@ from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import check_named
 from jaxtp.process.theorem import theorem_conditions
 from jaxtp.sweeps.cell import Cell, Family, Limits, Result, Task, compute
+from jaxtp.sweeps.effort import ran_out
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.outlook import shares_of_time, shortfalls
 from jaxtp.sweeps.plan import Plan
@@ -75,10 +76,15 @@ def run_task(
     if folder is None:
         return compute(task, report, None, limits, picture=False)
     with folder.lock(task.cell.name, wait):
-        result = folder.result(task.cell)
+        result = earlier = folder.result(task.cell)
         # An earlier result stays until the one that tops it up replaces it.
         for needed in folder.left_to_do([task]):
             result = compute(needed, report, folder.checkpoint(needed), limits, picture=True)
+            if earlier is not None and ran_out(result.figures) and not ran_out(earlier.figures):
+                raise JaxtpError(
+                    "The budget of work was spent before the top-up was complete, so the earlier "
+                    "result is kept. Raise budget, or ask for less."
+                )
             folder.write_result(result)
     assert result is not None
     return result

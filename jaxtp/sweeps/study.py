@@ -95,9 +95,14 @@ class Study:
 
     @functools.cached_property
     def axes(self) -> pd.DataFrame:
-        """A row for each setting, and a column for each axis of the settings file's `[grid]`."""
+        """A row for each setting, and a column for each axis of the settings file's `[grid]`.
+
+        A folder of the first release has none, until a sweep of its whole grid resumes it.
+        """
         points = self.settings.get("axes", {})
         names = list(self.settings["models"])
+        if not points.keys() >= set(names):
+            points = {}
         axes = pd.DataFrame([points.get(name, {}) for name in names], index=names)
         for axis in axes:
             if any(isinstance(value, list) for value in axes[axis]):
@@ -144,7 +149,8 @@ class Study:
         """A table of "value ± error" as text, pooled over seeds, for `to_latex(escape=True)`.
 
         Its index is the axes of the grid, or else the setting, and the width. `?` marks a figure
-        that is not resolved, and `-` one that is missing.
+        that is not resolved, and `-` one that is missing. A score's error is Monte Carlo alone,
+        and that of its shift counts the choice of held-out rows too.
 
         Args:
             columns: Figures of `table`. By default the joint bounds, `marginal` and the scores.

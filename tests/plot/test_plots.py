@@ -149,6 +149,18 @@ def test_own_draws_go_over_the_limit_or_over_exact_draws(key, ax):
             jaxtp.plot.posterior(*arguments, ax=ax, **options)
 
 
+def test_two_sets_of_draws_stand_side_by_side_with_one_legend(key, ax):
+    model, x, y, x_test = problem("mixed_two_outputs")
+    limit = jaxtp.condition(model, x, y)
+    f = limit.joint(x_test).sample(key, 20)
+    for name in ("red", "blue"):
+        jaxtp.plot.posterior(f, limit, x_test=x_test, ax=ax, color=name, label=name)
+    red, blue = (labelled(ax)[f"{name}, mean"] for name in ("red", "blue"))
+    assert blue.get_color() == "blue" and (blue.get_xdata() > red.get_xdata()).all()
+    names = ax.get_legend_handles_labels()[1]
+    assert len(names) == len(set(names)) == 6
+
+
 def marks(ax):
     return [each.lines[0].get_xydata() for each in ax.containers]
 
@@ -164,7 +176,11 @@ def test_settings_share_one_set_of_axes(ax):
     ax.clear()
     jaxtp.plot.convergence(study, ax=ax, against="depth/width", color="red", label="mine")
     np.testing.assert_allclose(marks(ax)[0], np.c_[2 / table.width, table.marginal][:2])
-    assert labelled(ax)["mine"].get_color() == "red"
+    assert labelled(ax)["mine"].get_color() == "red" and ax.get_ylabel().endswith("marginal")
+    jaxtp.plot.convergence(study, ax=ax, against="depth/width", distances="coupling", label="other")
+    assert ax.get_ylabel() == "$W_1$ to the infinite-width limit"
+    with pytest.raises(jaxtp.JaxtpError, match="a result of sweep or load, got DataFrame"):
+        jaxtp.plot.convergence(table, ax=ax)
     for options, message in [
         ({"distances": ["margin"]}, "Did you mean 'marginal'"),
         ({"against": "rows"}, "rows/width"),

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import jaxtp
 from jaxtp._options.option import option
@@ -89,6 +90,15 @@ def test_a_killed_grid_resumes_and_restarts_the_cell_with_the_old_checkpoint(
     model = build_experiment(grid).models[cell.setting]
     unbroken = sweep(model, *jaxtp.datasets.sine(), widths=[cell.widths]).table
     assert table.marginal[7] == unbroken.marginal[0]
+
+
+def test_a_part_of_the_grid_resumes_and_every_setting_keeps_its_name(grid, computed, no_report):
+    grid[""] |= {"out": NAME, "widths": [32]}
+    grid["grid"]["activation"] = ["erf"]
+    launch.launch(grid, shard=None, dry_run=False)
+    study = jaxtp.load(NAME)
+    assert not computed and study.formatted().index.unique("setting").size == 4
+    jaxtp.plot.convergence(study, setting=list(study.rates), ax=Figure().subplots())
 
 
 def test_the_keys_and_the_folders_name_are_the_releases(grid):

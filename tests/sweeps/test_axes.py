@@ -55,6 +55,8 @@ def test_a_flag_removes_its_axis_and_mistakes_are_named(tables):
     for grid, message in [({"rows": [1]}, "grid.rows"), ({"rows": [4, 47]}, "the table has 48")]:
         with pytest.raises(jaxtp.JaxtpError, match=message):
             build_experiment(tables(grid=grid))
+    with pytest.raises(jaxtp.JaxtpError, match="held_out must be 0, or at least 2"):
+        build_experiment(tables(data={"held_out": 1}))
     with pytest.raises(jaxtp.JaxtpError, match="rows would have no effect without --data"):
         build_experiment(tables() | {"data": {}})
 
@@ -66,8 +68,9 @@ def test_the_stored_folder_opens_with_typed_axes_and_resumes(tables, computed, n
     assert (study.table.rows.dtype, study.table.weight_var.dtype) == (int, float)
     assert describe(study).count("sufficient, not necessary") == 1
     launch(tables(), shard=None, dry_run=False)
+    launch(tables(grid={"rows": [4]}), shard=None, dry_run=False)  # It leaves more rows spare.
     assert not computed
-    with pytest.raises(jaxtp.JaxtpError, match=r"x_held_out had shape \(38, 3\).* at rows=4"):
+    with pytest.raises(jaxtp.JaxtpError, match="at rows=4, 38 rows were held out and now 26 are"):
         launch(tables(grid={"rows": [4, 20]}), shard=None, dry_run=False)
 
     text = study.formatted(["marginal", "nll_shift"])

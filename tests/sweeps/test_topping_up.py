@@ -104,6 +104,22 @@ def test_a_top_up_that_fails_says_so_and_keeps_the_cell(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(after.table, before.table)
 
 
+def test_a_top_up_that_runs_out_of_budget_keeps_the_cell(tmp_path):
+    before = sweep(widths=[64], out=tmp_path, budget=3e-4)
+    with pytest.warns(jaxtp.SamplerWarning, match="the earlier result is kept"):
+        after = sweep(widths=[64], out=tmp_path, budget=3e-4, rtol=1e-4)
+    assert after.table.resolved[0]
+    pd.testing.assert_frame_equal(after.table, before.table)
+
+
+def test_less_warm_up_than_the_default_is_no_top_up(tmp_path):
+    path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
+    options = {"marginals_only": False, "num_transport_samples": 32, "num_samples": 1000}
+    with pytest.raises(jaxtp.JaxtpError, match="now 50, but a top-up cannot ask for less"):
+        sweep(widths=[64], out=path, num_warmup=50, **options)
+    sweep(widths=[64], out=path, num_warmup=100, **options)
+
+
 def test_a_folder_of_the_release_tops_up(tmp_path, computed):
     path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
     stored = jaxtp.load(path).table

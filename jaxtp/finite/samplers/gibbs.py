@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._options.sampling import WARMUP, SamplerOptions
 from jaxtp._runtime.types import Array, Count, Key, Scalar, Targets
 from jaxtp.finite.records import Readout, Record
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
@@ -82,7 +82,7 @@ class _Tree(NamedTuple):
 
 def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) -> _Tree:
     """One iteration on the hidden weights. Between kicks the prior moves exactly, as in `hmc`."""
-    from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
+    import numpyro
 
     start, unravel = ravel_pytree(hidden)
 
@@ -99,8 +99,9 @@ def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) 
     first = phase_at(start, jax.random.normal(momentum_key, start.shape, start.dtype))
     unit_mass = jnp.ones_like(start)
     depths = depth, _MOST_DEPTH
-    tree = build_tree(
-        step, euclidean_kinetic_energy, first, unit_mass, size, tree_key, DIVERGENCE, depths
+    nuts = numpyro.infer.hmc_util
+    tree = nuts.build_tree(
+        step, nuts.euclidean_kinetic_energy, first, unit_mass, size, tree_key, DIVERGENCE, depths
     )
     acceptance = tree.sum_accept_probs / tree.num_proposals
     return _Tree(unravel(tree.z_proposal), acceptance, tree.num_proposals, tree.diverging)
@@ -124,7 +125,7 @@ class Gibbs(Chains[Chain]):
     """It moves the weights themselves, and never works in Gram space."""
 
     name = "gibbs"
-    default_warmup = 100
+    default_warmup = WARMUP
 
     @classmethod
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._options.sampling import WARMUP, SamplerOptions
 from jaxtp._runtime.types import Key
 from jaxtp.finite.records import Record
 from jaxtp.finite.samplers.base import AnySampler
@@ -33,7 +33,7 @@ class Hmc(Chains[Chain]):
     """Trajectories of about a quarter turn."""
 
     name = "hmc"
-    default_warmup = 100
+    default_warmup = WARMUP
     rough: ClassVar[bool] = False
 
     @classmethod

@@ -25,9 +25,9 @@ class StepSize(NamedTuple):
     @classmethod
     def first(cls) -> "StepSize":
         """That of a new chain."""
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
+        import blackjax
 
-        start, _, _ = dual_averaging_adaptation(_ACCEPTANCE)
+        start, _, _ = blackjax.adaptation.step_size.dual_averaging_adaptation(_ACCEPTANCE)
         state = start(_FIRST_SIZE)
         return cls(state._replace(log_step_size_avg=state.log_step_size))
 
@@ -38,8 +38,9 @@ class StepSize(NamedTuple):
 
     def tuned(self, clock: Clock, acceptance: Scalar) -> "StepSize":
         """The state after an iteration. Only warm-up changes it."""
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
+        import blackjax
 
-        _, update, _ = dual_averaging_adaptation(_ACCEPTANCE, gamma=_DAMPING)
+        adaptation = blackjax.adaptation.step_size.dual_averaging_adaptation
+        _, update, _ = adaptation(_ACCEPTANCE, gamma=_DAMPING)
         changed = StepSize(update(self.state, acceptance))
         return jax.tree.map(lambda new, old: jnp.where(clock.is_warming, new, old), changed, self)
