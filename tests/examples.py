@@ -19,7 +19,7 @@ from tests.commands import run
 from tests.references import DATA, POSTERIORS
 
 FROZEN = DATA / "examples-444a63f"
-QUICK_PAGES = ("README.md", "model.md", "kernels.md", "samplers.md")
+QUICK_PAGES = ("README.md", "model.md")
 
 
 def case(page):

@@ -70,6 +70,7 @@ def test_the_prior_is_conditioned_fitted_and_saved(own, tmp_path):
     assert jaxtp.fit(own, X, Y, max_steps=5).log_evidence > expected["log_evidence"] + 0.5
 
 
+@pytest.mark.slow
 def test_the_commands_learn_of_them_from_a_script(toys, tmp_path):
     (tmp_path / "script.py").write_text(blocks(PAGE, "text")[0])
     (tmp_path / "grid.toml").write_text("[grid]\nguess = [1, 2]\nnoise_ratio = [0.5]")

@@ -13,6 +13,7 @@ def test_scikit_learns_checks():
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
+@pytest.mark.slow
 def test_answers_in_the_users_units(tmp_path):
     random = np.random.default_rng(0)
     table = pd.DataFrame(

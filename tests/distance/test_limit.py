@@ -87,6 +87,7 @@ def test_error_bars_match_the_spread_over_seeds():
         assert 1 / 1.5 < np.sqrt(np.mean(errors**2)) / values.std(ddof=1) < 1.5, name
 
 
+@pytest.mark.slow
 def test_a_sampler_with_the_wrong_noise_stops_converging(key):
     wrong = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(3.0, 2.0, 0.11))
     options = DistanceOptions(num_samples=1000, num_transport_samples=64)
@@ -102,6 +103,7 @@ def test_a_sampler_with_the_wrong_noise_stops_converging(key):
     assert fall(wrong) < 1.3 and fall(MODEL) > 3
 
 
+@pytest.mark.slow
 def test_rtol_draws_until_it_is_met_or_says_that_it_was_not(key):
     gap = distance(key, *SINE, width=64, num_samples=500, rtol=0.02)
     assert gap.num_samples > 500 and gap.marginal.se <= 0.02 * gap.marginal.value and gap.resolved
@@ -109,6 +111,7 @@ def test_rtol_draws_until_it_is_met_or_says_that_it_was_not(key):
         assert not distance(key, *SINE, width=64, num_samples=500, rtol=1e-4, budget=1e-3).resolved
 
 
+@pytest.mark.slow
 def test_noise_alone_is_not_resolved(key):
     with pytest.warns(jaxtp.SamplerWarning):
         gap = distance(key, *SINE, width=8, method="hmc", num_samples=16)

@@ -25,6 +25,7 @@ def test_compare_tells_a_wrong_mean_from_a_wrong_spread(key, moved, stretched):
     assert (np.abs(gap.std_shift - stretched * std) < 4 * gap.std_shift_se).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [8, 256], ids=["plain", "controlled"])
 def test_a_linear_networks_shifts_are_the_exact_ones(key, width):
     model, *data = linear.table_problem(6, 10, 1)

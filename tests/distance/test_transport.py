@@ -18,6 +18,7 @@ def test_the_root_is_taken(method):
     assert jaxtp.wasserstein([0, 1], [5, 6], p=2, method=method).value == pytest.approx(5, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dim", "tolerance"), [(2, 0.03), (8, 0.02), (32, 0.02)])
 @pytest.mark.parametrize("shift", [0, 3])
 def test_default_sinkhorn_is_close_to_exact_and_bounds_its_error(dim, tolerance, shift):

@@ -46,6 +46,7 @@ def test_dropping_the_later_layers_curvature_shows(key, monkeypatch):
     assert max(misses(jaxtp.expand(key, *problem("sine"), rtol=0.01), "sine")) > 4
 
 
+@pytest.mark.slow
 def test_the_errors_match_the_spread_over_seeds():
     runs = [jaxtp.expand(jax.random.key(seed), *problem("sine")) for seed in range(40)]
     figures = [predicted_shifts(run) for run in runs]

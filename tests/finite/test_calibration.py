@@ -21,7 +21,8 @@ def test_simulation_based_calibration(method, count):
     assert abs(misfit_score(found)) < 3.5
 
 
-@pytest.mark.parametrize("noise_factor", [pytest.param(1 / 1.2, marks=SLOW), 1.0, 1.2])
+@pytest.mark.slow
+@pytest.mark.parametrize("noise_factor", [1 / 1.2, 1.0, 1.2])
 def test_calibration_notices_a_fifth_too_much_or_too_little_noise(noise_factor):
     found = simulate("importance", 150, 50, noise_factor, width=32, repeats=3)
     assert (abs(misfit_score(found)) > 3.5) == (noise_factor != 1)

@@ -57,6 +57,7 @@ def test_the_second_layer_is_in_gram_space():
     assert Target(checked, WIDTHS).latent_shapes()[2] == [(1, 3, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::jaxtp.SamplerWarning")
 @pytest.mark.parametrize("keep_weights", [False, True])
 def test_hmc_against_brute_force(key, exact, keep_weights):

@@ -14,13 +14,11 @@ from tests.references import POSTERIORS, problem, worst_score
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = SINE = problem("sine")
-SLOW = pytest.mark.slow
 sample = functools.partial(jaxtp.sample_posterior, jax.random.key(0))
 
 
-@pytest.mark.parametrize(
-    "method", ["importance", pytest.param("hmc", marks=SLOW), pytest.param("gibbs", marks=SLOW)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["importance", "hmc", "gibbs"])
 def test_kept_weights_reproduce_f_and_are_posterior_draws(method):
     draws = sample(*SINE, width=8, method=method, keep_weights=True, num_samples=1200)
     np.testing.assert_allclose(jaxtp.apply(MODEL.net, draws.weights, X_TEST), draws.f, atol=1e-10)
@@ -32,6 +30,7 @@ def test_kept_weights_reproduce_f_and_are_posterior_draws(method):
         assert abs(products.mean() + 1) < 4 * products.std() / draws.diagnostics.ess**0.5
 
 
+@pytest.mark.slow
 def test_a_frozen_chain_is_caught_although_f_looks_mixed(registries):
     class Frozen(Hmc):
         name = "frozen"
@@ -58,6 +57,7 @@ def test_collapsed_weights_and_spent_budgets_are_reported():
     assert "budget" in draws.diagnostics.problems[0] and len(draws.diagnostics.problems) > 1
 
 
+@pytest.mark.slow
 def test_auto_keeps_to_its_budget_with_importance_too():
     with pytest.warns(jaxtp.SamplerWarning, match="budget of work was spent"):
         draws = sample(*SINE, width=256, budget=2e-4)
@@ -88,6 +88,7 @@ def test_new_data_and_widths_do_not_recompile(compilations):
     assert compilations() == before
 
 
+@pytest.mark.slow
 def test_drivers_use_float64_whatever_jaxs_setting_and_any_batch_size(monkeypatch):
     expected = sample(*SINE, width=8, num_samples=300)
     monkeypatch.setattr(proposals, "batch_size", lambda *_: 7)
@@ -105,6 +106,7 @@ def test_a_model_that_a_float32_jit_has_closed_over_still_works_in_a_driver():
         assert sample(model, x, y, x_test, width=8, num_samples=300).f.dtype == np.float64
 
 
+@pytest.mark.slow
 def test_marginals_only_is_right_and_independent_of_chunks_and_spilling(monkeypatch):
     options = {"width": 8, "num_samples": 2000, "marginals_only": True}
     few, entry = sample(*SINE, **options), POSTERIORS["sine"]["finite"][2]

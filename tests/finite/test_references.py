@@ -53,9 +53,8 @@ def test_the_references_tell_widths_apart(key):
     assert worst_score(draws, POSTERIORS["sine"]["finite"][1]) > 8
 
 
-@pytest.mark.parametrize(
-    "method", ["importance", pytest.param("hmc", marks=SLOW), pytest.param("gibbs", marks=SLOW)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["importance", "hmc", "gibbs"])
 def test_float32(key, method):
     draws = jaxtp.sample_posterior(
         key, *problem("sine"), width=8, method=method, dtype="float32", num_samples=2000
@@ -64,6 +63,7 @@ def test_float32(key, method):
     assert worst_score(draws, POSTERIORS["sine"]["finite"][2]) < 4
 
 
+@pytest.mark.slow
 def test_reported_errors_match_the_spread_over_seeds():
     runs = [
         jaxtp.sample_posterior(jax.random.key(s), *problem("sine"), width=8, num_samples=400)

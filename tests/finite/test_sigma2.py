@@ -40,6 +40,7 @@ def printed_equation_53(key, model, layers, x, y):
     return -2 * jnp.log(sample_modified_half_normal(key, 2 * a - 1, b, c))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["corrected", "printed"])
 def test_equation_53_as_printed_fails_where_the_corrected_step_passes(key, step):
     # With the hidden layers fixed, the posterior of σ² is a known Inverse-Gamma law.

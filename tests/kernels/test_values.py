@@ -97,6 +97,7 @@ def test_properties(name, seed, weight_var, bias_var):
     np.testing.assert_allclose(integrated, whole, 0, 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["relu", "tanh", "elu"])
 def test_monte_carlo_and_wide_networks_agree_with_the_limit(key, name):
     net = jaxtp.MLP(2, name, 2.0, 0.1)

@@ -62,9 +62,8 @@ def test_the_forward_pass_of_long_runs_by_hand(key):
     np.testing.assert_allclose(jaxtp.apply(DEEP.net, weights, X, layer=9), z, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "fn", [pytest.param(proposal, marks=pytest.mark.slow), latent, monte_carlo]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("fn", [proposal, latent, monte_carlo])
 def test_a_scan_gives_what_layers_in_turn_do(key, fn, monkeypatch):
     scanned = jax.jit(fn)(key, target_of(DEEP, WIDTHS))
     monkeypatch.setattr(stack, "_UNROLLED", 100)

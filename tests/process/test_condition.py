@@ -82,6 +82,7 @@ def test_evidence_and_its_gradient_against_a_dense_formula():
     )
 
 
+@pytest.mark.slow
 def test_a_monte_carlo_kernel_is_one_kernel_for_all_points(key):
     sampled = jaxtp.condition(MODEL, X, Y, kernel_method="monte_carlo", key=key)
     law, exact = sampled.predict(X_TEST), jaxtp.condition(MODEL, X, Y).predict(X_TEST)

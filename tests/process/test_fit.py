@@ -10,6 +10,7 @@ X = RANDOM.normal(size=(60, 2))
 Y = np.sin(2 * X[:, 0]) + 0.1 * RANDOM.normal(size=60)
 
 
+@pytest.mark.slow
 def test_finds_a_maximum_the_relevant_feature_and_the_noise():
     result = jaxtp.fit(START, X, Y)
     evidence = jax.jit(jax.value_and_grad(lambda m: jaxtp.condition(m, X, Y).log_evidence))

@@ -75,6 +75,7 @@ def test_a_plain_folder_opens_and_resumes(tmp_path, computed):
         jaxtp.load(path)
 
 
+@pytest.mark.slow
 def test_a_killed_grid_resumes_and_restarts_the_cell_with_the_old_checkpoint(
     grid, computed, capsys, no_report
 ):

@@ -80,6 +80,7 @@ def test_the_stored_folder_opens_with_typed_axes_and_resumes(tables, computed, n
     assert value == pytest.approx(study.table.nll_shift.iloc[-1], abs=error / 10)
 
 
+@pytest.mark.slow
 def test_scores_are_in_the_targets_units(tables, no_report):
     (TABLE.assign(y=1000 * TABLE.y + 5)).to_csv("surface.csv", index=False)
     flags = {"": {"out": "scaled", "widths": [64]}, "grid": {"rows": [8]}}

@@ -34,9 +34,8 @@ def brute_force(width=2, count=1_000_000):
     return np.log(density), weights @ f, weights @ special.ndtr(z), evidence
 
 
-@pytest.mark.parametrize(
-    ("method", "width"), [("importance", 2), pytest.param("hmc", 8, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "width"), [("importance", 2), ("hmc", 8)])
 def test_scores_match_brute_force(method, width):
     log_density, mean, cdf, evidence = brute_force(width, 2_000_000 // width)
     options = {"method": method, "num_samples": 20_000, "log_evidence": True}
@@ -85,6 +84,7 @@ def test_scores_tend_to_the_limits_and_their_errors_are_the_spread_over_seeds():
     assert "nll_shift" in describe(study)
 
 
+@pytest.mark.slow
 def test_several_outputs_are_averaged():
     y, y_held = np.c_[Y, -2 * Y], np.c_[Y_HELD, -Y_HELD]
     study = sweep(MODEL, X, y, X_TEST, widths=[512], held_out=(X_HELD, y_held), num_samples=500)

@@ -26,6 +26,7 @@ def numbers(study):
     return study.table.drop(columns="seconds")
 
 
+@pytest.mark.slow
 def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
     study = sweep(*SINE, widths=[64, 256, 1024], seeds=[0, 1], out=tmp_path)
     rates = study.rates["default"]
@@ -119,7 +120,7 @@ def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch, no_report)
     "options",
     [
         {"widths": [2], "rtol": 0.01},
-        {"widths": [64], "rtol": 0.025},
+        pytest.param({"widths": [64], "rtol": 0.025}, marks=pytest.mark.slow),
         pytest.param(
             {"widths": [8], "method": "hmc", "num_samples": 500, "num_warmup": 70},
             marks=pytest.mark.slow,

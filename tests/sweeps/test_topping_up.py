@@ -83,6 +83,7 @@ def test_a_tighter_rtol_is_for_the_cells_that_miss_it(tmp_path, computed):
     assert not computed
 
 
+@pytest.mark.slow
 def test_scores_and_the_evidence_are_added_and_then_kept(tmp_path):
     held_out = SINE[3], np.sin(np.pi * SINE[3])
     plain = sweep(widths=[64], out=tmp_path).table
