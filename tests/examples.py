@@ -68,17 +68,12 @@ def commands_in(pages):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("jaxtp ")]
 
 
-def run_commands(pages, folder):
-    """Run each `jaxtp` command of these pages, on a small table."""
+def run_commands(commands, pages, folder):
+    """Run these commands on a small table, with the first settings file of these pages."""
     for name in ("table.csv", "new.csv"):
         shutil.copy(DATA / "surface.csv", folder / name)
     (folder / "experiment.toml").write_text(blocks(pages, "toml")[0])
-    commands = commands_in(pages)
-    assert len(commands) > 5
     # Whole sweeps take minutes, so they are checked and planned; other tests run sweeps.
     shorter = {"sweep": ["--dry-run"], "figures": ["--widths", "64"]}
     for command in commands:
         run(*command, *shorter.get(command[0], []), cwd=folder)
-    assert (folder / "predictions.csv").exists()
-    made = {path.name for path in (folder / "figures").iterdir() if path.stat().st_size > 10_000}
-    assert made == {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}

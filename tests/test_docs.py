@@ -56,10 +56,12 @@ def test_an_example_with_an_unsound_result_fails(mistake, sound_names):
 
 @pytest.mark.slow
 def test_command_examples(tmp_path):
-    frozen = sorted(FROZEN.glob("*.md"))
-    if (commands_in(PAGES), blocks(PAGES, "toml")) == (commands_in(frozen), blocks(frozen, "toml")):
-        pytest.skip("tests/release runs these very commands")
-    run_commands([page for page in PAGES if page != STUDY], tmp_path)
+    pages = [page for page in PAGES if page != STUDY]
+    released = commands_in(sorted(FROZEN.glob("*.md")))
+    # tests/release runs the others, but not with today's settings file.
+    new = [each for each in commands_in(pages) if each not in released or "experiment.toml" in each]
+    assert new
+    run_commands(new, pages, tmp_path)
 
 
 def test_the_study_of_concrete_is_planned(tmp_path):

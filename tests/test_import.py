@@ -17,21 +17,26 @@ print({HEAVY} & set(sys.modules))
     assert output.split() == ["True", "float32", "True", "set()"]
 
 
-def test_late_imports_of_the_samplers_libraries_name_the_whole_package():
+def imports_in(function):
+    for node in ast.walk(function):
+        if isinstance(node, ast.ImportFrom):
+            yield node.module
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_the_samplers_libraries_are_imported_whole_before_any_part():
     """A thread that imports a submodule does not wait for another that is loading its package."""
-    late = []
+    seen = set()
     for path in ROOT.glob("jaxtp/**/*.py"):
         nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
-            for node in ast.walk(function):
-                if isinstance(node, ast.ImportFrom):
-                    late.append(node.module)
-                elif isinstance(node, ast.Import):
-                    late += [alias.name for alias in node.names]
-    assert "ott" in late
-    assert not [
-        name for name in late if name.startswith(("numpyro.", "blackjax.", "ott.", "optax."))
-    ]
+            names = list(imports_in(function))
+            for package in ("numpyro", "blackjax", "ott", "optax"):
+                if parts := [name for name in names if name.split(".")[0] == package]:
+                    assert parts[0] == package, f"{function.name} in {path}"
+                    seen.add(package)
+    assert len(seen) == 4
 
 
 def test_help_needs_no_jax():

@@ -19,6 +19,7 @@ jobs:
           - { stage: lint, python: "3.13" }
           - { stage: lowest, python: "3.11" }
           - { stage: slow, python: "3.13" }
+          - { stage: statistics, python: "3.13" }
           - { stage: tests, python: "3.13" }
     steps:
       - uses: actions/checkout@v4

@@ -5,7 +5,7 @@ import importlib
 import pytest
 
 import jaxtp
-from tests.examples import FROZEN, blocks, case, run_commands, run_page
+from tests.examples import FROZEN, blocks, case, commands_in, run_commands, run_page
 
 PAGES = sorted(FROZEN.glob("*.md"))
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
@@ -20,7 +20,10 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_command_examples(tmp_path):
-    run_commands(PAGES, tmp_path)
+    run_commands(commands_in(PAGES), PAGES, tmp_path)
+    assert (tmp_path / "predictions.csv").exists()
+    made = {path.name for path in tmp_path.glob("figures/*") if path.stat().st_size > 10_000}
+    assert made == {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}
 
 
 @pytest.mark.parametrize("path", (FROZEN / "api-paths.txt").read_text().split())

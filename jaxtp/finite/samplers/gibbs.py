@@ -82,7 +82,9 @@ class _Tree(NamedTuple):
 
 def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) -> _Tree:
     """One iteration on the hidden weights. Between kicks the prior moves exactly, as in `hmc`."""
-    import numpyro
+    # The whole package first, for threads. After ArviZ's lazy load, `hmc_util` may be no attribute.
+    import numpyro  # noqa: F401
+    from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
 
     start, unravel = ravel_pytree(hidden)
 
@@ -99,9 +101,8 @@ def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) 
     first = phase_at(start, jax.random.normal(momentum_key, start.shape, start.dtype))
     unit_mass = jnp.ones_like(start)
     depths = depth, _MOST_DEPTH
-    nuts = numpyro.infer.hmc_util
-    tree = nuts.build_tree(
-        step, nuts.euclidean_kinetic_energy, first, unit_mass, size, tree_key, DIVERGENCE, depths
+    tree = build_tree(
+        step, euclidean_kinetic_energy, first, unit_mass, size, tree_key, DIVERGENCE, depths
     )
     acceptance = tree.sum_accept_probs / tree.num_proposals
     return _Tree(unravel(tree.z_proposal), acceptance, tree.num_proposals, tree.diverging)
