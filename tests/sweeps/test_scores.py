@@ -23,9 +23,9 @@ sweep = functools.partial(
 def brute_force(width=2, count=1_000_000):
     """Each held-out row's log density, mean and cdf, and the evidence, from whole networks."""
     random = np.random.default_rng(0)
-    w, b, v = random.normal(size=(3, count, width, 1))
+    neurons = random.normal(size=(width, 3, count, 1))
     sigma = np.sqrt(stats.invgamma(4, scale=2).rvs((count, 1), random_state=random))
-    g = (v * special.erf(2 * w * np.r_[X, X_HELD] + b)).sum(axis=1) / np.sqrt(width)
+    g = sum(v * special.erf(2 * w * np.r_[X, X_HELD] + b) for w, b, v in neurons) / np.sqrt(width)
     f, noise = sigma * (g + random.normal(size=(count, 1))), np.sqrt(0.3) * sigma
     weights = stats.norm.pdf(Y, f[:, :3], noise).prod(axis=1)
     evidence, weights, f = np.log(weights.mean()), weights / weights.sum(), f[:, 3:]
@@ -37,7 +37,7 @@ def brute_force(width=2, count=1_000_000):
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "width"), [("importance", 2), ("hmc", 8)])
 def test_scores_match_brute_force(method, width):
-    log_density, mean, cdf, evidence = brute_force(width, 2_000_000 // width)
+    log_density, mean, cdf, evidence = brute_force(width, 2_000_000)
     options = {"method": method, "num_samples": 20_000, "log_evidence": True}
     row = sweep(MODEL, X, Y, X_TEST, widths=[width], **options).table.iloc[0]
     expected = {
