@@ -58,8 +58,10 @@ def test_an_example_with_an_unsound_result_fails(mistake, sound_names):
 def test_command_examples(tmp_path):
     pages = [page for page in PAGES if page != STUDY]
     released = commands_in(sorted(FROZEN.glob("*.md")))
+    commands = commands_in(pages)
+    assert len(commands) > 5
     # tests/release runs the others, but not with today's settings file.
-    new = [each for each in commands_in(pages) if each not in released or "experiment.toml" in each]
+    new = [each for each in commands if each not in released or "experiment.toml" in each]
     assert new
     run_commands(new, pages, tmp_path)
 

@@ -20,7 +20,9 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_command_examples(tmp_path):
-    run_commands(commands_in(PAGES), PAGES, tmp_path)
+    commands = commands_in(PAGES)
+    assert len(commands) > 5
+    run_commands(commands, PAGES, tmp_path)
     assert (tmp_path / "predictions.csv").exists()
     made = {path.name for path in tmp_path.glob("figures/*") if path.stat().st_size > 10_000}
     assert made == {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}
