@@ -1,22 +1,43 @@
 """Numbers as people write them, with a decimal point or a decimal comma."""
 
-import numpy as np
+import math
+import re
+
 import pandas as pd
 
 from jaxtp._runtime.errors import JaxtpError
 
+_SPACES = " \u00a0\u202f\u2009"
 
-def _read(cells: pd.Series, decimal: str) -> pd.Series:
-    """The cells as numbers under one convention, and NaN where they are none."""
-    other = "," if decimal == "." else "."
-    groups = "|".join(rf"[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+" for mark in (other, " ", "'’"))
-    pattern = (
-        rf"[+-]?(?:(?:{groups}|[0-9]+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    )
-    valid = cells[cells.str.fullmatch(pattern)]
-    plain = valid.str.replace(f"[{other} '’]", "", regex=True).str.replace(decimal, ".")
-    values = pd.Series([float(text) for text in plain], valid.index, dtype=float)
-    return values[np.isfinite(values)].reindex(cells.index)
+
+class StoredNumber(str):
+    """The text of a cell that its file holds as a number, so that no decimal mark applies."""
+
+
+def _pattern(decimal: str, other: str) -> str:
+    groups = "|".join(rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in (other, _SPACES, "'’"))
+    return rf"[+−-]?(?:(?:\d+|{groups})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+−-]?\d+)?"
+
+
+_NUMBER = {".": re.compile(_pattern(".", ",")), ",": re.compile(_pattern(",", "."))}
+_GROUPING = {".": re.compile(f"[,{_SPACES}'’]"), ",": re.compile(f"[.{_SPACES}'’]")}
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either convention."""
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+
+
+def to_number(cell: str, decimal: str = ".") -> float:
+    """A cell under one convention, or NaN if it is no finite number."""
+    if isinstance(cell, StoredNumber):
+        decimal = "."
+    if not _NUMBER[decimal].fullmatch(cell):
+        return math.nan
+    if decimal == "," or not cell.lstrip("-").replace(".", "").isdigit():
+        cell = _GROUPING[decimal].sub("", cell).replace(",", ".").replace("−", "-")
+    value = float(cell)
+    return value if math.isfinite(value) else math.nan
 
 
 def parse_numbers(
@@ -25,14 +46,11 @@ def parse_numbers(
     """The `wanted` columns as numbers, and NaN where they are none. The index holds line numbers.
 
     Unless `decimal` is given, cells that fit only one convention decide it: first those of the
-    same column, then those of all numeric columns, wanted or not, so that every command reads a
-    file alike. 1,234 with no such help is refused, and so is 1.234 between semicolons.
+    same column, then those of all numeric columns, so that every command reads a file alike.
     """
     if decimal not in (None, ".", ","):
         raise JaxtpError(f"The decimal mark must be '.' or ',', got {decimal!r}.")
-    spelling = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
-    cells = cells.apply(lambda column: column.str.translate(spelling))
-    point, comma = (cells.apply(_read, decimal=mark) for mark in ".,")
+    point, comma = (cells.map(to_number, decimal=mark) for mark in ".,")
     only_point, only_comma = point.notna() & comma.isna(), comma.notna() & point.isna()
     numeric = (point.notna() | comma.notna()).mean() > 0.5
     elsewhere = [(only.any() & numeric).any() for only in (only_point, only_comma)]
@@ -50,7 +68,9 @@ def parse_numbers(
         if any(own) or (says_point != says_comma and (says_point or separator != ",")):
             return "." if says_point else ","
         unsure = text[(point[column] - comma[column]).abs() > 0]
-        if separator != ";" and (says_point or not says_comma):
+        # Three fixed decimals would give 950.000 beside 1.200. Grouped thousands give 950.
+        looks_grouped = separator != "," and text.str.fullmatch(r"[+−-]?\d{1,3}").any()
+        if separator != ";" and (says_point or not (says_comma or looks_grouped)):
             unsure = unsure[unsure.str.contains(",")]
         if len(unsure):
             row = unsure.index[0]

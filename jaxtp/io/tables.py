@@ -10,8 +10,9 @@ import pandas as pd
 
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.progress import say
-from jaxtp.io.layout import find_layout, fold_name
-from jaxtp.io.numbers import parse_numbers
+from jaxtp.io.formats import fold_name
+from jaxtp.io.layout import find_layout
+from jaxtp.io.numbers import parse_numbers, to_number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Table:
     names: list[str]
     cells: pd.DataFrame
     separator: str
+    seam: int | None = None
 
     def find(self, name: str) -> int:
         """The column with this name, or else with this name in another case or spacing."""
@@ -30,7 +32,9 @@ class Table:
         ]
         if not matches:
             error = unknown("column", name, filter(None, self.names))
-            raise JaxtpError(f"{self.path}: {error} (The table needs a header row.)")
+            hint = " With no header row, columns are named by their number from 1."
+            is_numbered = self.names == [str(i + 1) for i in range(len(self.names))]
+            raise JaxtpError(f"{self.path}: {error}{hint if is_numbered else ''}")
         if len(matches) > 1:
             raise JaxtpError(f"{self.path} has {len(matches)} columns named {name!r}. Rename them.")
         return matches[0]
@@ -42,9 +46,15 @@ class Table:
         columns = [self.find(name) for name in names]
         if len(set(columns)) < len(columns):
             raise JaxtpError(f"{self.path} lacks a column of its own for each of {list(names)}.")
-        values = parse_numbers(
-            self.cells, dict(zip(names, columns, strict=True)), decimal, self.separator
-        )
+        rows = self.cells
+        if self.seam and not drop_incomplete:
+            rows = rows.loc[: self.seam - 1]
+            say(
+                f"Row {self.seam} of {self.path} starts a second table, which is not read. "
+                "If it continues the first, join them with --drop-incomplete."
+            )
+        chosen = dict(zip(names, columns, strict=True))
+        values = parse_numbers(rows, chosen, decimal, self.separator)
         cells = self.cells[columns].set_axis(list(names), axis=1)
         bad = values.isna().any(axis=1)
         if bad.any() and (not drop_incomplete or bad.all()):
@@ -78,25 +88,22 @@ class Table:
 
 def read_table(path: Path, wanted: Sequence[str]) -> Table:
     """Read a table whose header should have the `wanted` columns."""
-    separator, above, (line, names), body = find_layout(path, wanted)
-    if not body:
-        raise JaxtpError(f"{path} has no rows below its header, which is in row {line}.")
+    separator, names, body, seam = find_layout(path, wanted)
     padded = [(row + [""] * len(names))[: len(names)] for _, row in body]
     cells = pd.DataFrame(padded, [number for number, _ in body], dtype=object)
-    table = Table(path, names, cells, separator)
+    table = Table(path, names, cells, separator, seam)
     for name in wanted:
         table.find(name)
     for number, row in body:
         # Between spaces an empty cell leaves no trace, so a short row would shift silently.
         if len(row) > len(names) or (separator == " " and len(row) < len(names)):
             raise JaxtpError(
-                f"{path}, row {number} has {len(row)} cells, but the header has {len(names)}. "
+                f"{path}, row {number} has {len(row)} cells, but the table has {len(names)}. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-        if any("\n" in cell and cell.count(separator) >= len(names) - 1 > 0 for cell in row):
+        wrapped = [cell for cell in row if separator and "\n" in cell]
+        if wrapped and any(cell.count(separator) >= len(names) - 1 > 0 for cell in wrapped):
             say(f"Row {number} of {path} has a quoted cell that may have swallowed other rows.")
-    if above:
-        say(f"The header of {path} is in row {line}; the rows above it are not read.")
     return table
 
 
@@ -108,6 +115,22 @@ class Dataset:
     y: np.ndarray
     features: tuple[str, ...]
     target: str
+    left_out: tuple[str, ...] = ()
+
+
+def _counts_rows(name: str, cells: pd.Series) -> bool:
+    """Whether a column has the name and the values of an index, even a filtered or shuffled one."""
+    is_made_up = re.fullmatch(r"|unnamed:0(\.\d+)*|(index)?level\d+", fold_name(name))
+    if not is_made_up and not re.fullmatch(r"index(\.\d+)?|unnamed:\d+", fold_name(name)):
+        return False
+    values = cells.map(to_number).dropna()
+    if 2 * len(values) <= len(cells) or (values % 1 != 0).any() or values.min() < 0:
+        return False
+    # A measurement that starts this low and spans this little would repeat some of its values.
+    reach = max(len(values), 10)
+    is_dense = values.min() < reach and values.max() < reach * len(values)
+    steps_by_one = (values.diff().dropna() == 1).mean() >= 0.8
+    return bool(steps_by_one or (values.is_unique and (is_made_up or is_dense)))
 
 
 def read_dataset(
@@ -116,26 +139,38 @@ def read_dataset(
     features: Sequence[str] | None = None,
     decimal: str | None = None,
     drop_incomplete: bool = False,
+    keep_counters: bool = False,
 ) -> Dataset:
-    """Read a target and its features: by default all the other columns."""
+    """Read a target and its features: by default the other columns, but for row counters.
+
+    `keep_counters` keeps the counters that have a name.
+    """
     table = read_table(path, [target, *(features or ())])
     target = table.names[table.find(target)]
+    left_out = []
     if features is None:
         for index, name in enumerate(table.names):
-            if not name and table.cells[index].any():
+            may_go = name != target and not keep_counters if name else not any(table.names[:index])
+            if may_go and _counts_rows(name, table.cells[index]):
+                left_out.append(name)
+                how = f" To use it, name {name!r} in --features." if name else ""
+                say(f"Column {index + 1} of {path} counts the rows, and is left out.{how}")
+            elif not name and table.cells[index].any():
                 raise JaxtpError(
-                    f"{path}: column {index + 1} has values but no name; it may number the rows. "
+                    f"{path}: column {index + 1} has values but no name. "
                     "Name it, or choose the columns with --features."
                 )
-        features = [name for name in table.names if name and name != target]
+        features = [name for name in table.names if name not in ("", target, *left_out)]
     names = [table.names[table.find(name)] for name in features]
     if not names or len({*names, target}) <= len(names):
         raise JaxtpError(
             f"{path}: there must be features, each once, apart from the target {target!r}."
         )
     way_out = ", or choose the columns with --features"
-    values = table.numbers([*names, target], decimal, drop_incomplete, way_out).to_numpy()
-    return Dataset(values[:, :-1], values[:, -1], tuple(names), target)
+    # Counters are read too, since a label such as "Total" among them marks a row that is no data.
+    values = table.numbers([*names, target, *left_out], decimal, drop_incomplete, way_out)
+    x, y = values[names].to_numpy(), values[target].to_numpy()
+    return Dataset(x, y, tuple(names), target, tuple(left_out))
 
 
 def _as_text(cell: object) -> object:
