@@ -1,6 +1,5 @@
 """Which of a file's rows are the header and the data of its first table."""
 
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,157 +14,142 @@ _MISSING = re.compile(r"|n\.?/?a\.?|<na>|[+-]?(nan|inf)|null|none|missing|[?.–
 
 
 class Layout(NamedTuple):
-    """A table's names and rows. `seam` is the line of a header that interrupts the rows."""
+    """A table's names and rows."""
 
     separator: str
     names: list[str]
     body: list[Row]
-    seam: int | None = None
 
 
 def _is_word(cell: str) -> bool:
     return not is_number(cell) and not _MISSING.fullmatch(cell.lower())
 
 
-def _is_pandas_header(cells: list[str]) -> bool:
+def _has_number(row: Row) -> bool:
+    return any(map(is_number, row.cells))
+
+
+def _is_pandas_header(row: Row) -> bool:
     """Whether a row is 0, 1, 2 …, perhaps after the name of an index."""
-    numbers = cells if is_number(cells[0]) else cells[1:]
+    numbers = row.cells if is_number(row.cells[0]) else row.cells[1:]
     return bool(numbers) and numbers == [str(i) for i in range(len(numbers))]
 
 
-def _starts_summary(rows: list[Row], i: int) -> bool:
-    """Whether row `i` and the next are labelled as `describe()` labels its first two."""
-    labels = [row.cells[0].partition(" ")[0] for row in rows[i : i + 2]]
-    return labels in (["count", "mean"], ["count", "unique"])
+def _is_comment(row: Row) -> bool:
+    """Whether a row starts with `#`, other than as a label such as #12 or an error such as #N/A."""
+    first = row.cells[0]
+    return first == "#" or (first.startswith("#") and _is_word(first) and not _has_number(row))
 
 
-def _comment_names(comment: list[str], data: list[Row], separator: str) -> list[str]:
-    """The names in a row that starts with `#`, or none if they do not fit the `data`."""
-    widths = {len(row.cells) for row in data} or {len(comment)}
-    names = re.findall(r"[^\s,;|]+", " ".join(comment).lstrip("#"))
-    # Between spaces, a lone # is a column only above row numbers.
-    if len(comment) in widths and (separator != " " or not data or data[0].cells[0] in ("0", "1")):
-        bare = re.sub(r"^#+\s*(?=\S)(?!of )", "", comment[0])
-        names = comment if bare in comment else [bare, *comment[1:]]
-    return names if len(names) in widths and any(map(_is_word, names)) else []
+def _cut_before(rows: list[Row], start: int) -> list[Row]:
+    """The rows above a second table, without its own header and title."""
+    while start > 1 and (not _has_number(rows[start - 1]) or _is_pandas_header(rows[start - 1])):
+        start -= 1
+    return rows[:start]
 
 
-def _data_rows(rows: list[Row], wanted: set[str], by_number: bool) -> list[int]:
-    """Which rows are data: those with no word in a column of numbers."""
-    numeric = {i for row in rows for i, cell in enumerate(row.cells) if is_number(cell)}
+def _without_summary(rows: list[Row]) -> list[Row]:
+    """The rows above the output of `describe()`, which its first two labels give away."""
+    labels = [row.cells[0].partition(" ")[0] for row in rows]
+    for index in range(2, len(rows) - 1):
+        if labels[index] == "count" and labels[index + 1] in ("mean", "unique"):
+            return _cut_before(rows, index)
+    return rows
 
-    def is_data(cells: list[str]) -> bool:
-        words = {i for i, cell in enumerate(cells) if _is_word(cell)}
-        return not words or (not words & numeric and any(map(is_number, cells)))
 
-    def is_header(cells: list[str]) -> bool:
-        # Only the names that are asked for tell land,2019,2020 from a label and its numbers.
-        is_asked_for = any(map(_is_word, cells)) and wanted <= set(map(fold_name, cells))
-        is_ordered = cells[1:] == [str(i) for i in range(1, len(cells))]
-        return _is_pandas_header(cells) or (is_asked_for and (is_ordered or not by_number))
+def _without_second_table(body: list[Row], names: list[str]) -> list[Row]:
+    """The rows above another header. One that could be an incomplete row is taken for that."""
+    for index in range(1, len(body) - 1):
+        above, row, below = body[index - 1 : index + 2]
+        stands_out = row.line > above.line + 1 or len(row.cells) > len(names)
+        heads_others = row.cells != names and len(row.cells) == len(below.cells) > 1
+        if stands_out and heads_others and all(map(_is_word, row.cells[1:])):
+            return _cut_before(body, index)
+    return body
 
-    data = [i for i, row in enumerate(rows) if is_data(row.cells)]
-    return data[1:] if data and is_header(rows[data[0]].cells) else data
+
+def _names_in(row: Row, data: Row, separator: str) -> list[str]:
+    """A row as a header. A comment is one only if it has a name for each cell of `data`."""
+    if not row.cells[0].startswith("#"):
+        return row.cells
+    # Between spaces, a lone # is a column only above whole numbers.
+    if len(row.cells) == len(data.cells) and (separator != " " or data.cells[0].isdigit()):
+        bare = re.sub(r"^#+\s*(?=\S)(?!of )", "", row.cells[0])
+        return row.cells if bare in row.cells else [bare, *row.cells[1:]]
+    names = re.findall(r"[^\s,;|]+", " ".join(row.cells).lstrip("#"))
+    return names if len(names) == len(data.cells) else []
+
+
+def _first_data(rows: list[Row], start: int) -> int:
+    """The first row from `start` that has numbers, and no word above a column of numbers."""
+    numeric = {
+        i for row in rows[start + 1 :] for i, cell in enumerate(row.cells) if is_number(cell)
+    }
+    for index, row in enumerate(rows[start:], start):
+        words = {i for i, cell in enumerate(row.cells) if _is_word(cell)}
+        is_title = len(row.cells) == 1 < len(numeric)
+        if _has_number(row) and not (words & numeric or is_title or _is_comment(row)):
+            return index
+    return len(rows)
 
 
 def _find_header(rows: list[Row], wanted: set[str], separator: str) -> tuple[list[str], int]:
     """The names, or none, and the number of rows above the data."""
-    by_number = wanted <= {str(i + 1) for i in range(max(len(row.cells) for row in rows))}
-    data = _data_rows(rows, wanted, by_number)
-    first = min(data, default=len(rows))
-    sample = [rows[i] for i in data[:5]]
 
-    def names_in(i: int) -> list[str]:
-        cells = rows[i].cells
-        if i > first and _starts_summary(rows, i + 1):
-            return []
-        if cells[0].startswith("#"):
-            # A remark can have as many words as there are columns, so numbers overrule it.
-            is_remark = by_number and (separator == " " or not wanted <= set(cells))
-            cells = [] if is_remark else _comment_names(cells, sample, separator)
-        fits = not sample or any(len(cells) == len(row.cells) for row in sample)
-        words = {fold_name(cell) for cell in cells if not is_number(cell)}
-        return cells if (i < first and fits) or wanted & words else []
+    def count_wanted(cells: list[str]) -> int:
+        return len(wanted & {fold_name(cell) for cell in cells if not is_number(cell)})
 
-    names = [names_in(i) for i in range(len(rows))]
-    hits = [len(wanted & set(map(fold_name, cells))) for cells in names]
-    # A title may repeat a name, and so may a later table: look as far as the first rows of data.
+    # The search starts at the first row that names the most columns, and ends at the data.
+    hits = [count_wanted(row.cells) for row in rows]
     start = hits.index(max(hits))
-    below = (i for i in data if i > start and sum(map(is_number, rows[i].cells)) > 1)
+    end = _first_data(rows, start + 1 if max(hits) else 0)
+    data = rows[min(end, len(rows) - 1)]
+    by_number = wanted <= {str(i + 1) for i in range(len(data.cells))}
+    if end < len(rows) and not max(hits):
+        # Only the names that are asked for tell land,2019,2020 from a label and its numbers.
+        is_named = any(map(_is_word, data.cells)) and wanted <= set(data.cells) and not by_number
+        if is_named or _is_pandas_header(data):
+            return data.cells, end + 1
 
-    def score(i: int) -> tuple[int, int, float]:
-        last_comment = i if rows[i].cells[0].startswith("#") else math.inf
-        return hits[i], sum(map(bool, names[i])), last_comment
+    candidates = {}
+    for index in range(start, end):
+        names = _names_in(rows[index], data, separator)
+        is_remark = by_number and _is_comment(rows[index])
+        if count_wanted(names) or (len(names) == len(data.cells) and not is_remark):
+            candidates[index] = names
+    if not candidates:
+        return [], end
 
-    best = max(range(start, next(below, len(rows))), key=score)
-    return (names[best], best + 1) if names[best] else ([], first)
+    def score(index: int) -> tuple[int, int, int]:
+        # In a tie the first row wins, but the last comment.
+        order = index if _is_comment(rows[index]) else -index
+        return count_wanted(candidates[index]), sum(map(bool, candidates[index])), order
 
-
-def _is_heading(cells: list[str], names: list[str]) -> bool:
-    """Whether a row below the header repeats it, or holds nothing but other names."""
-    filled = list(filter(None, cells))
-    if filled == list(filter(None, names)):
-        return any(map(_is_word, filled))
-    return all(map(_is_word, filled)) and all(cells[1:]) and len(set(filled)) == len(filled) > 1
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """Whether a row starts with `#`, other than as a label such as #12 or an error such as #N/A."""
-    if not cells[0].startswith("#") or not _is_word(cells[0]):
-        return False
-    return cells[0] == "#" or not any(map(is_number, cells))
-
-
-def _find_end(body: list[Row], names: list[str]) -> tuple[int, int | None]:
-    """How many rows belong to the first table, and the line of a seam among them."""
-    numbered = [i for i, row in enumerate(body) if any(map(is_number, row.cells))]
-    end, seam = len(body), None
-    for i in range(min(numbered, default=end) + 1, end):
-        above, row = body[i - 1], body[i]
-        if _starts_summary(body, i):
-            is_named = _is_pandas_header(above.cells) or _is_heading(above.cells, names)
-            end = i - 1 if is_named or i - 1 not in numbered else i
-            break
-        if _is_heading(row.cells, names):
-            adjoins = row.line == above.line + 1 + "".join(above.cells).count("\n")
-            same_shape = list(map(bool, row.cells)) == list(map(bool, names))
-            if same_shape and adjoins:
-                seam = seam or row.line
-            # Two cells in the midst of the rows are more likely a remark than a header.
-            elif not adjoins or not row.cells[0] or len(row.cells) > 2:
-                end = i
-                break
-    # Lines of text at the end are notes, or the next table's title.
-    last_numbered = max((i for i in numbered if i < end), default=end)
-    while end - 1 > last_numbered and len(names) != 1 and len(body[end - 1].cells) == 1:
-        end -= 1
-    return end, seam if seam and seam <= body[end - 1].line else None
+    best = max(candidates, key=score)
+    return candidates[best], best + 1
 
 
 def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
     """The first table with the `wanted` columns. What is left unread is reported."""
     folded = set(map(fold_name, wanted))
-    rows, separator = read_rows(path, folded)
-    if not rows:
+    everything, separator = read_rows(path, folded)
+    if not everything:
         raise JaxtpError(f"{path} is empty.")
-    if rows[0].line == 0 and len(rows) > 1:  # Parquet keeps its names apart from its rows.
-        return Layout(separator, rows[0].cells, rows[1:])
+    if everything[0].line == 0 and len(everything) > 1:  # Parquet keeps its names apart.
+        return Layout(separator, everything[0].cells, everything[1:])
+    rows = _without_summary(everything)
     names, start = _find_header(rows[:HEADER_WITHIN], folded, separator)
-    body = [row for row in rows[start:] if not _is_comment(row.cells)]
+    body = [row for row in rows[start:] if not _is_comment(row)]
     if not body:
-        line = rows[start - 1].line
-        raise JaxtpError(f"{path} has no rows below its header, which is in row {line}.")
-    if names and (start > 1 or any(map(is_number, names))):
-        above = "; the rows above it are not read" if start > 1 else ", though it holds numbers"
-        say(f"The header of {path} is in row {rows[start - 1].line}{above}.")
+        raise JaxtpError(f"{path} has no rows of numbers below row {rows[start - 1].line}.")
     if comments := len(rows) - start - len(body):
         say(f"Skipped {comments} rows of {path} that start with #.")
-    end, seam = _find_end(body, names)
-    if end < len(body):
-        say(f"The first table of {path} ends in row {body[end - 1].line}; the rest is not read.")
     if not names:
-        names = [str(i + 1) for i in range(max(len(row.cells) for row in body[:end][:5]))]
-        say(
-            f"{path} has no header: its data start in row {body[0].line}, and columns go by number."
-        )
-    return Layout(separator, names, body[:end], seam)
+        names = [str(i + 1) for i in range(max(len(row.cells) for row in body[:2]))]
+        say(f"{path} has no header above row {body[0].line}, so its columns go by number.")
+    elif start > 1 or any(map(is_number, names)):
+        say(f"The header of {path} is in row {rows[start - 1].line}; the data start below it.")
+    first = _without_second_table(body, names)
+    if len(first) < len(body) or len(rows) < len(everything):
+        say(f"The first table of {path} ends in row {first[-1].line}; the rest is not read.")
+    return Layout(separator, names, first)

@@ -23,7 +23,6 @@ class Table:
     names: list[str]
     cells: pd.DataFrame
     separator: str
-    seam: int | None = None
 
     def find(self, name: str) -> int:
         """The column with this name, or else with this name in another case or spacing."""
@@ -46,15 +45,8 @@ class Table:
         columns = [self.find(name) for name in names]
         if len(set(columns)) < len(columns):
             raise JaxtpError(f"{self.path} lacks a column of its own for each of {list(names)}.")
-        rows = self.cells
-        if self.seam and not drop_incomplete:
-            rows = rows.loc[: self.seam - 1]
-            say(
-                f"Row {self.seam} of {self.path} starts a second table, which is not read. "
-                "If it continues the first, join them with --drop-incomplete."
-            )
         chosen = dict(zip(names, columns, strict=True))
-        values = parse_numbers(rows, chosen, decimal, self.separator)
+        values = parse_numbers(self.cells, chosen, decimal, self.separator)
         cells = self.cells[columns].set_axis(list(names), axis=1)
         bad = values.isna().any(axis=1)
         if bad.any() and (not drop_incomplete or bad.all()):
@@ -88,10 +80,10 @@ class Table:
 
 def read_table(path: Path, wanted: Sequence[str]) -> Table:
     """Read a table whose header should have the `wanted` columns."""
-    separator, names, body, seam = find_layout(path, wanted)
+    separator, names, body = find_layout(path, wanted)
     padded = [(row + [""] * len(names))[: len(names)] for _, row in body]
     cells = pd.DataFrame(padded, [number for number, _ in body], dtype=object)
-    table = Table(path, names, cells, separator, seam)
+    table = Table(path, names, cells, separator)
     for name in wanted:
         table.find(name)
     for number, row in body:
@@ -150,7 +142,10 @@ def read_dataset(
     left_out = []
     if features is None:
         for index, name in enumerate(table.names):
-            may_go = name != target and not keep_counters if name else not any(table.names[:index])
+            # A nameless counter comes first. A named one may be wanted.
+            may_go = (
+                (name != target and not keep_counters) if name else not any(table.names[:index])
+            )
             if may_go and _counts_rows(name, table.cells[index]):
                 left_out.append(name)
                 how = f" To use it, name {name!r} in --features." if name else ""

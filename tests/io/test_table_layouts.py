@@ -139,8 +139,6 @@ SECOND_TABLES = {
     "describe of a column": FRAME.y.describe().to_csv(),
     "describe turned": FRAME.describe().T.to_csv(),
     "means": FRAME.agg(["mean", "std"]).to_csv(),
-    "same header": CSV,
-    "other header": "p,q,r\n1,2,3\n",
     "wider": "id,a,b,y\n1,2,3,4\n",
 }
 
@@ -150,6 +148,13 @@ SECOND_TABLES = {
 def test_only_the_first_table_is_read(write, capsys, name, gap):
     assert_whole(read_dataset(write(CSV + gap + SECOND_TABLES[name]), "y"))
     assert "is not read" in capsys.readouterr().err
+
+
+def test_a_header_of_the_same_shape_needs_a_blank_line_to_end_the_table(write):
+    assert_whole(read_dataset(write(f"{CSV}\np,q,r\n1,2,3\n"), "y"))
+    for second in ("p,q,r\n1,2,3\n", CSV, f"\n{CSV}"):  # Those may be joined files.
+        with pytest.raises(JaxtpError, match="is not a number"):
+            read_dataset(write(CSV + second), "y")
 
 
 @pytest.mark.parametrize("separator", [",", " "])
