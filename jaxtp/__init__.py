@@ -11,7 +11,14 @@ from jaxtp._version import __version__
 if TYPE_CHECKING:
     from jaxtp import datasets, plot
     from jaxtp._load import load
-    from jaxtp._runtime.errors import JaxtpError, NumericalError, SamplerWarning, TooLargeError
+    from jaxtp._runtime.errors import (
+        FitWarning,
+        JaxtpError,
+        NumericalError,
+        PrecisionWarning,
+        SamplerWarning,
+        TooLargeError,
+    )
     from jaxtp.distance.compare import compare
     from jaxtp.distance.limit import distance_to_limit
     from jaxtp.distance.transport import wasserstein
@@ -34,7 +41,14 @@ if TYPE_CHECKING:
     from jaxtp.sweeps.sweep import sweep
 
 _MODULES = {
-    "_runtime.errors": ("JaxtpError", "NumericalError", "SamplerWarning", "TooLargeError"),
+    "_runtime.errors": (
+        "FitWarning",
+        "JaxtpError",
+        "NumericalError",
+        "PrecisionWarning",
+        "SamplerWarning",
+        "TooLargeError",
+    ),
     "_load": ("load",),
     "distance.compare": ("compare",),
     "distance.limit": ("distance_to_limit",),
@@ -62,11 +76,13 @@ __all__ = [
     "MLP",
     "Activation",
     "Expansion",
+    "FitWarning",
     "Fixed",
     "InverseGamma",
     "JaxtpError",
     "Model",
     "NumericalError",
+    "PrecisionWarning",
     "SamplerWarning",
     "TooLargeError",
     "Weights",

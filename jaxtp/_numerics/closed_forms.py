@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtp._numerics.special import arcsin, safe_rsqrt, safe_sqrt
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array
 
 PairKernel = Callable[[Array, Array, Array], Array]
@@ -84,6 +85,7 @@ def relu(var1: Array, var2: Array, cov: Array) -> Array:
 
 
 @relu.defjvp
+@usual_promotion()
 def _relu_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     # The two terms have infinite slopes at repeated and opposite rows; their sum does not.
     (var1, var2, cov), (dvar1, dvar2, dcov) = primals, tangents

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxtp._numerics.closed_forms import correlation
 from jaxtp._numerics.special import arcsin, safe_sqrt
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.trees import Tree
 from jaxtp._runtime.types import Array
 
@@ -79,6 +80,7 @@ def integrate(activation: Function, rule: Rule, var1: Array, var2: Array, cov: A
 
 
 @integrate.defjvp
+@usual_promotion()
 def _integrate_jvp(
     activation: Function, rule: Rule, primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.precision import dot
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, PerPoint, Square
 
 
@@ -69,6 +70,7 @@ def symmetric_root(matrix: Square) -> Square:
 
 
 @symmetric_root.defjvp
+@usual_promotion()
 def _symmetric_root_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[Square, Square]:
     roots, vectors = _spectrum(primals[0])
     sums = roots[:, None] + roots

@@ -14,6 +14,7 @@ from jaxtp._runtime.types import Array, PerDraw
 # Each size of tail is a compilation, so there are few.
 _TAIL_SIZES = np.array([10, 20, 80, 320, 1280, 5120])
 _FEWEST_WEIGHTS = 20
+_MOST_LAGS = 32
 
 
 def normalised(log_weights: PerDraw) -> PerDraw:
@@ -63,6 +64,17 @@ def pareto_k(weights: PerDraw) -> float:
     with driver_precision():
         shape = float(_tail_shape(top))
     return math.inf if math.isnan(shape) else shape
+
+
+def is_autocorrelated(draws: Float[np.ndarray, "draws quantities"]) -> bool:
+    """Whether any quantity is clearly correlated with its next value, or with its later ones."""
+    from scipy.stats import rankdata
+
+    ranks = rankdata(draws, axis=0) - (len(draws) + 1) / 2
+    lags = range(1, max(len(draws) // 50, 1) + 1)[:_MOST_LAGS]
+    products = np.cumsum([np.sum(ranks[lag:] * ranks[:-lag], axis=0) for lag in lags], axis=0)
+    chance = np.sqrt(np.array(lags) / len(draws))[:, None] * np.sum(ranks**2, axis=0)
+    return bool((products > 4 * chance).any())
 
 
 class Mixing(NamedTuple):

@@ -6,13 +6,14 @@ fixed prior of its Figure 3.
 
 from typing import ClassVar, Protocol
 
+from jaxtp._options.limits import MAX_DEPTH
 from jaxtp._options.option import Option
 from jaxtp._runtime.registry import Registry
 
 _NUMBERS = float | list[float]
 
 NETWORK = (
-    Option("depth", int, 2, "The number of hidden layers."),
+    Option("depth", int, 2, "The number of hidden layers.", most=MAX_DEPTH),
     Option("activation", str | list[str], "erf", "The activation: one, or one per layer."),
     Option("weight_var", _NUMBERS, 5.0, "The hidden weights' variance: one, or one per layer."),
     Option("bias_var", _NUMBERS, 5.0, "The hidden biases' variance: one, or one per layer."),

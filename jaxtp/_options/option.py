@@ -24,6 +24,7 @@ class Option:
         default: Its value when none is given. If that is `None`, `help` says what it means.
         help: What it does, in a sentence or two.
         least: For a whole number, the least that is allowed.
+        most: Its stated limit, if it has one.
         positive: Whether it is a number that must be above zero.
         flags: Its flags, if they are not just `--name`.
         python_only: Whether it has no place in a settings file, and no flag.
@@ -35,6 +36,7 @@ class Option:
     help: str
     _: dataclasses.KW_ONLY
     least: int | None = None
+    most: int | None = None
     positive: bool = False
     flags: tuple[str, ...] = ()
     python_only: bool = False
@@ -73,7 +75,7 @@ class Options:
             if value is None and each.default is None:
                 continue
             if each.least is not None:
-                value = as_count(value, each.name, each.least)
+                value = as_count(value, each.name, each.least, each.most)
             elif each.positive:
                 value = float(as_parameter(value, each.name, positive=True))
             object.__setattr__(self, each.name, value)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from jaxtp._options.limits import MAX_CHAINS, MAX_DRAWS
 from jaxtp._options.option import Options, option
 from jaxtp._runtime.errors import JaxtpError
 
@@ -14,12 +15,15 @@ class SamplerOptions(Options):
     """How to sample, and what."""
 
     method: str = option("auto", "importance, hmc, gibbs, or auto, which chooses by a pilot run.")
-    num_samples: int = option(4000, "The number of draws, over all chains.", least=1)
-    num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1)
+    num_samples: int = option(
+        4000, "The number of draws, over all chains.", least=1, most=MAX_DRAWS
+    )
+    num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1, most=MAX_CHAINS)
     num_warmup: int | None = option(
         None,
         f"The tuning iterations of a chain. For hmc and gibbs the default is {WARMUP}.",
         least=0,
+        most=MAX_DRAWS,
     )
     budget: float = option(
         1.0,
@@ -56,7 +60,9 @@ class DistanceOptions(SamplerOptions):
         "Keep drawing until the marginal distance has this relative standard error.",
         positive=True,
     )
-    num_transport_samples: int = option(256, "The size of the clouds given to Sinkhorn.", least=1)
+    num_transport_samples: int = option(
+        256, "The size of the clouds given to Sinkhorn.", least=1, most=MAX_DRAWS
+    )
     refine: bool = option(
         False,
         "Tighten the joint bounds, with a trained critic and finer paths. It takes some seconds "

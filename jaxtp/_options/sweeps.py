@@ -3,11 +3,13 @@
 import dataclasses
 from types import GenericAlias
 
+from jaxtp._options.limits import MAX_WORKERS
 from jaxtp._options.models import NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
 from jaxtp._options.sampling import DistanceOptions
 
 TOP = ""  # The name of the keys that come before any table.
+WIDTHS = [2**power for power in range(13)]
 ROWS = 40
 TEST_ROWS = 8
 HELD_OUT_ROWS = 500
@@ -66,7 +68,7 @@ class RunOptions(Options):
     """`[run]`."""
 
     executor: str = option("local", "Where the cells run: local or slurm.")
-    workers: int = option(1, "Worker processes on this machine.", least=1)
+    workers: int = option(1, "Worker processes on this machine.", least=1, most=MAX_WORKERS)
     device: str | None = option(None, "cpu, gpu or tpu. Default: JAX's choice.")
     dtype: str | None = option(None, "float64 or float32. Default: float64, but float32 on a TPU.")
 

@@ -11,7 +11,7 @@ from jax.dtypes import prng_key
 from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.errors import JaxtpError, TooLargeError
+from jaxtp._runtime.errors import JaxtpError, TooLargeError, check_limit
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Targets
@@ -29,11 +29,27 @@ class Data(NamedTuple):
     outputs_axis: bool
 
 
+def check_unmasked(value: object, name: str) -> None:
+    """Refuse masked entries, whose hidden values NumPy would hand over like any others."""
+    if isinstance(value, list | tuple):
+        rows = [index for index, row in enumerate(value) if np.ma.is_masked(row)]
+    elif isinstance(value, np.ma.MaskedArray):
+        rows = np.unique(np.atleast_1d(value.mask).nonzero()[0]).tolist()
+    else:
+        return
+    if rows:
+        raise JaxtpError(
+            f"{name} has a masked entry in row {rows[0]} (counting from 0; {len(rows)} such in "
+            "all). Drop those rows, or give them values with .filled()."
+        )
+
+
 def as_floats(value: ArrayLike, name: str) -> Array:
     """A floating-point array from an array, list, Series or DataFrame."""
     if is_traced(value):
         array = jnp.asarray(value)
         return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+    check_unmasked(value, name)
     try:
         host = np.asarray(value)
         if value is None or host.dtype.kind in "cUSMm":
@@ -86,10 +102,18 @@ def _as_mask(value: ArrayLike, rows: int) -> Bool[Array, " points"]:
     return mask != 0
 
 
+def _masked_as_nan(value: ArrayLike) -> ArrayLike:
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+
+
 def as_data(x: ArrayLike | None, y: ArrayLike | None, mask: ArrayLike | None = None) -> Data:
     """Training data as matrices."""
     if x is None or y is None:
         raise JaxtpError(f"{'x' if x is None else 'y'} is None, but training needs both x and y.")
+    if mask is not None:  # A masked entry is then refused like NaN: only in a row that counts.
+        x, y = _masked_as_nan(x), _masked_as_nan(y)
     y = as_floats(y, "y")
     inputs = as_rows(x, "x", "features")
     targets = as_rows(y, "y", "outputs")
@@ -125,12 +149,14 @@ def as_noise_scale(value: ArrayLike | None, rows: int) -> PerPoint:
     return scale * np.ones(rows)
 
 
-def as_count(value: object, name: str, least: int = 1) -> int:
-    """A whole number that is at least `least`."""
+def as_count(value: object, name: str, least: int = 1, most: int | None = None) -> int:
+    """A whole number that is at least `least`, and not past the limit `most`."""
     if isinstance(value, Array) and value.shape == () and not is_traced(value):
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise JaxtpError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    if most is not None:
+        check_limit(int(value), most, name)
     return int(value)
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import jax
 
+from jaxtp._runtime.promotion import usual_promotion
+
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
@@ -82,6 +84,7 @@ def in_background(fn: Callable[[], Result]) -> Future[Result]:
             jax.enable_x64(x64),
             jax.default_matmul_precision(products),
             jax.default_device(device),
+            usual_promotion(),
         ):
             return fn()
 

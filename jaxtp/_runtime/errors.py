@@ -20,6 +20,20 @@ class SamplerWarning(UserWarning):
     """A result should not be trusted: diagnostics failed, or the 1/n term does not hold."""
 
 
+class FitWarning(UserWarning):
+    """A fit did not converge, because some of its parameters run away."""
+
+
+class PrecisionWarning(UserWarning):
+    """Rounding has taken most of the digits of a result."""
+
+
+def check_limit(count: int, most: int, what: str, remedy: str = "") -> None:
+    """Refuse a `count` that is past a stated limit."""
+    if count > most:
+        raise TooLargeError(f"{what} is {count:,}, past the limit of {most:,}. {remedy}".strip())
+
+
 def unknown(what: str, value: object, choices: Iterable[str]) -> JaxtpError:
     """The error for a name that is not among `choices`, with the nearest one that is."""
     choices = list(choices)

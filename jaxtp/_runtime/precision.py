@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from jaxtp._runtime.devices import local_devices
 from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.trees import Tree
 from jaxtp._runtime.types import Array
 
@@ -88,7 +89,11 @@ def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
             "Call it outside; kernel, condition and wasserstein can be traced."
         )
     name = dtype_name(dtype, local_devices()[0].platform)
-    with jax.enable_x64(name == "float64"), jax.default_matmul_precision("highest"):
+    with (
+        jax.enable_x64(name == "float64"),
+        jax.default_matmul_precision("highest"),
+        usual_promotion(),
+    ):
         yield np.dtype(name)
 
 

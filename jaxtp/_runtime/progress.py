@@ -5,6 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from jaxtp._runtime.stopping import on_stop
+
 Report = Callable[[float, str], None]
 _LOG_SECONDS = 30.0
 _SETTLING_SECONDS = 2.0
@@ -69,15 +71,18 @@ def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
         from rich import progress
         from rich.console import Console
 
-        with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[note]}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-        ) as bar:
+        with (
+            progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeElapsedColumn(),
+                progress.TextColumn("{task.fields[note]}", markup=False),
+                console=Console(stderr=True),
+                transient=True,
+            ) as bar,
+            on_stop(bar.stop),
+        ):  # It has hidden the cursor.
             task = bar.add_task(title, total=1.0, note="")
 
             def update(fraction: float, note: str) -> None:

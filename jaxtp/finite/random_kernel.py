@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from jaxtp._runtime.checks import Width, as_inputs, as_key, as_widths
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Inputs, Key, Square
 from jaxtp.finite.observables import LayerDraw
 from jaxtp.kernels.kernel import check_kernel
@@ -47,6 +48,7 @@ def random_kernel(
 
 
 @functools.partial(jax.jit, static_argnames="widths")
+@usual_promotion()
 def _sample_kernel(key: Key, net: MLP, x: Inputs, widths: tuple[int, ...]) -> Square:
     net, x = cast((net, x), float_dtype(x))
     keys = jax.random.split(key, net.depth)

@@ -10,10 +10,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxtp._numerics.roots import symmetric_root, triangular_root, whiten
+from jaxtp._options.limits import MAX_DRAWS
 from jaxtp._runtime.checks import as_count, as_floats, as_key
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError, NumericalError
+from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import dot, is_traced
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Key, Square
 from jaxtp.laws.marginals import Marginals, marginals_of
 from jaxtp.laws.standard import StandardLaw
@@ -45,6 +48,7 @@ class Joint(eqx.Module):
         return self.law.df
 
     @property
+    @usual_promotion()
     def covariance(self) -> Square:
         """scale_matrix × df / (df − 2), between points. It is not finite for df ≤ 2."""
         return self.scale_matrix * self.law.variance
@@ -56,8 +60,15 @@ class Joint(eqx.Module):
 
     def sample(self, key: Key, num_samples: int) -> jax.Array:
         """Draws with shape (num_samples, points[, outputs]), each with its own σ²."""
-        return _sample(as_key(key), self, as_count(num_samples, "num_samples"))
+        count = as_count(num_samples, "num_samples", most=MAX_DRAWS)
+        require_memory(
+            4 * count * self.loc.size * self.loc.dtype.itemsize,
+            f"{count:,} draws at {len(self.loc):,} points",
+            "Draw them in batches, each with its own key.",
+        )
+        return _sample(as_key(key), self, count)
 
+    @usual_promotion()
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density of values shaped like `loc`, with any leading axes."""
         value = as_floats(value, "value")
@@ -76,6 +87,7 @@ class Joint(eqx.Module):
         log_det = outputs * jnp.log(jnp.diag(lower)).sum()
         return (self.law.log_prob(square, self.loc.size) - log_det).reshape(batch)
 
+    @usual_promotion()
     def to_numpyro(self) -> "Distribution":
         """The same law in NumPyro. Several outputs are flattened, as by `loc.reshape(-1)`."""
         # Cholesky where it succeeds, since only it has a well-behaved derivative at full rank.
@@ -88,6 +100,7 @@ class Joint(eqx.Module):
 
 
 @eqx.filter_jit
+@usual_promotion()
 def _sample(key: Key, joint: Joint, count: int) -> jax.Array:
     shape = len(joint.loc), math.prod(joint.loc.shape[1:])
     standard = joint.law.sample(key, count, shape, joint.loc.dtype)

@@ -12,6 +12,7 @@ from jaxtp._runtime.checks import as_floats
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Shape
 from jaxtp.laws.law import Law
 from jaxtp.laws.standard import StandardLaw
@@ -66,16 +67,19 @@ class Marginals(eqx.Module):
         return self.law.df
 
     @property
+    @usual_promotion()
     def mean(self) -> Array:
         """The mean."""
         return self._law.mean
 
     @property
+    @usual_promotion()
     def variance(self) -> Array:
         """The variance: scale² df / (df − 2)."""
         return self._law.variance
 
     @property
+    @usual_promotion()
     def std(self) -> Array:
         """The standard deviation."""
         return self._law.std
@@ -99,16 +103,19 @@ class Marginals(eqx.Module):
 
 
 @jax.jit
+@usual_promotion()
 def _cdf(marginals: Marginals, value: Array) -> Array:
     return marginals._law.cdf(value.astype(marginals.scale.dtype))
 
 
 @jax.jit
+@usual_promotion()
 def _log_prob(marginals: Marginals, value: Array) -> Array:
     return marginals._law.log_prob(value.astype(marginals.scale.dtype))
 
 
 @jax.jit
+@usual_promotion()
 def _quantile(marginals: Marginals, q: Array) -> Array:
     return marginals._law.quantile(q.astype(marginals.loc.dtype))
 

@@ -11,6 +11,7 @@ from jax.scipy import special
 
 from jaxtp._numerics.special import log_gamma_ratio
 from jaxtp._runtime.precision import namespace, on_host
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Key, Shape
 from jaxtp.laws.standard import StandardLaw
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 
+@usual_promotion()
 def _t_log_prob(df: Array, square: Array, dim: int) -> Array:
     xp = namespace(df, square)
     if on_host(df, square):
@@ -52,17 +54,21 @@ def _t_cdf(df: Array, z: Array) -> Array:
     return jnp.where(z > 0, 1 - tail, tail)
 
 
+@usual_promotion()
 def _t_cdf_df_slope(df: Array, z: Array) -> Array:
     # betainc has no derivative in its shape parameters: take a fourth-order difference.
     df, z = jnp.broadcast_arrays(df, z)
     step = df * float(jnp.finfo(z.dtype).eps) ** 0.2
     offsets = jnp.array([-2, -1, 1, 2], z.dtype)
-    tails = _t_tail(df[..., None] + step[..., None] * offsets, jnp.abs(z)[..., None])
-    return -jnp.sign(z) * (tails * jnp.array([1, -8, 8, -1], z.dtype)).sum(-1) / (12 * step)
+    sign = jnp.where(z < 0, -jnp.ones_like(z), 1)
+    # Through `_t_cdf`, whose own derivatives then give those of higher order.
+    shifted = df[..., None] + step[..., None] * offsets
+    tails = _t_cdf(*jnp.broadcast_arrays(shifted, (-sign * z)[..., None]))
+    return -sign * (tails * jnp.array([1, -8, 8, -1], z.dtype)).sum(-1) / (12 * step)
 
 
 _t_cdf.defjvps(
-    lambda tangent, _, df, z: tangent * jax.lax.stop_gradient(_t_cdf_df_slope(df, z)),
+    lambda tangent, _, df, z: tangent * _t_cdf_df_slope(df, z),
     lambda tangent, _, df, z: tangent * jnp.exp(_t_log_prob(df, z * z, 1)),
 )
 
@@ -87,8 +93,7 @@ def _t_quantile(df: Array, q: Array) -> Array:
 
 _t_quantile.defjvps(
     lambda tangent, z, df, q: (
-        -tangent
-        * jax.lax.stop_gradient(_t_cdf_df_slope(df, z) / jnp.exp(_t_log_prob(df, z * z, 1)))
+        -tangent * _t_cdf_df_slope(df, z) / jnp.exp(_t_log_prob(df, z * z, 1))
     ),
     lambda tangent, z, df, q: tangent / jnp.exp(_t_log_prob(df, z * z, 1)),
 )

@@ -15,9 +15,43 @@ import numpy as np
 from jaxtp._numerics import closed_forms, special
 from jaxtp._numerics.closed_forms import PairKernel
 from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._runtime.precision import is_traced
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array
 
 ActivationLike: TypeAlias = str | Callable[[Array], Array]
+
+
+def _is_elementwise(fn: Callable[[Array], Array]) -> bool:
+    """Whether it gives each entry of an array what it gives that entry alone."""
+    z = np.sinh(np.linspace(-5, 5.5, 12, dtype=np.float32))[np.arange(12) * 5 % 12].reshape(3, 4)
+    with jax.ensure_compile_time_eval(), usual_promotion():
+        together = fn(jnp.asarray(z))
+        alone = jax.vmap(fn)(jnp.asarray(z.reshape(-1, 1, 1)))
+    if np.shape(together) != z.shape or np.shape(alone) != (z.size, 1, 1):
+        return False
+    if is_traced(together, alone):  # It holds a traced parameter, so only shapes can be checked.
+        return True
+    return np.allclose(np.ravel(together), np.ravel(alone), rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _check_elementwise(fn: Callable[[Array], Array]) -> None:
+    not_elementwise = JaxtpError(
+        f"The activation {fn!r} is not elementwise: its value for one neuron depends on the "
+        "others, or on their number, as with softmax or a normalisation. Give a function that "
+        "treats each entry of an array alone."
+    )
+    try:
+        is_elementwise = _is_elementwise(fn)
+    except TypeError as error:
+        raise JaxtpError(
+            f"The activation {fn!r} must take one JAX array of any shape, and act on each entry "
+            "alone: write it with jax.numpy, not NumPy."
+        ) from error
+    except (ValueError, IndexError, AssertionError) as error:
+        raise not_elementwise from error
+    if not is_elementwise:
+        raise not_elementwise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +79,8 @@ class Activation:
     def __post_init__(self) -> None:
         if not callable(self.fn) or not (self.kernel is None or callable(self.kernel)):
             raise JaxtpError("An Activation's fn and kernel must be functions.")
+        if not isinstance(self, BuiltIn):
+            _check_elementwise(self.fn)
 
     def __call__(self, z: Array) -> Array:
         return self.fn(z)
@@ -141,10 +177,4 @@ def as_activation(value: ActivationLike) -> Activation:
     for name, known in _NAMED.items():
         if any(value is fn for fn in (known.fn, *_SAME_FUNCTIONS.get(name, ()))):
             return known
-    try:
-        jax.eval_shape(value, jax.ShapeDtypeStruct((2, 2), jnp.float32))
-    except TypeError as error:
-        raise JaxtpError(
-            f"The activation {value!r} must take one JAX array: write it with jax.numpy, not NumPy."
-        ) from error
     return Activation(value)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from jaxtp._options.limits import MAX_DEPTH
 from jaxtp._runtime.checks import as_count, as_parameter
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
@@ -71,7 +72,7 @@ class MLP(eqx.Module):
             if values.ndim:
                 lengths[name] = len(values)
         implied = next(iter(lengths.values()), 1)
-        self.depth = as_count(implied if depth is None else depth, "depth")
+        self.depth = as_count(implied if depth is None else depth, "depth", most=MAX_DEPTH)
         for name, length in lengths.items():
             if length != self.depth:
                 raise JaxtpError(
@@ -122,8 +123,10 @@ def finite_stack(net: MLP, widths: tuple[int, ...] | Array) -> Stack:
 
 def hidden_layers(net: MLP) -> Iterator[tuple[Dense, Activation]]:
     """Each hidden layer on its own, for work on the host."""
-    for depth, activation in enumerate(net.activation):
-        yield limit_stack(net, depth).readout, activation
+    weight_var = np.broadcast_to(net.weight_var, (net.depth,))
+    bias_var = np.broadcast_to(net.bias_var, (net.depth,))
+    for index, activation in enumerate(net.activation):
+        yield Dense(weight_var[index], bias_var[index]), activation
 
 
 def scaled_inputs(net: MLP, x: Inputs) -> Inputs:

@@ -11,6 +11,7 @@ from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_key, a
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Inputs, Key
 from jaxtp.layers.layer import Parameters
 from jaxtp.model.model import Model, check_model, check_net, check_noisy
@@ -31,6 +32,7 @@ class Weights(NamedTuple):
     log_sigma2: Array
 
 
+@usual_promotion()
 def sample_weights(
     key: Key, model: Model, *, width: Width, in_size: int, out_size: int = 1
 ) -> Weights:
@@ -85,6 +87,7 @@ def _check_weights(net: MLP, weights: Weights, x: Inputs) -> None:
         )
 
 
+@usual_promotion()
 def apply(net: MLP, weights: Weights, x: ArrayLike, *, layer: int | None = None) -> jax.Array:
     """The network's output f = σ g(x), or the pre-activations of hidden layer `layer`.
 
@@ -104,6 +107,7 @@ def apply(net: MLP, weights: Weights, x: ArrayLike, *, layer: int | None = None)
     return f[..., 0] if f.shape[-1] == 1 else f
 
 
+@usual_promotion()
 def log_density(
     model: Model, weights: Weights, x: ArrayLike | None, y: ArrayLike | None
 ) -> jax.Array:

@@ -1,0 +1,66 @@
+"""Stopping a command on Ctrl-C, SIGTERM or SIGHUP.
+
+An exception will not do. Python raises it only between instructions of the main thread, which may
+be compiling for a minute, and drops it if that thread is in a callback of the garbage collector.
+So a thread of its own ends the process. Every write is atomic, so that loses nothing.
+"""
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+
+_MESSAGE = b"Stopped. A sweep keeps what it has finished: run the same command to resume.\n"
+_PATIENCE_SECONDS = 10.0
+_busy = threading.RLock()
+_clean_ups: list[Callable[[], object]] = []
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Let a short piece of work finish before the command stops."""
+    with _busy:
+        yield
+
+
+@contextlib.contextmanager
+def on_stop(clean_up: Callable[[], object]) -> Iterator[None]:
+    """Call `clean_up`, from another thread, if the command is stopped meanwhile."""
+    _clean_ups.append(clean_up)
+    try:
+        yield
+    finally:
+        _clean_ups.remove(clean_up)
+
+
+def _say_so() -> object:
+    return os.write(2, _MESSAGE)  # The main thread may hold the lock of `sys.stderr`.
+
+
+def _watch(received: socket.socket, numbers: list[int]) -> None:
+    while (number := received.recv(1)[0]) not in numbers:
+        pass
+    _busy.acquire(timeout=_PATIENCE_SECONDS)
+    # After a hang-up there is no terminal to write to. Nothing may keep the process alive.
+    for clean_up in [*_clean_ups[::-1], _say_so]:
+        with contextlib.suppress(Exception):
+            clean_up()
+    os._exit(128 + number)
+
+
+@functools.cache
+def stop_on_signals() -> socket.socket:
+    """From now on these signals end the process. The cache keeps the socket open."""
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    received, sent = socket.socketpair()
+    sent.setblocking(False)
+    signal.set_wakeup_fd(sent.fileno())
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_watch, args=(received, numbers), daemon=True).start()
+    return sent
