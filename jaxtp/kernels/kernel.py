@@ -10,12 +10,14 @@ import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from jaxtp._numerics.quadrature import COARSE, FINE, Rule
+from jaxtp._options.limits import MAX_DRAWS
 from jaxtp._runtime.checks import as_count, as_inputs, as_key
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.trees import Tree
-from jaxtp._runtime.types import Array, Inputs, Key, PerPoint
+from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar
 from jaxtp.kernels.monte_carlo import MonteCarlo
 from jaxtp.kernels.recursion import Entries, Recursion
 from jaxtp.layers.layer import Integration
@@ -52,7 +54,7 @@ class Kernel(eqx.Module):
         self.depth = count_activations(net, layer)
         self.method = method
         self.key = as_key(key) if method == "monte_carlo" else None
-        self.num_samples = as_count(num_samples, "num_samples")
+        self.num_samples = as_count(num_samples, "num_samples", most=MAX_DRAWS)
 
     def _route(self, rule: Rule = FINE) -> MonteCarlo | Recursion:
         if self.key is not None and self.depth:
@@ -67,6 +69,13 @@ class Kernel(eqx.Module):
         """The kernel of each row with itself."""
         return self._route().diagonal(x).value
 
+    def rounding(self, x: Inputs) -> Scalar:
+        """Roughly the relative error that rounding makes in the kernel between rows like these."""
+        route = jax.lax.stop_gradient(self)._route() if self.key is None else None
+        if not isinstance(route, Recursion) or not x.size:
+            return jnp.array(jnp.finfo(x.dtype).eps)
+        return route.rounding(jax.lax.stop_gradient(x))
+
     def with_error(self, part: Callable[[MonteCarlo | Recursion], Entries]) -> tuple[Array, Array]:
         """Some entries and their error: the route's own, or the change under a coarser rule."""
         value, error = part(self._route())
@@ -76,6 +85,7 @@ class Kernel(eqx.Module):
 
 
 @functools.partial(jax.jit, static_argnames="return_error")
+@usual_promotion()
 def _matrix(
     source: Kernel, x1: Inputs, x2: Inputs | None, return_error: bool
 ) -> Array | tuple[Array, Array]:
@@ -86,6 +96,7 @@ def _matrix(
 
 
 @functools.partial(jax.jit, static_argnames="return_error")
+@usual_promotion()
 def _diagonal(source: Kernel, x: Inputs, return_error: bool) -> Array | tuple[Array, Array]:
     source, x = cast((source, x), float_dtype(x))
     if return_error:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from jaxtp._numerics.roots import add_diagonal, cholesky, invert, whiten
 from jaxtp._runtime.precision import dot
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp.model.scale_prior import ScalePrior
 
@@ -36,6 +37,7 @@ def _differentiable_sums(gram: Square, noise: Array, y: Targets, lower: Square) 
 
 
 @_differentiable_sums.defjvp
+@usual_promotion()
 def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Sums, Sums]:
     # One inverse is several times cheaper than differentiating through the factorisation.
     _, _, y, lower = primals
@@ -150,9 +152,13 @@ def extend(
     return _conditioned(prior, lower, white, rows, _sums(lower, white))
 
 
-def is_accurate(conditioned: Conditioned, margin: float = 1.0) -> Array:
-    """Whether the evidence is finite and every pivot stands clear of its rounding error."""
+def is_accurate(conditioned: Conditioned, kernel_rounding: Scalar, margin: float = 1.0) -> Array:
+    """Whether the evidence is finite and every pivot stands clear of its rounding error.
+
+    `kernel_rounding` is the relative error of the kernel's own entries.
+    """
     lower = jax.lax.stop_gradient(conditioned.lower)
-    rounding = jnp.finfo(lower.dtype).eps * jnp.sum(lower**2, axis=1)
+    relative = jnp.maximum(jnp.finfo(lower.dtype).eps, kernel_rounding / 2)
+    rounding = relative * jnp.sum(lower**2, axis=1)
     clear = jnp.diag(lower) ** 2 > 16 * margin * len(lower) ** 0.5 * rounding
     return clear.all() & jnp.isfinite(conditioned.log_evidence)

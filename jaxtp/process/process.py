@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 
 import equinox as eqx
 import jax
@@ -10,11 +11,12 @@ import numpy as np
 from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Data, as_count, as_data, as_inputs, as_noise_scale
+from jaxtp._runtime.checks import MAX_WIDTH, Data, as_count, as_data, as_inputs, as_noise_scale
 from jaxtp._runtime.display import numbers_of
-from jaxtp._runtime.errors import JaxtpError, NumericalError
+from jaxtp._runtime.errors import JaxtpError, NumericalError, PrecisionWarning
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
+from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Targets
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
@@ -26,6 +28,8 @@ from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process import gram
 
 _BLOCK_ROWS = 1024
+_CLEAR = 10  # A variance this many times its rounding is right to a few percent.
+_MAGNIFIED = 100
 
 
 class Rows(eqx.Module):
@@ -53,6 +57,7 @@ class Process(eqx.Module):
     _kernel: Kernel
     _rows: Rows
     _conditioned: gram.Conditioned
+    _rounding: Scalar  # Of the kernel's entries, relative to them.
     ok: Bool[Array, ""]
     _outputs_axis: bool = eqx.field(static=True)
     _masked: bool = eqx.field(static=True)
@@ -79,8 +84,9 @@ class Process(eqx.Module):
         `noise_scale` multiplies each row's noise variance, as in `condition`. It implies `noisy`.
         """
         x = self._inputs(x)
-        result = _predict(self, x, _test_noise(noisy, noise_scale, len(x)))
+        result, is_rounding = _predict(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale)
+        _warn_of_rounding(is_rounding, self._rows.x.dtype)
         return result
 
     def joint(
@@ -93,8 +99,9 @@ class Process(eqx.Module):
             f"The joint law of {len(x):,} points",
             "Use predict(), whose marginals take bounded memory.",
         )
-        result = _joint(self, x, _test_noise(noisy, noise_scale, len(x)))
+        result, is_rounding = _joint(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale_matrix)
+        _warn_of_rounding(is_rounding, self._rows.x.dtype)
         return result
 
     def loo(self) -> Marginals:
@@ -127,11 +134,35 @@ class Process(eqx.Module):
     def _shaped(self, values: Targets) -> Array:
         return values if self._outputs_axis else values[:, 0]
 
-    def _latent(self, x: Inputs) -> tuple[Targets, PerPoint]:
-        def block(x: Inputs) -> tuple[Targets, PerPoint]:
-            return self._conditioned.marginal(self._cross(x), self._kernel.diagonal(x))
+    def _latent(self, x: Inputs) -> tuple[Targets, PerPoint, PerPoint]:
+        """The location and the spread, and the spread before any data."""
+
+        def block(x: Inputs) -> tuple[Targets, PerPoint, PerPoint]:
+            diagonal = self._kernel.diagonal(x)
+            return *self._conditioned.marginal(self._cross(x), diagonal), diagonal
 
         return map_rows(block, x.astype(self._rows.x.dtype), _BLOCK_ROWS)
+
+    def _is_rounding(self, spread: PerPoint, diagonal: PerPoint) -> Bool[Array, " points"]:
+        """Where little is left of the spread but rounding. Without noise, it may truly be zero."""
+        is_noisy = (self._rows.noise(self._prior) > 0).all()
+        return is_noisy & (spread < _CLEAR * self._rounding * diagonal)
+
+
+def _or_float64(dtype: np.dtype) -> str:
+    return (
+        "" if dtype == np.float64 else ', or use float64: jax.config.update("jax_enable_x64", True)'
+    )
+
+
+def _warn_of_rounding(is_rounding: Bool[Array, " points"], dtype: np.dtype) -> None:
+    if not is_traced(is_rounding) and (rows := np.flatnonzero(np.asarray(is_rounding))).size:
+        warnings.warn(
+            f"Rounding in {dtype} spoils the variance at row {rows[0]} of x (counting from 0; "
+            f"{rows.size} such in all). Standardise x or raise the noise{_or_float64(dtype)}.",
+            PrecisionWarning,
+            stacklevel=3,
+        )
 
 
 def _test_noise(noisy: bool, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
@@ -160,6 +191,7 @@ def require_room(rows: int, dtype: np.dtype) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
+@usual_promotion()
 def _condition(
     prior: ScalePrior, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool
 ) -> Process:
@@ -171,11 +203,13 @@ def _condition(
         matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
     count = rows.mask.sum(dtype=dtype)
     conditioned = gram.condition_on_gram(prior, matrix, rows.y, rows.noise(prior), count)
-    ok = gram.is_accurate(conditioned)
-    return Process(prior, source, rows, conditioned, ok, outputs_axis, masked)
+    rounding = source.rounding(rows.x * rows.mask[:, None])
+    ok = gram.is_accurate(conditioned, rounding)
+    return Process(prior, source, rows, conditioned, rounding, ok, outputs_axis, masked)
 
 
 @jax.jit
+@usual_promotion()
 def _update(process: Process, new: Rows) -> Process:
     prior, old = process._prior, process._rows
     rows = new = _cleaned(new, old.x.dtype)
@@ -187,30 +221,38 @@ def _update(process: Process, new: Rows) -> Process:
     conditioned = gram.extend(
         prior, process._conditioned, cross, among_new, new.y, new.noise(prior), count
     )
+    rounding = jnp.maximum(process._rounding, process._kernel.rounding(new.x))
+    ok = gram.is_accurate(conditioned, rounding)
     return dataclasses.replace(
-        process, _rows=rows, _conditioned=conditioned, ok=gram.is_accurate(conditioned)
+        process, _rows=rows, _conditioned=conditioned, _rounding=rounding, ok=ok
     )
 
 
 @jax.jit
-def _predict(process: Process, x: Inputs, noise_scale: PerPoint | None) -> Marginals:
-    loc, spread = process._latent(x)
+@usual_promotion()
+def _predict(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple[Marginals, Array]:
+    loc, spread, diagonal = process._latent(x)
     if noise_scale is not None:
         spread += process._prior.noise_ratio * noise_scale.astype(spread.dtype)
     scale2 = process.sigma2.scale * spread
-    return marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
+    marginals = marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
+    return marginals, process._is_rounding(spread, diagonal)
 
 
 @jax.jit
-def _joint(process: Process, x: Inputs, noise_scale: PerPoint | None) -> Joint:
+@usual_promotion()
+def _joint(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple[Joint, Array]:
     x = x.astype(process._rows.x.dtype)
-    loc, spread = process._conditioned.joint(process._cross(x), process._kernel.matrix(x))
+    among = process._kernel.matrix(x)
+    loc, spread = process._conditioned.joint(process._cross(x), among)
     if noise_scale is not None:
         spread += process._prior.noise_ratio * jnp.diag(noise_scale.astype(x.dtype))
-    return Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
+    joint = Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
+    return joint, process._is_rounding(jnp.diag(spread), jnp.diag(among))
 
 
 @jax.jit
+@usual_promotion()
 def _loo(process: Process) -> Marginals:
     rows, prior, conditioned = process._rows, process._prior, process._conditioned
     index = jnp.arange(len(rows.x))
@@ -224,7 +266,7 @@ def _loo(process: Process) -> Marginals:
     loc, spread = rows.y - solved / precision[:, None], 1 / precision
     others = rows.mask.sum(dtype=loc.dtype) - 1
     if process._masked:  # A masked row is left out already, so it gets an ordinary prediction.
-        outside, outside_spread = process._latent(rows.x)
+        outside, outside_spread, _ = process._latent(rows.x)
         loc = jnp.where(rows.mask[:, None], loc, outside)
         spread = jnp.where(rows.mask, spread, outside_spread + prior.noise_ratio * rows.noise_scale)
         others = process._shaped(jnp.where(rows.mask, others, others + 1)[:, None])
@@ -248,9 +290,15 @@ def _checked(process: Process) -> Process:
                     f"Rows {first} and {index} of x (counting from 0) are repeated and the noise "
                     "is zero. Give a positive noise_ratio or noise_var, or merge the rows."
                 )
-    wider = ', or use float64: jax.config.update("jax_enable_x64", True)'
-    if rows.x.dtype == np.float64:
-        wider = ""
+    wider = _or_float64(rows.x.dtype)
+    if (
+        not is_traced(process._rounding)
+        and process._rounding > _MAGNIFIED * np.finfo(rows.x.dtype).eps
+    ):
+        raise NumericalError(
+            f"The inputs or the variances are so large that {rows.x.dtype} cannot tell close rows "
+            f"apart. Standardise x, lower weight_var or raise the noise{wider}."
+        )
     raise NumericalError(
         f"The kernel plus the noise is singular or overflows in {rows.x.dtype}. Raise the noise "
         f"(noise_ratio or noise_var) or standardise x and y{wider}."
@@ -302,7 +350,7 @@ def condition(
 
 def is_safely_ok(process: Process) -> Array:
     """Whether it is `ok` by so much that a different rounding would be too."""
-    return gram.is_accurate(process._conditioned, margin=4)
+    return gram.is_accurate(process._conditioned, process._rounding, margin=4)
 
 
 def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
@@ -321,7 +369,7 @@ def training_data(
 ) -> Data:
     """The checked `x` and `y`, or no rows of each when both are `None`, which means the prior."""
     if x is None and y is None:
-        outputs = () if out_size is None else (as_count(out_size, "out_size"),)
+        outputs = () if out_size is None else (as_count(out_size, "out_size", most=MAX_WIDTH),)
         x, y = np.zeros((0, features)), np.zeros((0, *outputs))
     elif out_size is not None:
         raise JaxtpError("out_size is for the prior (x=None, y=None); with data, y decides it.")

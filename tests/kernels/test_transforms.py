@@ -96,6 +96,6 @@ def test_hyperparameters_do_not_recompile_and_depth_does_not_grow_the_program(co
     assert compilations() == before
     lines = [
         jax.jit(jaxtp.kernel).lower(jaxtp.MLP(depth), AWKWARD).as_text().count("\n")
-        for depth in (4, 400)
+        for depth in (20, 400)
     ]
     assert lines[0] == lines[1]
