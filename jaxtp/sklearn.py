@@ -16,6 +16,7 @@ except ImportError as error:
         "jaxtp.sklearn needs scikit-learn: install jaxtp with its extra, [sklearn]."
     ) from error
 
+from jaxtp._runtime.checks import check_unmasked
 from jaxtp.layers.activations import ActivationLike
 from jaxtp.process.fit import FIT_ROWS
 from jaxtp.regression.selection import fit_regressor, start_prior
@@ -46,6 +47,7 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         model_: The fitted `Model`, for standardised data.
         log_evidence_: ln p(y | X) under it.
         converged_: Whether the fit converged.
+        runaway_: The parameters that no maximum of the evidence holds, as in `Fit`.
         relevance_: Each feature's share of the fitted input scales.
         regressor_: All of that, as `jaxtp.save` stores it.
     """
@@ -69,6 +71,8 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "StudentTRegressor":
         """Choose the architecture and its parameters by the evidence."""
+        check_unmasked(X, "X")
+        check_unmasked(y, "y")
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         fitted = fit_regressor(
             X,
@@ -84,10 +88,12 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         self.regressor_ = fitted = dataclasses.replace(fitted, features=names)
         self.model_, self.log_evidence_ = fitted.model, fitted.log_evidence
         self.converged_, self.relevance_ = fitted.converged, fitted.relevance
+        self.runaway_ = fitted.runaway
         return self
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
+        check_unmasked(X, "X")
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:

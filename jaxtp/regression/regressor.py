@@ -14,6 +14,7 @@ from jaxtp._runtime.types import Key
 from jaxtp.laws.marginals import Marginals
 from jaxtp.model.model import Model
 from jaxtp.process.process import Process, condition
+from jaxtp.process.runaway import Runaway
 from jaxtp.regression.scaling import Scaling
 
 
@@ -30,6 +31,7 @@ class Regressor:
         converged: Whether the fit converged.
         features: The names of the inputs, if they had any.
         target: The name of the target.
+        runaway: The parameters that no maximum of the evidence holds, as in `Fit`.
     """
 
     model: Model
@@ -40,6 +42,7 @@ class Regressor:
     converged: bool
     features: tuple[str, ...] | None = None
     target: str | None = None
+    runaway: Runaway = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def _process(self) -> Process:

@@ -1,13 +1,14 @@
 """Fitting a regressor, with the activation and depth chosen by the evidence."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_count, as_data
-from jaxtp._runtime.errors import JaxtpError, TooLargeError
+from jaxtp._runtime.errors import FitWarning, JaxtpError, TooLargeError
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import show_progress
 from jaxtp._runtime.types import Key
@@ -18,6 +19,7 @@ from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process.fit import FIT_ROWS, Fit, fit, random_subset
 from jaxtp.process.process import require_room
+from jaxtp.process.starts import MAGNIFICATIONS
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
 
@@ -79,16 +81,37 @@ def fit_regressor(
 
     models = [Model(net, prior) for net in _candidates(activation, depth)]
     best = models[0]
+    magnifications: Sequence[float] = MAGNIFICATIONS
     if len(models) > 1:
         few = random_subset(key, len(x), min(most, _SCREENING_ROWS))
         fits: list[Fit] = []
-        with show_progress("Choosing the architecture", progress) as report:
+        with (
+            show_progress("Choosing the architecture", progress) as report,
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore", FitWarning)  # These fits are cut short on purpose.
             for model in models:
                 report(len(fits) / len(models), "")
                 brief = run(
-                    model, inputs[few], targets[few], max_steps=_SCREENING_STEPS, progress=False
+                    model,
+                    inputs[few],
+                    targets[few],
+                    max_steps=_SCREENING_STEPS,
+                    # The first, a single erf layer, is the quickest to follow fine structure.
+                    magnifications=() if fits else MAGNIFICATIONS,
+                    progress=False,
                 )
                 fits.append(brief)
         best = max(fits, key=lambda result: result.log_evidence).model
-    final = run(best, inputs, targets, num_restarts=num_restarts, progress=progress)
-    return Regressor(final.model, x, y, x_scaling, y_scaling, final.converged)
+        magnifications = ()
+    final = run(
+        best,
+        inputs,
+        targets,
+        num_restarts=num_restarts,
+        magnifications=magnifications,
+        progress=progress,
+    )
+    return Regressor(
+        final.model, x, y, x_scaling, y_scaling, final.converged, runaway=final.runaway
+    )

@@ -1,8 +1,11 @@
 """A fitted regressor in words."""
 
+import textwrap
+
 import numpy as np
 
 from jaxtp.model.model import describe_model
+from jaxtp.process.runaway import describe_runaway
 from jaxtp.regression.regressor import Regressor
 
 
@@ -18,6 +21,8 @@ def describe_fit(fitted: Regressor, loo: dict[str, np.ndarray]) -> str:
             each if isinstance(each, str) else f"{each:.4g}" for each in np.ravel(value).tolist()
         )
         lines.append(f"  {name:<20}{', '.join(words)}")
+    if fitted.runaway:
+        lines += ["", textwrap.fill(describe_runaway(fitted.runaway), 100)]
     rmse = np.sqrt(np.mean((fitted.y - loo["mean"]) ** 2))
     coverage = np.mean((loo["lower"] <= fitted.y) & (fitted.y <= loo["upper"]))
     lines += [

@@ -30,10 +30,28 @@ def test_restarts_leave_a_start_that_leads_nowhere(key):
     y = np.sin(12 * x) + 0.1 * random.normal(size=60)
     # From this start the nearest maximum takes all the waves for noise.
     start = jaxtp.Model(jaxtp.MLP(1, "sin"), jaxtp.InverseGamma(3.0, 2.0, 1.0))
-    restarted = jaxtp.fit(start, x, y, num_restarts=12, key=key)
-    assert restarted.log_evidence > jaxtp.fit(start, x, y).log_evidence + 50
+    restarted = jaxtp.fit(start, x, y, num_restarts=12, key=key, magnifications=())
+    assert restarted.log_evidence > jaxtp.fit(start, x, y, magnifications=()).log_evidence + 50
     mean = jaxtp.condition(restarted.model, x, y).predict(x).mean
     assert np.std(mean - np.sin(12 * x)) < 0.1
+
+
+@pytest.mark.parametrize("trend", [0, 2])
+def test_fine_structure_along_one_feature_is_not_taken_for_noise(trend):
+    waves = np.sin(5 * X[:, 0])
+    y = (waves + trend * X[:, 1] + 0.05 * np.random.default_rng(1).normal(size=60)) / (1 + trend)
+    plain = jaxtp.fit(START, X, y, magnifications=())
+    assert jaxtp.fit(START, X, y).log_evidence > plain.log_evidence + 10
+
+
+@pytest.mark.slow
+def test_the_default_estimator_follows_twelve_periods():
+    x = np.linspace(0, 1, 150)[:, None]
+    y = np.sin(24 * np.pi * x[:, 0]) + 0.05 * np.random.default_rng(0).normal(size=150)
+    fitted = jaxtp.sklearn.StudentTRegressor().fit(x, y)
+    between = (x[1:] + x[:-1]) / 2
+    errors = fitted.predict(between) - np.sin(24 * np.pi * between[:, 0])
+    assert np.sqrt(np.mean(errors**2)) < 0.1 and fitted.log_evidence_ > 50
 
 
 def test_the_best_run_is_kept_and_the_key_chooses_the_starts():
@@ -42,10 +60,18 @@ def test_the_best_run_is_kept_and_the_key_chooses_the_starts():
     kept = jaxtp.fit(best.model, X, Y, max_steps=0, num_restarts=3)
     assert kept.log_evidence == pytest.approx(best.log_evidence)
     found = [
-        jaxtp.fit(START, X, Y, max_steps=0, num_restarts=20, key=jax.random.key(seed)).log_evidence
+        jaxtp.fit(
+            START, X, Y, max_steps=0, num_restarts=20, key=jax.random.key(seed), magnifications=()
+        ).log_evidence
         for seed in (0, 0, 1)
     ]
     assert found[0] == found[1] != found[2]
+
+
+def test_a_parameter_that_goes_far_to_a_maximum_has_not_run_away():
+    held = "a", "weight_var", "bias_var", "readout_weight_var", "readout_bias_var", "input_scale"
+    result = jaxtp.fit(START, X, 1000 * Y, fixed=held)
+    assert result.model.prior.b > 1e4 and not result.runaway
 
 
 def test_fixed_parameters_subsets_and_honesty():
@@ -69,8 +95,10 @@ def test_noise_free_data_fitted_on_a_subset_can_be_conditioned_on_whole():
 
 def test_noise_free_data_run_into_failed_choleskys_and_keep_the_best():
     x = np.linspace(-1, 1, 15)
-    result = jaxtp.fit(START, x, 2 * x)
-    assert not result.converged and result.log_evidence > 50
+    with pytest.warns(jaxtp.FitWarning, match="noise_ratio to zero"):
+        result = jaxtp.fit(START, x, 2 * x)
+    _, log_evidence, converged = result
+    assert not converged and log_evidence > 50 and result.runaway["noise_ratio"] == 0
     np.testing.assert_allclose(
         jaxtp.condition(result.model, x, 2 * x).predict([0.33]).mean, 0.66, 1e-4
     )
