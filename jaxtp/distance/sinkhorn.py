@@ -1,4 +1,4 @@
-"""OTT's Sinkhorn iterations, with ε lowered in stages, and bounds on the exact cost."""
+"""OTT's Sinkhorn iterations, with ε lowered in stages."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import dot
+from jaxtp._runtime.types import Count
 
 Scalar = Float[Array, ""]
 Pairs = Float[Array, "rows columns"]
@@ -20,16 +21,15 @@ _ROUND = 10  # Iterations between checks.
 _FIRST_EPSILON = 0.25
 _SHRINK = 0.6
 _GAP = 0.025  # Stop when the cost is this close to its lower bound; its error is well within.
-_NEGLIGIBLE = 1e-5  # A cost this small, beside the mean cost, counts as zero.
 
 
 class Solution(NamedTuple):
-    """A transport plan, its columns' dual potential, and bounds on the exact optimal cost."""
+    """A transport plan, and its columns' dual potential without and with ε ln b."""
 
     plan: Pairs
     potential: Columns
-    lower: Scalar
-    upper: Scalar
+    scaling: Columns
+    iterations: Array
     converged: Array
 
 
@@ -42,19 +42,20 @@ class _Stage(NamedTuple):
     converged: Array
 
 
-def _lower_bound(cost: Pairs, a: Rows, b: Columns, g: Columns) -> Array:
-    """The dual value, after making the potentials feasible."""
+def feasible_potentials(cost: Pairs, g: Columns) -> tuple[Rows, Columns]:
+    """Dual potentials near `g` whose sum is nowhere above the cost."""
     f = jnp.min(cost - g, axis=1)
-    return jnp.maximum(dot(a, f) + dot(b, jnp.min(cost - f[:, None], axis=0)), 0)
+    return f, jnp.min(cost - f[:, None], axis=0)
 
 
-def _upper_bound(cost: Pairs, a: Rows, b: Columns, plan: Pairs) -> Array:
-    """The cost of the plan after rounding it to exact marginals (Altschuler et al., 2017)."""
-    tiny = jnp.finfo(cost.dtype).tiny
-    plan *= jnp.minimum(a / (plan.sum(axis=1) + tiny), 1)[:, None]
-    plan *= jnp.minimum(b / (plan.sum(axis=0) + tiny), 1)
-    rows, columns = jnp.maximum(a - plan.sum(axis=1), 0), jnp.maximum(b - plan.sum(axis=0), 0)
-    return jnp.sum(plan * cost) + dot(rows, dot(cost, columns)) / (rows.sum() + tiny)
+def _lower_bound(cost: Pairs, a: Rows, b: Columns, g: Columns) -> Array:
+    f, g = feasible_potentials(cost, g)
+    return jnp.maximum(dot(a, f) + dot(b, g), 0)
+
+
+def negligible_cost(dtype: np.dtype) -> float:
+    """The cost, beside a mean cost of one, below which the potentials have too few digits."""
+    return 1000 * float(jnp.finfo(dtype).eps)
 
 
 def require_room(rows: int, columns: int, dtype: np.dtype) -> None:
@@ -64,12 +65,19 @@ def require_room(rows: int, columns: int, dtype: np.dtype) -> None:
 
 
 def solve(
-    cost: Pairs, a: Rows, b: Columns, p: Scalar, epsilon: Scalar | None, max_iterations: int
+    cost: Pairs,
+    a: Rows,
+    b: Columns,
+    p: Scalar,
+    epsilon: Scalar | None,
+    max_iterations: Count,
+    offset: Scalar | float = 0.0,
 ) -> Solution:
     """Transport `a` to `b` at a cost whose mean is about one.
 
     ε falls until it reaches `epsilon`, or if that is `None`, until the p-th root of the plan's
-    cost is provably close to the optimum.
+    cost is provably close to the optimum. `offset` is a part of every plan's cost that `cost`
+    leaves out.
     """
     import ott
 
@@ -90,12 +98,12 @@ def solve(
         problem = ott.problems.linear.linear_problem.LinearProblem(geometry, a, b)
         f, g = solver(problem, init=(stage.f, stage.g)).potentials
         plan = plan_of(g, now)
-        value = jnp.sum(plan * cost)
+        value = jnp.sum(plan * cost) + offset
         # Misplaced mass costs up to the mean cost, so close clouds need a tighter fit.
         settled = jnp.abs(plan.sum(axis=0) - b).sum() < jnp.clip(0.02 * value, 2e-3, 1e-2)
         if epsilon is None:
-            close = value <= (1 + _GAP) ** p * _lower_bound(cost, a, b, g)
-            last, smaller = close | (value <= _NEGLIGIBLE**p), now * _SHRINK
+            close = value <= (1 + _GAP) ** p * (_lower_bound(cost, a, b, g) + offset)
+            last, smaller = close | (value <= negligible_cost(cost.dtype)), now * _SHRINK
         else:
             last, smaller = now <= epsilon, jnp.maximum(now * _SHRINK, epsilon)
         following = jnp.where(settled, smaller, now)
@@ -113,7 +121,7 @@ def solve(
     return Solution(
         plan,
         potential=jnp.where(b > 0, stage.g - stage.epsilon * jnp.log(b), -jnp.inf),
-        lower=_lower_bound(cost, a, b, stage.g),
-        upper=_upper_bound(cost, a, b, plan),
+        scaling=stage.g,
+        iterations=stage.iterations,
         converged=stage.converged,
     )

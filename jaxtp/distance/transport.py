@@ -1,34 +1,19 @@
 """The Wasserstein distance between two clouds of points."""
 
-import functools
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.checks import as_count, as_floats, as_parameter, check_finite
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.precision import cast, dot, float_dtype, is_traced
-from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
+from jaxtp._runtime.precision import float_dtype, is_traced
+from jaxtp._runtime.promotion import usual_promotion
+from jaxtp._runtime.types import Inputs, PerPoint, Scalar
 from jaxtp.distance import sinkhorn
+from jaxtp.distance.entropic import Transport, entropic_distance
 
-
-class Transport(NamedTuple):
-    """The result of `wasserstein`.
-
-    Attributes:
-        value: W_p.
-        error_bound: The exact W_p between these clouds is within this of `value`, whether or
-            not Sinkhorn converged. It does not cover the clouds' own sampling noise.
-        converged: Whether Sinkhorn met its tolerances.
-    """
-
-    value: Scalar | float
-    error_bound: Scalar | float
-    converged: Array | bool
+_LOOSE = 0.1
+_MOST_ITERATIONS = 10**9
 
 
 def _as_cloud(points: ArrayLike, name: str) -> Inputs:
@@ -48,33 +33,29 @@ def _as_weights(weights: ArrayLike | None, name: str, count: int) -> PerPoint:
     return array / array.sum()
 
 
-def _root(cost: Array, p: Array) -> Array:
-    return jnp.where(cost <= 0, 0, jnp.where(cost <= 0, 1, cost) ** (1 / p))
+def _exact(u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar) -> Transport:
+    from jaxtp.distance.exact import exact_distance
+
+    u, v, a, b = (np.asarray(each, float) for each in (u, v, a, b))
+    return Transport(*exact_distance(u, v, a, b, float(p)), converged=True)
 
 
-@functools.partial(jax.jit, static_argnums=6)
-def _entropic(
-    u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar, epsilon: Scalar | None, most: int
+def _exact_if_loose(
+    result: Transport, u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar
 ) -> Transport:
-    u, v, a, b, p, epsilon = cast((u, v, a, b, p, epsilon), float_dtype(u, v))
-    # Differences, not the expanded square, which would cancel between close points.
-    distance = safe_sqrt(jnp.sum((u[:, None] - v[None]) ** 2, axis=-1))
-    unit = jax.lax.stop_gradient(dot(a, dot(distance, b)))
-    unit = jnp.where(unit > 0, unit, 1)
-    cost = (distance / unit) ** p
-    epsilon = None if epsilon is None else epsilon / unit**p
-    # At the optimum the plan's own change does not matter to the gradient in the points.
-    held = jax.tree.map(jax.lax.stop_gradient, (cost, a, b, p, epsilon))
-    solution = sinkhorn.solve(*held, max_iterations=most)  # type: ignore[misc]
-    value = unit * _root(jnp.sum(solution.plan * cost), p)
-    lower = unit * _root(solution.lower, p)
-    upper = unit * _root(solution.upper, p)
-    rounding = 32 * jnp.finfo(cost.dtype).eps * unit
-    return Transport(
-        value, jnp.maximum(value - lower, upper - value) + rounding, solution.converged
-    )
+    """Sinkhorn fits the masses only roughly, which will not do where a little mass goes far."""
+    if float(result.error_bound) <= _LOOSE * float(result.value):
+        return result
+    from jaxtp.distance.exact import NEGLIGIBLE, is_within_limits
+
+    if not is_within_limits(np.asarray(a), np.asarray(b), u.shape[1]):
+        return result
+    exact, dtype = _exact(u, v, a, b, p), float_dtype(u, v)
+    error = exact.error_bound + (NEGLIGIBLE + np.finfo(dtype).eps) * exact.value
+    return Transport(jnp.asarray(exact.value, dtype), jnp.asarray(error, dtype), jnp.asarray(True))
 
 
+@usual_promotion()
 def wasserstein(
     u: ArrayLike,
     v: ArrayLike,
@@ -92,8 +73,8 @@ def wasserstein(
         u: Points with shape (count, …); further axes are flattened.
         v: Other points, of any count.
         p: The order, at least 1.
-        method: `sinkhorn`, which can be traced and differentiated in `u` and `v`, or `exact`,
-            which runs on the host.
+        method: `sinkhorn`, which can be traced and differentiated in the points and their
+            weights, or `exact`, which runs on the host.
         u_weights: Non-negative weights, which are normalised.
         v_weights: The same for `v`.
         epsilon: Sinkhorn's regularisation, in units of distance^p. By default it is lowered
@@ -118,16 +99,11 @@ def wasserstein(
     if method == "exact":
         if is_traced(left, right, a, b, order):
             raise JaxtpError("method='exact' runs on the host. Inside a transform use 'sinkhorn'.")
-        from jaxtp.distance.exact import exact_cost
-
-        cost = exact_cost(
-            np.asarray(left, float),
-            np.asarray(right, float),
-            np.asarray(a),
-            np.asarray(b),
-            float(order),
-        )
-        return Transport(float(cost ** (1 / order)), 0.0, True)
+        return _exact(left, right, a, b, order)
     sinkhorn.require_room(len(left), len(right), float_dtype(left, right))
     fixed = None if epsilon is None else as_parameter(epsilon, "epsilon", positive=True)
-    return _entropic(left, right, a, b, order, fixed, as_count(max_iterations, "max_iterations"))
+    most = as_count(max_iterations, "max_iterations", most=_MOST_ITERATIONS)
+    result = entropic_distance(left, right, a, b, order, fixed, most)
+    if is_traced(result) or epsilon is not None or most < sinkhorn.MAX_ITERATIONS:
+        return result
+    return _exact_if_loose(result, left, right, a, b, order)
