@@ -39,7 +39,7 @@ def build(x, observables=()):
 
 
 def importance_step(key, x):
-    coupling = Coupling(np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype))
+    coupling = Coupling(np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype), np.ones((), x.dtype))
     shared = proposals._Shared(
         key, key, build(x, (Tangents(coupling.root), Roots(coupling.root), coupling))
     )

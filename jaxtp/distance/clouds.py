@@ -20,6 +20,7 @@ PerPoint = Float[np.ndarray, " cloud"]
 REPLICATES = 8
 _MOST_COPIES = 0.03
 _EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for all figures.
+_HEAVY = "The reference has no variance, so clouds miss its tails. Use the joint bounds."
 _solve = jax.jit(sinkhorn.solve, static_argnames="max_iterations")
 
 
@@ -77,6 +78,7 @@ def cloud_distances(
     weights: PerDraw,
     reference: Callable[[int], np.ndarray],
     size: int,
+    has_variance: bool,
 ) -> dict[str, Finding]:
     """Average over clouds of `size` from disjoint stretches of `f`, and from `reference(count)`."""
     size = max(min(size, len(f) // 2), 1)
@@ -97,4 +99,6 @@ def cloud_distances(
     assert distance.estimate is not None and floor.estimate is not None
     if distance.estimate.value <= 2 * floor.estimate.value:
         distance = distance.doubting("It is within twice its floor. Use the joint bounds.")
+    if not has_variance:
+        distance, floor = distance.doubting(_HEAVY), floor.doubting(_HEAVY)
     return {"sinkhorn": distance, "sinkhorn_floor": floor}

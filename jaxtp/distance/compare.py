@@ -33,6 +33,8 @@ from jaxtp.laws.joint import Joint
 from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
 
+_FEWEST_DRAWS = 3
+
 
 def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
     values = np.asarray(as_floats(log_weights, "log_weights"))
@@ -48,7 +50,11 @@ def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
 def _diagnose(
     table: Float[np.ndarray, "draws columns"], weights: PerDraw, num_chains: int
 ) -> Diagnostics:
-    result = diagnose_chains("user", by_chain(table[:, watched_points(table.shape[1])], num_chains))
+    watched = table[:, watched_points(table.shape[1])]
+    if num_chains == 1 and not statistics.is_autocorrelated(watched):
+        result = Diagnostics("user", ess=len(table), r_hat=1.0)
+    else:
+        result = diagnose_chains("user", by_chain(watched, num_chains))
     distinct = statistics.distinct_ess(weights, table)
     ess = min(distinct, result.ess / len(table) * statistics.weight_ess(weights))
     shape = statistics.pareto_k(weights)
@@ -78,6 +84,7 @@ class _Other(NamedTuple):
     coordinates: Callable[[np.ndarray], np.ndarray]
     clouds: Callable[[int], np.ndarray]
     largest_cloud: float
+    has_variance: bool
 
 
 def _limit_as_other(random: np.random.Generator, joint: Joint, table: CdfTable) -> _Other:
@@ -88,10 +95,11 @@ def _limit_as_other(random: np.random.Generator, joint: Joint, table: CdfTable) 
         coordinates=lambda f: longest.axes.T @ (f - frame.loc),
         clouds=lambda count: frame.sample(random, count),
         largest_cloud=math.inf,
+        has_variance=table.has_variance,
     )
 
 
-def _draws_as_other(pool: Float[np.ndarray, "draws points outputs"]) -> _Other:
+def _draws_as_other(pool: Float[np.ndarray, "draws points outputs"], table: CdfTable) -> _Other:
     everything = Sample(pool, np.full(len(pool), 1 / len(pool)))
     axes = np.linalg.eigh(everything.scatter()).eigenvectors[:, -MOST_AXES:]
     return _Other(
@@ -100,6 +108,7 @@ def _draws_as_other(pool: Float[np.ndarray, "draws points outputs"]) -> _Other:
         # Evenly and in order, so that the clouds come from separate stretches.
         clouds=lambda count: pool[np.arange(count) * len(pool) // count],
         largest_cloud=len(pool) // (2 * REPLICATES),
+        has_variance=table.has_variance,
     )
 
 
@@ -115,8 +124,11 @@ def _joint_findings(
     size: int,
     groups: int,
 ) -> dict[str, Finding]:
+    if len(own.f) < MIN_SAMPLES:
+        few = Finding.absent(f"It needs at least {MIN_SAMPLES} draws.")
+        return dict.fromkeys(["joint_lower", "sinkhorn", "sinkhorn_floor"], few)
     size = int(min(size, other.largest_cloud))
-    clouds = cloud_distances(random, own.f, own.weights, other.clouds, size)
+    clouds = cloud_distances(random, own.f, own.weights, other.clouds, size, other.has_variance)
     turned = own._replace(f=other.coordinates(own.f))
     # Where a few draws hold half of the weight, that half can neither choose nor score.
     balanced = (
@@ -149,7 +161,8 @@ def compare(
         f: Draws with shape (draws, points[, outputs]), with chains end to end.
         reference: `condition(...).joint(x_test)`, or a result of `sample_posterior`.
         log_weights: The logarithms of the draws' weights, if they have any.
-        num_chains: The number of chains in `f`.
+        num_chains: The number of chains in `f`. With one, the draws count as independent, like
+            the members of an ensemble, unless they are clearly autocorrelated.
         num_transport_samples: The size of the clouds given to Sinkhorn.
         dtype: `float64`, or `float32`.
 
@@ -163,13 +176,19 @@ def compare(
     key = as_key(key)
     f = np.asarray(as_floats(f, "f"))
     law, shape = _marginal_law(reference)
-    if f.shape[1:] != shape or len(f) < MIN_SAMPLES:
+    if f.shape[1:] != shape or len(f) < _FEWEST_DRAWS:
         raise JaxtpError(
-            f"f has shape {f.shape}, but must be at least {MIN_SAMPLES} draws of shape {shape}."
+            f"f has shape {f.shape}, but must be at least {_FEWEST_DRAWS} draws of shape {shape}."
         )
     check_finite(f, "f")
-    if as_count(num_chains, "num_chains") > len(f) // 4:
-        raise JaxtpError(f"{len(f)} draws are too few for num_chains={num_chains}.")
+    num_chains = as_count(num_chains, "num_chains")
+    if num_chains == len(f):  # Chains of one draw each are independent draws.
+        num_chains = 1
+    if num_chains > max(len(f) // 4, 1):
+        raise JaxtpError(
+            f"{len(f)} draws are too few for num_chains={num_chains}. If they are independent, "
+            "leave it out."
+        )
     size = as_count(num_transport_samples, "num_transport_samples")
     log_weights = np.zeros(len(f)) if log_weights is None else _as_log_weights(log_weights, len(f))
 
@@ -193,7 +212,7 @@ def compare(
             other = _limit_as_other(random, reference, side.table)
             findings |= _joint_findings(random, own, other, marginal, size, groups)
         elif reference.f is not None:
-            other = _draws_as_other(_by_output(reference.f))
+            other = _draws_as_other(_by_output(reference.f), side.table)
             findings |= _joint_findings(random, own, other, marginal, size, groups)
         else:
             findings = all_absent("The reference was sampled with marginals_only.")

@@ -44,6 +44,7 @@ from jaxtp.process.process import Process, condition
 
 MAX_GROWTH = 256
 _MAX_BYTES = 2**31
+_TELLING_DRAWS = 10
 _DRAWN_PART = 0.97  # Of a progress bar.
 
 
@@ -100,6 +101,18 @@ def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistanc
     return result._replace(rounding=run.rounding * float(limit.scale.mean()) + reference.blur)
 
 
+def _tail_problems(side: LawSide, ess: float) -> tuple[str, ...]:
+    """The reason not to trust any error bar, if a few draws dwarf the rest."""
+    telling = side.count_telling_draws()
+    if telling >= min(_TELLING_DRAWS, ess / 25):
+        return ()
+    return (
+        f"The networks' outputs vary so wildly in size that about {telling:.0f} of the draws "
+        "decide the error bars, which then do not hold. Use a wider or a shallower network, or "
+        "many times the num_samples.",
+    )
+
+
 def _ellipses(run: AnyRun, frame: Frame) -> Ellipses:
     loc, root = run.column(lambda record: (record.loc, record.observed[Roots.name]))
     control = None
@@ -119,6 +132,21 @@ def _posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
 
 def _draws_bytes(problem: Problem, count: float, axes: int = 0) -> float:
     return count * 80 * (len(problem.x_test) * problem.y.shape[1] + axes**2)
+
+
+def measuring_bytes(problem: Problem, options: DistanceOptions) -> float:
+    """The memory that the distances need, at any width."""
+    return _draws_bytes(problem, options.num_samples, count_axes(problem, options.num_samples))
+
+
+def require_room_for_draws(problem: Problem, options: DistanceOptions) -> None:
+    """Refuse more draws than the distances can be taken on."""
+    require_memory(
+        measuring_bytes(problem, options),
+        f"Distances from {options.num_samples:,} draws at {len(problem.x_test):,} points",
+        "Use fewer test points or draws.",
+        host=True,
+    )
 
 
 class Drawn(NamedTuple):
@@ -178,6 +206,7 @@ class Measurement(NamedTuple):
             normalised(self.run.log_weights),
             lambda count: frame.sample(random, count),
             self.options.num_transport_samples,
+            self.reference.marginals.table.has_variance,
         )
 
     def _joint(self, groups: int) -> dict[str, Finding]:
@@ -209,11 +238,12 @@ class Measurement(NamedTuple):
         }
         shape = problem.shaped(np.empty((len(problem.x_test), problem.y.shape[1]))).shape
         limit = self.reference.marginals
+        side = _side(run, limit)
         return make_gap(
             findings,
             marginal.by_point(shape),
-            moment_shifts(_side(run, limit), limit, groups, shape),
-            diagnostics,
+            moment_shifts(side, limit, groups, shape),
+            diagnostics.noting(*_tail_problems(side, diagnostics.ess)),
             run.tally.drawn,
             missed_rtol=self.drawn.missed_rtol,
             observed=observed,
@@ -230,12 +260,7 @@ def measure(
     checkpoint: Checkpoint | None = None,
 ) -> Measurement:
     """Draw what is needed for the gap between a checked problem and `limit`."""
-    require_memory(
-        _draws_bytes(problem, options.num_samples, count_axes(problem, options.num_samples)),
-        f"Distances from {options.num_samples:,} draws at {len(problem.x_test):,} points",
-        "Use fewer test points or draws.",
-        host=True,
-    )
+    require_room_for_draws(problem, options)
     sampler_key, joint_key = jax.random.split(key)
     reference = reference_of(problem, limit, count_axes(problem, options.num_samples))
     run = start_run(

@@ -61,12 +61,14 @@ class _Column(NamedTuple):
     """One column's distance, the same with each group left out, and its noise.
 
     `scores` is each group's own gain from the best 1-Lipschitz function of the other groups.
+    `unseen` is from the reference's tails, which the draws are too few to reach.
     """
 
     value: float
     left_out: Float[np.ndarray, " groups"]
     scores: Float[np.ndarray, " groups"]
     noise: float
+    unseen: float
 
 
 def _grid(own: Extent, other: Extent, nodes: int) -> tuple[Grid, Grid]:
@@ -76,7 +78,12 @@ def _grid(own: Extent, other: Extent, nodes: int) -> tuple[Grid, Grid]:
     first = math.asinh((min(own.low, other.low) - centre) / scale)
     last = math.asinh((max(own.high, other.high) - centre) / scale)
     u, step = np.linspace(first, last, nodes, retstep=True)
-    return centre + scale * np.sinh(u), scale * np.cosh(u) * step
+    offsets, weights = scale * np.sinh(u), scale * np.cosh(u) * step
+    # The end nodes stand for the rest of the line too, which may hold most of a heavy tail's W₁.
+    if math.isfinite(order := min(own.tail_order, other.tail_order)):
+        ends = [0, -1]
+        weights[ends] = weights[ends] / 2 + np.abs(offsets[ends]) / (order - 1)
+    return centre + offsets, weights
 
 
 def marginal_distance(
@@ -85,7 +92,8 @@ def marginal_distance(
     """W₁ between the marginals of two laws."""
 
     def measure(column: int) -> _Column:
-        grid, spacing = _grid(side.extent(column), reference.extent(column), nodes)
+        extent = side.extent(column)
+        grid, spacing = _grid(extent, reference.extent(column), nodes)
         own, other = side.cdf(column, grid, groups), reference.cdf(column, grid, groups)
         gaps = own.left_out - other.left_out
         value = float(np.abs(own.whole - other.whole) @ spacing)
@@ -96,7 +104,9 @@ def marginal_distance(
         bias = float(np.clip((groups - 1) * (left_out.mean() - value), 0, value / 2))
         alone = groups * (own.whole - other.whole) - (groups - 1) * gaps
         scores = (np.sign(gaps) * alone) @ spacing
-        return _Column(value - bias, left_out - bias, scores, noise)
+        tail = np.minimum(other.whole, 1 - other.whole)
+        unseen = float((tail * (tail < extent.grain)) @ spacing)
+        return _Column(value - bias, left_out - bias, scores, noise + unseen, unseen)
 
     columns = share_out(measure, range(side.columns))
     values = np.array([column.value for column in columns])
@@ -104,11 +114,17 @@ def marginal_distance(
     shares = left_out / np.maximum(np.linalg.norm(left_out, axis=0), TINY_SCALE)
     scores = np.sum(shares * np.array([column.scores for column in columns]), axis=0)
     noises = np.array([column.noise for column in columns])
+    unseen = np.array([column.unseen for column in columns])
+
+    def estimate(value: float, left_out: np.ndarray, unseen: float) -> Estimate:
+        return Estimate(float(value), math.hypot(jackknife_se(left_out), unseen))
+
+    norm = mean_of_repeats(scores)
     return MarginalDistance(
-        columns=[Estimate(column.value, jackknife_se(column.left_out)) for column in columns],
-        mean=Estimate(float(values.mean()), jackknife_se(left_out.mean(axis=0))),
-        largest=Estimate(float(values.max()), jackknife_se(left_out.max(axis=0))),
-        norm=mean_of_repeats(scores),
+        columns=[estimate(column.value, column.left_out, column.unseen) for column in columns],
+        mean=estimate(values.mean(), left_out.mean(axis=0), unseen.mean()),
+        largest=estimate(values.max(), left_out.max(axis=0), unseen.max()),
+        norm=norm._replace(se=math.hypot(norm.se, *unseen)),
         noise=float(noises.mean()),
         largest_noise=float(noises.max()),
     )

@@ -26,6 +26,7 @@ class Coupling(Observable):
     """The mean of ‖f − f_∞‖ when both are made from the same standard draws.
 
     `loc` and `root` are the limit's location and the symmetric root of its scale matrix.
+    `mean_radius` is the mean of the radius of its standard law.
     """
 
     name = "coupling"
@@ -33,6 +34,7 @@ class Coupling(Observable):
 
     loc: Targets
     root: Square
+    mean_radius: Scalar
 
     def observe(self, key: Key, draw: HiddenDraw) -> Scalar:
         given = draw.given
@@ -41,8 +43,15 @@ class Coupling(Observable):
         radius = jnp.sqrt(draw.sigma2 / given.sigma2.scale)
         normal = jax.random.normal(key, (_COUPLED_DRAWS, *self.loc.shape), self.loc.dtype)
         stretch = symmetric_root(given.sigma2.scale * given.spread) - self.root
-        gaps = given.loc - self.loc + dot(stretch, radius * normal)
-        return jnp.sqrt(jnp.sum(gaps**2, axis=(1, 2))).mean()
+        stretched = dot(stretch, normal)
+        gaps = given.loc - self.loc + radius * stretched
+
+        def mean_norm(values: Array) -> Scalar:
+            return jnp.sqrt(jnp.sum(values**2, axis=(1, 2))).mean()
+
+        # The second term has mean zero, and makes the sum bounded in the radius, however
+        # heavy its tail.
+        return mean_norm(gaps) + (self.mean_radius - radius) * mean_norm(stretched)
 
 
 def _whitened(whitener: Array, problem: Problem, kernel: Gram, given: Conditional) -> AxisMatrix:

@@ -16,7 +16,9 @@ MIN_WIDTHS = 3
 MIN_WIDEST = 32
 # A power law holds only up to corrections in 1/width, so each point may miss it by this much.
 _SLACK = 0.02
+_LOG_ENDLESS = math.log(1e15)
 Z_95 = 1.959964
+MAX_EXTRAPOLATION = 10_000  # The factor beyond the widest resolved width.
 
 
 class Curve(NamedTuple):
@@ -29,6 +31,13 @@ class Curve(NamedTuple):
     def select(self, chosen: np.ndarray | slice) -> "Curve":
         """Some of the points."""
         return Curve(*(column[chosen] for column in self))
+
+
+def shape_note(proportions: tuple[int, ...]) -> str:
+    """Words that name a shape of network, unless its layers are equal."""
+    if len(set(proportions)) < 2:
+        return ""
+    return f", for layers in the proportions {':'.join(map(str, proportions))}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Rate:
         constant: The fitted line's value at width 1.
         widths: The widths that it was fitted on.
         reason: Why there is no slope; otherwise `None`.
+        proportions: Those of the layers' widths in the networks that count, such as (1, 8).
     """
 
     slope: float | None = None
@@ -52,16 +62,18 @@ class Rate:
     constant: float | None = None
     widths: tuple[int, ...] = ()
     reason: str | None = None
+    proportions: tuple[int, ...] = ()
 
     def __getitem__(self, name: str) -> object:
         return vars(self)[name]
 
     def __str__(self) -> str:
         if self.reason is not None:
-            return f"no slope: {self.reason}"
+            return f"no slope: {self.reason}{shape_note(self.proportions)}"
         return (
             f"slope {self.slope:.2f} (95%: {self.low:.2f} to {self.high:.2f}), constant "
             f"{self.constant:.2g}, on widths {self.widths[0]} to {self.widths[-1]}"
+            f"{shape_note(self.proportions)}"
         )
 
 
@@ -185,10 +197,17 @@ def solve_for_width(curve: Curve, rate: Rate, tolerance: float) -> WidthEstimate
         raise JaxtpError("The distance does not fall with the width, so no width is enough.")
     shift = (math.log(tolerance) - line.level) / line.slope
     reach = Z_95 * math.hypot(line.level_se, shift * line.slope_se) / -line.slope
+    furthest = MAX_EXTRAPOLATION * int(curve.widths[-1])
+    if line.centre + shift > math.log(furthest):
+        raise JaxtpError(
+            f"A distance of {tolerance:g} is too far to extrapolate to: it needs a width above "
+            f"{furthest:,}, and the widest that is resolved is {curve.widths[-1]:,}. Raise the "
+            "tolerance, or add wider widths."
+        )
     width, low, high = (
-        math.ceil(math.exp(np.clip(line.centre + shift + change, 0, 60)))
+        math.ceil(math.exp(np.clip(line.centre + shift + change, 0, _LOG_ENDLESS)))
         for change in (0, -reach, reach)
     )
-    falling = line.slope + Z_95 * line.slope_se < 0
+    falling = line.slope + Z_95 * line.slope_se < 0 and line.centre + shift + reach < _LOG_ENDLESS
     inside = curve.widths[0] <= width <= curve.widths[-1]
     return WidthEstimate(width, low, high if falling else math.inf, not inside)

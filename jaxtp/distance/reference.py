@@ -50,7 +50,8 @@ class Reference(NamedTuple):
         exact, followed = self.frames.exact, self.frames.followed
         whitener = followed.whitener.astype(dtype)
         root = (exact.axes * exact.scales) @ exact.axes.T
-        coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype))
+        mean_radius = np.array(self.marginals.table.mean_size * math.sqrt(math.pi / 2), dtype)
+        coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype), mean_radius)
         return [Tangents(whitener), Roots(whitener), coupling]
 
 

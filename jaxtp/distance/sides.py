@@ -3,12 +3,14 @@
 Draws are split into consecutive groups, long enough to be nearly independent, for a jackknife.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxtp._numerics.estimate import Jackknifed, controlled, group_sums, jackknife_mean
+from jaxtp._numerics.statistics import weight_ess
 from jaxtp._runtime.trees import join_rows
 from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.observables import Control
@@ -20,15 +22,22 @@ PerColumn = Float[np.ndarray, " columns"]
 Powers = Float[np.ndarray, "groups 2 columns"]
 TINY_SCALE = 1e-100  # Stands in for the zero scale of a point that has no variance.
 _CHUNK = 256
+_NO_VARIANCE = 1e-12
 
 
 class Extent(NamedTuple):
-    """A centre, a scale, and the two ends beyond which there is no mass to speak of."""
+    """Where a law's mass lies.
+
+    Beyond `low` and `high` it falls as the distance to the power `tail_order`. A law that is made
+    of draws cannot show a mass below its `grain`.
+    """
 
     centre: float
     scale: float
     low: float
     high: float
+    tail_order: float = math.inf
+    grain: float = 0.0
 
 
 class Side(Protocol):
@@ -73,7 +82,9 @@ class LawSide:
         centre = float(self.weights @ loc)
         spread = float(self.weights @ (scale + np.abs(loc - centre)))
         reach = self.table.reach * scale
-        return Extent(centre, spread, (loc - reach).min(), (loc + reach).max())
+        return Extent(
+            centre, spread, (loc - reach).min(), (loc + reach).max(), self.table.tail_order
+        )
 
     def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
         """Each group's weighted sum of its components' distribution functions."""
@@ -90,6 +101,12 @@ class LawSide:
             (exact,) = self._sums(column, grid, groups=1)
             return Jackknifed(exact, np.broadcast_to(exact, (groups, len(grid))))
         return jackknife_mean(self._sums(column, grid, groups), group_sums(self.weights, groups))
+
+    def count_telling_draws(self) -> float:
+        """How many of the draws make up the variance of their sizes, and so any error bar."""
+        sizes = np.mean(self.scale + np.abs(self.loc - self.weights @ self.loc), axis=1)
+        shares = self.weights * (sizes / (self.weights @ sizes) - 1) ** 2
+        return weight_ess(shares) if shares.sum() > _NO_VARIANCE else math.inf
 
     @property
     def _variance(self) -> float:
@@ -153,7 +170,9 @@ class DrawsSide(NamedTuple):
         values = self.f[:, column]
         centre = float(self.weights @ values)
         spread = float(self.weights @ np.abs(values - centre))
-        return Extent(centre, spread, values.min(), values.max())
+        return Extent(
+            centre, spread, values.min(), values.max(), grain=float(self.weights @ self.weights)
+        )
 
     def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
         places = np.array_split(np.searchsorted(grid, self.f[:, column]), groups)

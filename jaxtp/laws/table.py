@@ -1,10 +1,13 @@
 """A standard law's distribution function, as a table."""
 
+import math
+
 import numpy as np
 
 from jaxtp.laws.standard import StandardLaw
 
 _SIZE = 2**16
+_FAR = 1000.0  # Beyond it the nodes are too sparse for a heavy tail, which is then a power law.
 
 
 class CdfTable:
@@ -14,8 +17,9 @@ class CdfTable:
     which would take most of a sweep's time.
 
     Attributes:
-        reach: The distance from zero beyond which there is no mass to speak of.
+        reach: The distance from zero beyond which there is no mass to speak of, up to 10⁶.
         variance: The law's.
+        tail_order: The power of the distance as which the tail's mass falls.
     """
 
     def __init__(self, law: StandardLaw) -> None:
@@ -24,6 +28,18 @@ class CdfTable:
         nodes = np.linspace(-1, 1, _SIZE + 1)[1:-1]
         self._values = np.concatenate([[0], law.cdf(nodes / (1 - np.abs(nodes))), [1]])
         self._steps = np.append(np.diff(self._values), 0)
+        self.tail_order = float(law.df)
+        self._far_mass = float(law.cdf(np.array(-_FAR)))
+
+    def _far_tail(self, z: np.ndarray) -> np.ndarray:
+        return self._far_mass * (_FAR / np.abs(z)) ** self.tail_order
+
+    @property
+    def mean_size(self) -> float:
+        """E|z|, which is twice the integral of the tail."""
+        u = np.linspace(0, math.asinh(_FAR), 2**14)
+        near = np.trapezoid(self.cdf(-np.sinh(u)) * np.cosh(u), u)
+        return 2 * float(near + self._far_mass * _FAR / (self.tail_order - 1))
 
     @property
     def has_variance(self) -> bool:
@@ -46,8 +62,16 @@ class CdfTable:
         place -= index
         place *= self._steps.take(index)
         place += self._values.take(index)
+        if self.reach > _FAR:
+            far = np.abs(z) > _FAR
+            tail = self._far_tail(z[far])
+            place[far] = np.where(z[far] < 0, tail, 1 - tail)
         return place
 
     def density(self, z: np.ndarray) -> np.ndarray:
         """Its slope."""
-        return self._steps[self._place(z).astype(np.intp)] * (_SIZE / 2) / (1 + np.abs(z)) ** 2
+        slope = self._steps[self._place(z).astype(np.intp)] * (_SIZE / 2) / (1 + np.abs(z)) ** 2
+        if self.reach > _FAR:
+            far = np.abs(z) > _FAR
+            slope[far] = self.tail_order * self._far_tail(z[far]) / np.abs(z[far])
+        return slope
