@@ -7,7 +7,7 @@ import re
 import typer
 
 import jaxtp
-from jaxtp.cli import app
+from jaxtp.cli.commands import app
 from tests.commands import ROOT
 from tests.references import DATA
 

@@ -47,8 +47,8 @@ def expand(
 
     from jaxtp.sweeps.schema import overridden, read_settings
 
-    options = ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False)
-    _print_expansions(overridden(read_settings(file), flags), options, seed)
+    tables = overridden(read_settings(file), flags)
+    _print_expansions(tables, ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False), seed)
 
 
 def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> None:

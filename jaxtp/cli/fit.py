@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from jaxtp._options.limits import MAX_DEPTH
 from jaxtp._options.sweeps import DataOptions
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import JaxtpError, check_limit
 from jaxtp.cli.flags import flag, parse_list, parse_per_layer, shared_flag
 from jaxtp.cli.outputs import check_output
 
@@ -30,6 +31,7 @@ def fit(
     check_output(plot, data, out)
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise JaxtpError(f"--plot must end in .png, .pdf or .svg, got {plot}.")
+    check_limit(depth or 0, MAX_DEPTH, "depth")
 
     import jax
 

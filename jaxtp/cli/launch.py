@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
@@ -10,6 +11,7 @@ from jaxtp._options.sweeps import (
     HELD_OUT_ROWS,
     SINE_SAMPLES,
     TOP,
+    WIDTHS,
     RunOptions,
     SlurmOptions,
     SweepOptions,
@@ -19,30 +21,30 @@ from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import format_seconds, say
 from jaxtp.cli.report import show
-from jaxtp.finite.samplers.choice import estimate_memory
 from jaxtp.sweeps.experiment import Experiment, build_experiment
 from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.identity import folder_name
-from jaxtp.sweeps.outlook import outlook_of
+from jaxtp.sweeps.identity import data_shape, folder_name
+from jaxtp.sweeps.outlook import Outlook, outlook_of, peak_bytes
 from jaxtp.sweeps.plan import Plan, make_plan
 from jaxtp.sweeps.runner import Submitter, run_plan
 from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.workers import Workers
 
-WIDTHS = [2**power for power in range(13)]
-_RUNTIME_BYTES = 7e8  # Python, JAX and the compiled programs.
-
 
 def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
     total, left = 0.0, {task.cell: task for task in folder.left_to_do(plan.tasks)}
+    outlooks: dict[object, Outlook] = {}
     for task in plan.tasks:
-        memory = estimate_memory(task.method, task.problem, task.options)
-        size = format_bytes(_RUNTIME_BYTES + memory.working + memory.results)
+        size = format_bytes(peak_bytes(task))
         if task.cell not in left:
             print(f"{task.cell}: memory about {size}, done")
             continue
-        outlook = outlook_of(left[task.cell])
+        needed = left[task.cell]
+        alike = task.cell.setting, task.cell.widths, needed.options, needed.log_evidence
+        if alike not in outlooks:
+            outlooks[alike] = outlook_of(needed)
+        outlook = outlooks[alike]
         total += outlook.seconds
         print(f"{task.cell}: memory about {size}, {outlook.text}", flush=True)
     print(f"{len(plan.tasks)} cells, for {folder.path}. Nothing was run.")
@@ -50,11 +52,22 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
         print(f"One after another on this machine's CPU, they take about {format_seconds(total)}.")
 
 
+class _Planned(NamedTuple):
+    experiment: Experiment
+    plan: Plan
+    folder: Folder
+
+
 def _planned(
-    tables: Tables, shard: tuple[int, int] | None, usual_held_out: int = HELD_OUT_ROWS
-) -> tuple[Experiment, Plan]:
+    tables: Tables,
+    shard: tuple[int, int] | None,
+    usual_held_out: int = HELD_OUT_ROWS,
+    keep_counters: bool = False,
+) -> _Planned:
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
-    experiment = build_experiment(tables, usual_held_out=usual_held_out)
+    experiment = build_experiment(
+        tables, usual_held_out=usual_held_out, keep_counters=keep_counters
+    )
     sampler = dict(tables["sampler"])
     if experiment.is_built_in:
         sampler.setdefault("num_samples", SINE_SAMPLES)
@@ -71,7 +84,28 @@ def _planned(
         device=run.device,
         dtype=run.dtype,
     )
-    return experiment, plan
+    folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
+    return _Planned(experiment, plan, folder)
+
+
+def _planned_as_stored(tables: Tables, shard: tuple[int, int] | None) -> _Planned:
+    """The plan, with the features and the held-out rows of its folder, if that has begun."""
+    planned = _planned(tables, shard)
+    left_out, keep_counters = planned.experiment.left_out, False
+    if left_out:  # The first release took such columns for features.
+        with contextlib.suppress(JaxtpError):
+            earlier = _planned(tables, shard, keep_counters=True)
+            stored = earlier.folder.data_shape()
+            if stored and stored.features == data_shape(earlier.plan.settings).features:
+                names = ", ".join(left_out)
+                say(f"But {earlier.folder.path} was begun with {names} as a feature, and keeps it.")
+                planned, keep_counters = earlier, True
+    stored = planned.folder.data_shape()
+    if stored is None or "held_out" in tables["data"]:
+        return planned
+    if stored.held_out == data_shape(planned.plan.settings).held_out:
+        return planned
+    return _planned(tables, shard, stored.held_out, keep_counters)
 
 
 def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:
@@ -86,11 +120,7 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
 
-    experiment, plan = _planned(tables, shard)
-    folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
-    # Unless others are asked for, a folder keeps its held-out rows, or its lack of them.
-    if "held_out" not in tables["data"] and (kept := folder.count_held_out()) is not None:
-        experiment, plan = _planned(tables, shard, usual_held_out=kept)
+    experiment, plan, folder = _planned_as_stored(tables, shard)
     say(experiment.about)
     if dry_run:
         return _list_cells(plan, folder)

@@ -1,11 +1,13 @@
 """`jaxtp report`."""
 
+import errno
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxtp._options.sweeps import SweepOptions
+from jaxtp._runtime.progress import say
 from jaxtp.cli.flags import shared_flag
 
 if TYPE_CHECKING:
@@ -32,4 +34,11 @@ def report(
     from jaxtp.sweeps.report import write_report
 
     checked = SweepOptions(tolerance=tolerance)
-    show(write_report(Folder(folder)), folder, checked.tolerance)
+    try:
+        study = write_report(Folder(folder))
+    except OSError as error:
+        if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+            raise
+        study = Folder(folder).study()
+        say(f"{folder} cannot be written to, so its table and plots are not rebuilt.")
+    show(study, folder, checked.tolerance)

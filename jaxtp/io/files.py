@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.stopping import uninterrupted
 
 Header: TypeAlias = dict[str, Any]  # JSON values.
 
@@ -21,6 +22,7 @@ class DamagedFileError(JaxtpError):
     """A file is not what jaxtp wrote."""
 
 
+@uninterrupted()
 def write_atomically(path: Path, content: bytes) -> None:
     """Write a file so that readers, even after a crash, see all of the old or all of the new."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")

@@ -29,6 +29,7 @@ class Experiment(NamedTuple):
     axes: dict[str, Description]
     about: str
     is_built_in: bool
+    left_out: tuple[str, ...] = ()  # The table's columns that only count its rows.
 
 
 class _Rows(NamedTuple):
@@ -131,7 +132,9 @@ def _about(source: Dataset | Regressor, chosen: list[_Rows], splits: list[Split]
     return about
 
 
-def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Dataset:
+def _read_table(
+    path: Path, data: DataOptions, fitted: Regressor | None, keep_counters: bool
+) -> Dataset:
     target = data.target or (fitted.target if fitted else None)
     if target is None:
         raise JaxtpError("Name the column to predict with --target.")
@@ -141,7 +144,9 @@ def _read_table(path: Path, data: DataOptions, fitted: Regressor | None) -> Data
             f"The model has its own features, {list(own_features)}: leave out --features."
         )
     features = own_features or data.features
-    table = read_dataset(path, target, features, data.decimal, data.drop_incomplete)
+    table = read_dataset(
+        path, target, features, data.decimal, data.drop_incomplete, keep_counters=keep_counters
+    )
     if fitted is not None:
         as_inputs(table.x, "The table", like=fitted.x)
     return table
@@ -151,6 +156,7 @@ def build_experiment(
     tables: Tables,
     most_rows: Callable[[Model, int], int] = lambda model, test_rows: ROWS,
     usual_held_out: int = HELD_OUT_ROWS,
+    keep_counters: bool = False,
 ) -> Experiment:
     """Read the files that the settings name, and cross the grid.
 
@@ -169,7 +175,7 @@ def build_experiment(
     asked = tables["data"].keys() | (tables["grid"].keys() & DATA_AXES)
     usable = {"rows", "test_rows", "seed", "data_seed", "held_out"} if fitted else set()
     if data.path is not None:
-        source = _read_table(Path(data.path), data, fitted)
+        source = _read_table(Path(data.path), data, fitted, keep_counters)
     elif idle := sorted(asked - usable):
         raise JaxtpError(f"The data's {' and '.join(idle)} would have no effect without --data.")
     if source is None:
@@ -192,4 +198,5 @@ def build_experiment(
     }
     splits = {name: _split(source, fitted, rows) for name, rows in chosen.items()}
     about = _about(source, list(chosen.values()), list(splits.values()))
-    return Experiment(models, splits, points, about, is_built_in=False)
+    left_out = source.left_out if isinstance(source, Dataset) else ()
+    return Experiment(models, splits, points, about, is_built_in=False, left_out=left_out)

@@ -1,11 +1,12 @@
 """A sweep's folder, format version 1. Every write is atomic and made under a file lock."""
 
+import collections
 import contextlib
-import glob
+import functools
 import json
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
@@ -21,11 +22,17 @@ from jaxtp.io.files import (
 from jaxtp.plot.posteriors import Picture
 from jaxtp.sweeps.cell import Cell, Family, Result, Task
 from jaxtp.sweeps.checkpoints import FileCheckpoint
-from jaxtp.sweeps.identity import Settings, differences, first_effort, joined
+from jaxtp.sweeps.effort import Effort
+from jaxtp.sweeps.identity import DataShape, Settings, data_shape, differences, first_effort, joined
+from jaxtp.sweeps.origin import Origin, mismatch, origin_of, rivals
 from jaxtp.sweeps.study import Study
 
 FORMAT_VERSION = 1
 _SETTINGS = "settings.json"
+
+
+class ForeignFileError(JaxtpError):
+    """A result is from another sweep. The message says how the two differ."""
 
 
 def _cell_of(header: Header) -> Cell:
@@ -38,6 +45,10 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._origins: dict[str, Origin] = {}
+
+    def __reduce__(self) -> tuple[type["Folder"], tuple[Path]]:
+        return Folder, (self.path,)  # A worker needs none of what this process has read.
 
     def lock(self, name: str = "folder", wait: bool = True) -> FileLock:
         """A lock that the system releases if its holder dies."""
@@ -71,18 +82,39 @@ class Folder:
             return {"format_version": FORMAT_VERSION} | settings
         old = self.settings()
         if found := list(differences(old, settings)):
+            if self._has_only_failed():
+                return {"format_version": FORMAT_VERSION} | settings
             raise JaxtpError(
                 f"{self.path} holds a different sweep: {'; '.join(found)}. "
                 "Choose another folder, or repeat its settings to resume."
             )
         return joined(old, settings)
 
+    def _has_only_failed(self) -> bool:
+        """Whether its sweep has ended with nothing to keep, so that a corrected one may have it."""
+        kept = [self.path.glob(f"{kind}/[!.]*.npz") for kind in ("cells", "checkpoints")]
+        if any(map(any, kept)) or not any(self.path.glob("failures/*.json")):
+            return False
+        try:
+            for path in self.path.glob("locks/*_s*.lock"):
+                with self.lock(path.stem, wait=False):
+                    pass
+        except Timeout:
+            return False
+        return True
+
     def claim(self, settings: Settings) -> None:
         """Start a sweep here, or join the one that is here."""
         self.merged(settings)  # Refuse before making anything in a folder that is not ours.
         (self.path / "locks").mkdir(parents=True, exist_ok=True)
         with self.lock():
-            write_json(self.path / _SETTINGS, self.merged(settings))
+            merged = self.merged(settings)
+            replaced = self._has_only_failed() and any(differences(self.settings(), settings))
+            write_json(self.path / _SETTINGS, merged)
+            self._origins.clear()
+            if replaced:
+                for path in self.path.glob("failures/*.json"):
+                    path.unlink()
             for name in ("cells", "checkpoints", "failures", "predictions"):
                 (self.path / name).mkdir(exist_ok=True)
 
@@ -93,48 +125,77 @@ class Folder:
         """Where a cell's run is saved while it is unfinished."""
         return FileCheckpoint(self._file("checkpoints", task.cell), task)
 
+    def _origin(self, setting: str) -> Origin:
+        if setting not in self._origins:  # Another process may have added it.
+            settings = self.settings()
+            self._origins = {name: origin_of(settings, name) for name in settings["models"]}
+        if setting not in self._origins:
+            raise ForeignFileError(f"this one has no setting {setting!r}")
+        return self._origins[setting]
+
+    def _check_origin(self, setting: str, content: Header) -> None:
+        if difference := mismatch(content.get("origin", {}), self._origin(setting)):
+            raise ForeignFileError(difference)
+
     def _read(self, path: Path) -> Result:
         header, arrays = read_archive(path)
         if "cell" not in header or path != self._file("cells", _cell_of(header)):
             raise DamagedFileError(f"{path} holds something other than its cell.")
+        self._check_origin(_cell_of(header).setting, header)
         return Result(_cell_of(header), header["figures"], Picture(**arrays) if arrays else None)
 
     def result(self, cell: Cell) -> Result | None:
-        """A cell's result, unless it is missing or damaged."""
+        """A cell's result, unless it is missing, damaged or from another sweep."""
         try:
             return self._read(self._file("cells", cell))
-        except (FileNotFoundError, DamagedFileError):
+        except (FileNotFoundError, DamagedFileError, ForeignFileError):
             return None
+
+    @functools.cached_property
+    def _first_effort(self) -> Effort:
+        return first_effort(self.settings())
 
     def left_to_do(self, tasks: list[Task]) -> list[Task]:
         """Those whose cells are missing, and the top-ups of those that fall short."""
-        if not (self.path / _SETTINGS).exists():
-            return tasks
-        first, left = first_effort(self.settings()), []
+        left = []
         for task in tasks:
             result = self.result(task.cell)
-            if needed := task if result is None else task.beyond(result, first):
+            if needed := task if result is None else task.beyond(result, self._first_effort):
                 left.append(needed)
         return left
 
-    def count_held_out(self) -> int | None:
-        """The held-out rows of the sweep that it holds, if it holds one."""
-        if not (self.path / _SETTINGS).exists():
-            return None
-        settings = self.settings()
-        splits = settings.get("splits", {"": settings["data"]}).values()
-        return max(len(data.get("x_held_out", ())) for data in splits)
+    def data_shape(self) -> DataShape | None:
+        """That of the sweep that it holds, if it holds one."""
+        return data_shape(self.settings()) if (self.path / _SETTINGS).exists() else None
 
-    def is_damaged(self, cell: Cell) -> bool:
-        """Whether a cell has a file that cannot be read."""
-        return self._file("cells", cell).exists() and self.result(cell) is None
+    def set_aside_if_unusable(self, cell: Cell) -> None:
+        """Say what is wrong with a cell's file, if anything. Another sweep's is kept."""
+        path = self._file("cells", cell)
+        try:
+            self._read(path)
+        except FileNotFoundError:
+            pass
+        except DamagedFileError:
+            say(f"The file of {cell} is damaged, so it is computed again.")
+        except ForeignFileError as error:
+            kept = path.replace(path.with_suffix(".foreign"))
+            say(f"The file of {cell} is from another sweep: {error}. It is set aside as {kept}.")
+
+    @functools.cached_property
+    def _half_written(self) -> dict[str, list[Path]]:
+        """What killed processes had left when this one first looked, by the name of the cell."""
+        found = collections.defaultdict(list)
+        for path in self.path.glob("*/.*.tmp"):
+            found[path.name.split(".")[1]].append(path)
+        return found
 
     def write_result(self, result: Result) -> None:
         """Store a cell, and remove what earlier attempts at it left."""
         cell, figures, picture = result
         arrays = {} if picture is None else picture._asdict()
-        write_archive(self._file("cells", cell), {"cell": cell, "figures": figures}, arrays)
-        leftovers = self.path.glob(f"*/.{glob.escape(cell.name)}.*.tmp")
+        header = {"cell": cell, "figures": figures, "origin": self._origin(cell.setting)}
+        write_archive(self._file("cells", cell), header, arrays)
+        leftovers = self._half_written.get(cell.name, ())
         for path in (self._file("checkpoints", cell), self._file("failures", cell), *leftovers):
             path.unlink(missing_ok=True)
 
@@ -145,7 +206,11 @@ class Folder:
     def write_prediction(self, family: Family, prediction: Prediction) -> None:
         """Store a family's 1/n term."""
         name = Cell(family.setting, family.proportions, seed=0).name
-        content = {"family": family, "prediction": prediction_values(prediction)}
+        content = {
+            "family": family,
+            "prediction": prediction_values(prediction),
+            "origin": self._origin(family.setting),
+        }
         write_json(self.path / "predictions" / f"{name}.json", content)
 
     def predictions(self) -> dict[Family, Prediction]:
@@ -155,6 +220,7 @@ class Folder:
             with contextlib.suppress(ValueError, KeyError, TypeError, FileNotFoundError):
                 content = json.loads(path.read_text())
                 setting, proportions = content["family"]
+                self._check_origin(setting, content)
                 found[Family(setting, tuple(proportions))] = prediction_from(content["prediction"])
         return found
 
@@ -171,4 +237,9 @@ class Folder:
                 failures.pop(results[-1].cell, None)
             except DamagedFileError:
                 say(f"{path} is damaged and is left out. Run the sweep again to recompute it.")
+            except ForeignFileError as error:
+                say(f"{path} is from another sweep, and is left out: {error}.")
+        for pair in rivals(results):
+            first, second = (self._file("cells", cell) for cell in pair)
+            say(f"{first} and {second} differ in their limit: one is from another sweep.")
         return Study(self.settings(), results, failures, self.predictions())

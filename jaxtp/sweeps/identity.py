@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,6 +87,20 @@ def data_of(settings: Settings, setting: str) -> Settings:
     """A setting's data, as lists."""
     name = split_name(settings.get("axes", {}).get(setting, {}))
     return settings["data"] if name is None else settings["splits"][name]
+
+
+class DataShape(NamedTuple):
+    """The number of a sweep's features, and of its held-out rows."""
+
+    features: int
+    held_out: int
+
+
+def data_shape(settings: Settings) -> DataShape:
+    """That of the sweep with these settings."""
+    splits = list(settings.get("splits", {"": settings["data"]}).values())
+    held_out = max(len(data.get("x_held_out", ())) for data in splits)
+    return DataShape(len(splits[0]["x_test"][0]), held_out)
 
 
 def first_effort(settings: Settings) -> Effort:

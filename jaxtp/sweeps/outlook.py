@@ -7,8 +7,9 @@ from typing import NamedTuple
 from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import format_seconds
+from jaxtp.distance.limit import measuring_bytes
 from jaxtp.distance.scores import SHARE_OF_WORK
-from jaxtp.finite.samplers.choice import require_room
+from jaxtp.finite.samplers.choice import estimate_memory, require_room
 from jaxtp.finite.samplers.forecast import Forecast, Job
 from jaxtp.finite.samplers.importance import Importance
 from jaxtp.finite.survey import glance, worst_case
@@ -16,6 +17,7 @@ from jaxtp.finite.target import Target
 from jaxtp.sweeps.cell import Cell, Task
 
 _MEASURING_SECONDS = 3.0
+_RUNTIME_BYTES = 1.1e9  # Python, JAX, the compiled programs, and the plots.
 
 
 class Outlook(NamedTuple):
@@ -34,6 +36,13 @@ def _seconds(task: Task, forecast: Forecast) -> float:
     if task.log_evidence and not issubclass(forecast.method, Importance):
         passes += 1
     return passes * _job(task).within_budget(forecast).seconds + _MEASURING_SECONDS
+
+
+def peak_bytes(task: Task) -> float:
+    """Roughly the most memory that a process takes for this cell."""
+    sampling = estimate_memory(task.method, task.problem, task.options)
+    measuring = measuring_bytes(task.problem, task.options)
+    return _RUNTIME_BYTES + sampling.working + sampling.results + measuring
 
 
 def outlook_of(task: Task) -> Outlook:
@@ -69,10 +78,11 @@ def shortfalls(tasks: list[Task]) -> Iterator[tuple[Cell, str]]:
 
 def shares_of_time(tasks: list[Task]) -> dict[Cell, float]:
     """Roughly each cell's share of the whole, from sizes alone."""
-    seconds = {}
-    for task in tasks:
+    of_any_seed = {}
+    for alike, task in {(task.cell.setting, task.cell.widths): task for task in tasks}.items():
         job = _job(task)
         with driver_precision(task.problem.x.dtype):
-            seconds[task.cell] = _seconds(task, job.forecast(task.method, worst_case(job.target)))
+            of_any_seed[alike] = _seconds(task, job.forecast(task.method, worst_case(job.target)))
+    seconds = {task.cell: of_any_seed[task.cell.setting, task.cell.widths] for task in tasks}
     total = sum(seconds.values())
     return {cell: each / total for cell, each in seconds.items()}

@@ -1,5 +1,6 @@
 """From a sweep's arguments to its checked cells, before anything is computed."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -7,10 +8,11 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxtp._options.limits import MAX_CELLS, MAX_SEEDS, check_cells
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.checks import Width, as_count, as_key, is_listed
 from jaxtp._runtime.devices import PLATFORMS, local_devices
-from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._runtime.errors import JaxtpError, TooLargeError, unknown
 from jaxtp._runtime.precision import dtype_name
 from jaxtp._runtime.types import Key
 from jaxtp.distance.limit import as_observables, check_has_mean
@@ -34,7 +36,12 @@ class Plan(NamedTuple):
 
 
 def _listed(values: Iterable[Entry], name: str) -> list[Entry]:
-    entries = list(values) if is_listed(values) else []
+    entries = list(itertools.islice(values, MAX_CELLS + 1)) if is_listed(values) else []
+    if len(entries) > MAX_CELLS:  # It may be a range of any length.
+        raise TooLargeError(
+            f"{name} has over {MAX_CELLS:,} entries, past the limits of {MAX_SEEDS:,} seeds and "
+            f"{MAX_CELLS:,} cells. Split the sweep into several."
+        )
     if not entries:
         raise JaxtpError(f"{name} must be a list with at least one entry, got {values!r}.")
     return entries
@@ -94,8 +101,11 @@ def make_plan(
     dtype: DTypeLike | None = None,
 ) -> Plan:
     """Check a sweep's arguments. Settings' data may differ only as their `axes` say."""
-    key_data = np.asarray(jax.random.key_data(as_key(key)))
     models = _named_models(model)
+    widths, seeds = _listed(widths, "widths"), _listed(seeds, "seeds")
+    check_cells(len(models), len(widths), len(seeds))
+    seeds = [as_count(seed, "seed", 0) for seed in seeds]
+    key_data = np.asarray(jax.random.key_data(as_key(key)))
     splits = dict.fromkeys(models, data) if isinstance(data, Split) else data
     method = first_method(options)
     observables = as_observables(observables)
@@ -104,8 +114,6 @@ def make_plan(
     if device is not None and device not in PLATFORMS:
         raise unknown("device", device, PLATFORMS)
     dtype = dtype_name(dtype, device or local_devices()[0].platform)
-    widths = _listed(widths, "widths")
-    seeds = [as_count(seed, "seed", 0) for seed in _listed(seeds, "seeds")]
 
     identities = {name: model_identity(each) for name, each in models.items()}
     by_cell: dict[Cell, Task] = {}

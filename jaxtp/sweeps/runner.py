@@ -9,9 +9,12 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import filelock
 
+from jaxtp._options.sweeps import SINE_SAMPLES
 from jaxtp._runtime.devices import use_platform
 from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.progress import Report, say, show_progress, silent
+from jaxtp._runtime.stopping import on_stop
+from jaxtp.distance.limit import require_room_for_draws
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import check_named
@@ -24,6 +27,7 @@ from jaxtp.sweeps.plan import Plan
 from jaxtp.sweeps.predictions import predict
 from jaxtp.sweeps.report import write_report
 from jaxtp.sweeps.study import Study
+from jaxtp.sweeps.workers import Workers
 
 _POLL_SECONDS = 0.1
 _NOTE_ROWS = 2000
@@ -120,13 +124,22 @@ def _run_on(
     tasks = sorted(tasks, key=lambda task: -sum(task.cell.widths))
     shares = shares_of_time(tasks)
     pending: dict[Cell, Pending] = {}
-    try:
-        with executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext():
+
+    def cancel() -> None:
+        for future in list(pending.values()):
+            future.cancel()
+
+    with on_stop(cancel), contextlib.ExitStack() as stack:
+        stack.callback(cancel)
+        refused = []
+        batch = executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext()
+        with batch:
             for task in tasks:
                 try:
                     pending[task.cell] = executor.submit(run_task, task, folder)
                 except RuntimeError as error:  # A pool that has lost a worker takes no more.
-                    yield Failure(task.cell, reason_of(error))
+                    refused.append(Failure(task.cell, reason_of(error)))
+        yield from refused
         while pending:
             report(1 - sum(shares[cell] for cell in pending), f"{len(pending)} cells to go")
             time.sleep(_POLL_SECONDS)
@@ -137,9 +150,6 @@ def _run_on(
                 except Exception as error:
                     outcome = Failure(cell, reason_of(error))
                 yield outcome
-    finally:
-        for future in pending.values():
-            future.cancel()
 
 
 def _theorem_notes(plan: Plan) -> dict[str, str]:
@@ -168,15 +178,25 @@ def _predictions(
     return found
 
 
+def _check_machine(task: Task, executor: Submitter | None) -> None:
+    """Refuse once, before the folder is claimed, what would fail in every cell that runs here."""
+    if executor is None:
+        with use_platform(task.platform):
+            pass
+    # With the usual draws, a lack of memory is the machine's: cells record it, to be tried again.
+    asks_for_more = task.options.num_samples > SINE_SAMPLES
+    if asks_for_more and (executor is None or isinstance(executor, Workers)):
+        require_room_for_draws(task.problem, task.options)
+
+
 def run_plan(
     plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool, expansion: bool
 ) -> Study:
     """Compute the cells that are missing or fall short, and return all that the folder holds."""
     tasks = plan.tasks
     tell = say if progress else lambda message: None
-    if executor is None and tasks:
-        with use_platform(tasks[0].platform):  # Refuse a missing device once, not in every cell.
-            pass
+    if tasks:
+        _check_machine(tasks[0], executor)
     if folder is not None:
         if any(None in model["activation"] for model in plan.settings["models"].values()):
             raise JaxtpError(
@@ -195,8 +215,7 @@ def run_plan(
         if short := sum(folder.result(task.cell) is not None for task in tasks):
             tell(f"Topping up {short} of {len(plan.tasks)} cells, which fall short.")
         for task in tasks:
-            if folder.is_damaged(task.cell):
-                tell(f"The file of {task.cell} is damaged, so it is computed again.")
+            folder.set_aside_if_unusable(task.cell)
 
     if progress:
         for cell, shortfall in shortfalls(tasks):

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import math
 import operator
 import tomllib
 import types
@@ -12,9 +13,10 @@ from typing import Annotated, Any
 
 import pydantic
 
-from jaxtp._options.option import Option
-from jaxtp._options.sweeps import TOP, Tables, file_options
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._options.limits import MAX_CELLS, MAX_SEEDS, MAX_SETTINGS_BYTES, check_cells
+from jaxtp._options.option import Option, Value
+from jaxtp._options.sweeps import TOP, WIDTHS, Tables, file_options
+from jaxtp._runtime.errors import JaxtpError, check_limit
 from jaxtp.io.text import read_text
 
 Schema = dict[str, tuple[Option, ...]]
@@ -100,6 +102,12 @@ def read_settings(path: Path | None) -> Tables:
     schema = file_options()
     if path is None:
         return {table: {} for table in schema}
+    check_limit(
+        path.stat().st_size,
+        MAX_SETTINGS_BYTES,
+        f"The size of {path} in bytes",
+        f"A sweep may have {MAX_SEEDS:,} seeds and {MAX_CELLS:,} cells. A table goes after --data.",
+    )
     try:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -119,10 +127,30 @@ def read_settings(path: Path | None) -> Tables:
     return tables
 
 
+def _count(value: Value, default: int = 1) -> int:
+    return len(value) if isinstance(value, list) else default
+
+
+def _check_limits(tables: Tables) -> None:
+    """Refuse a job that is too large before JAX loads, or the grid is crossed."""
+    for table, options in file_options().items():
+        for each in options:
+            given = tables[table].get(each.name)
+            for value in given if isinstance(given, list) else [given]:
+                if each.most is not None and isinstance(value, int):
+                    check_limit(value, each.most, each.name)
+    check_cells(
+        settings=math.prod(map(_count, tables["grid"].values())),
+        widths=_count(tables[TOP].get("widths"), len(WIDTHS)),
+        seeds=_count(tables[TOP].get("seeds")),
+    )
+
+
 def overridden(tables: Tables, flags: Tables) -> Tables:
     """The settings with each flag that was given. A flag also replaces its grid axis."""
     merged = {table: values | flags.get(table, {}) for table, values in tables.items()}
     of_data = ["data_seed" if name == "seed" else name for name in flags.get("data", {})]
     for name in [*flags.get("model", {}), *of_data]:
         merged["grid"].pop(name, None)
+    _check_limits(merged)
     return merged

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from jaxtp._options.sweeps import SlurmOptions
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.stopping import uninterrupted
 
 if TYPE_CHECKING:
     import submitit
@@ -108,7 +109,8 @@ class SlurmArray:
         from submitit.core.utils import FailedJobError
 
         try:
-            with self._executor.batch():
+            # Until Slurm has answered, the jobs have no numbers to be cancelled by.
+            with uninterrupted(), self._executor.batch():
                 yield
         except FailedJobError as error:
             raise JaxtpError(

@@ -1,6 +1,7 @@
 """The result of a sweep: its table, its rates, and how wide is wide enough."""
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from jaxtp.distance.rates import (
     fit_sinkhorn_rate,
     solve_for_width,
 )
-from jaxtp.expansion.prediction import Prediction, agrees
+from jaxtp.expansion.prediction import Prediction, agrees, proportions_of
 from jaxtp.expansion.widths import predicted_width
 from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.columns import (
@@ -41,6 +42,26 @@ _WHOLE_AXES = ("depth", "rows", "data_seed")
 def _pooled_error(errors: "pd.Series[float]") -> float:
     present = errors.dropna()
     return float(np.linalg.norm(present) / len(present)) if len(present) else math.nan
+
+
+class Shape(NamedTuple):
+    """Networks that differ only in size: their proportions, and their rows of `pooled`.
+
+    `others` has the widths of the setting's remaining networks, as text.
+    """
+
+    proportions: tuple[int, ...]
+    rows: pd.DataFrame
+    others: list[str]
+
+
+def _commonest_shape(pooled: pd.DataFrame) -> Shape:
+    """That with the most widths. In a tie, the one whose layers are nearest to equal."""
+    shapes = [proportions_of([int(n) for n in text.split("x")]) for text in pooled.layer_widths]
+    counts = collections.Counter(shapes)
+    best = min(counts, key=lambda shape: (-counts[shape], max(shape) / min(shape)), default=())
+    chosen = np.array([shape == best for shape in shapes], bool)
+    return Shape(best, pooled[chosen], pooled.layer_widths[~chosen].tolist())
 
 
 class Study:
@@ -63,13 +84,16 @@ class Study:
         failures: dict[Cell, str],
         predictions: Mapping[Family, Prediction] | None = None,
     ) -> None:
-        names = list(settings["models"])
+        places = {name: index for index, name in enumerate(settings["models"])}
         self.settings = settings
         self.failures = failures
         self._predictions = predictions or {}
         self.results = sorted(
-            results, key=lambda r: (names.index(r.cell.setting), min(r.cell.widths), r.cell)
+            results, key=lambda r: (places[r.cell.setting], min(r.cell.widths), r.cell)
         )
+        self._by_setting: dict[str, list[Result]] = {name: [] for name in places}
+        for result in self.results:
+            self._by_setting[result.cell.setting].append(result)
         observed = settings["sampler"].get("observables", [])
         self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *observed]
         self._compared = [
@@ -115,12 +139,14 @@ class Study:
         return f"<Study of {len(self.table)} cells in the settings {list(self.settings['models'])}>"
 
     def _setting(self, setting: str | None) -> str:
-        names = list(self.settings["models"])
+        names = self.settings["models"]
         if setting is None and len(names) > 1:
-            raise JaxtpError(f"There are several settings; choose one with setting=: {names}.")
+            raise JaxtpError(
+                f"There are several settings; choose one with setting=: {list(names)}."
+            )
         if setting is not None and setting not in names:
             raise unknown("setting", setting, names)
-        return names[0] if setting is None else setting
+        return next(iter(names)) if setting is None else setting
 
     def pooled(self, setting: str | None = None) -> pd.DataFrame:
         """One row for each width of a setting, with the mean over its seeds.
@@ -128,7 +154,9 @@ class Study:
         All seeds count, since keeping only the resolved ones would favour large values. A distance
         is resolved at a width if it is for all the seeds.
         """
-        rows = self.table[self.table.setting == self._setting(setting)]
+        return self._pool(self.table[self.table.setting == self._setting(setting)], [])
+
+    def _pool(self, rows: pd.DataFrame, also_by: list[str]) -> pd.DataFrame:
         ways: dict[str, str | Callable[..., float]] = dict.fromkeys(FIRST_DISTANCES, "mean")
         ways["resolved"] = "all"
         for name in self._estimated:
@@ -140,7 +168,7 @@ class Study:
             # Seeds share their held-out rows, so that part of the error does not shrink.
             of_rows = (rows[f"{name}_shift_se"] ** 2 - rows[f"{name}_se"] ** 2).clip(lower=0)
             rows = rows.assign(**{f"{name}_shift_se": np.sqrt(of_rows)})
-        pooled = rows.groupby(["width", "layer_widths"], as_index=False).agg(ways)
+        pooled = rows.groupby([*also_by, "width", "layer_widths"], as_index=False).agg(ways)
         for name in self._compared:
             pooled[f"{name}_shift_se"] = np.hypot(pooled[f"{name}_shift_se"], pooled[f"{name}_se"])
         return pooled
@@ -176,24 +204,30 @@ class Study:
             return len(data_of(self.settings, setting)["x"])
         raise unknown("size", name, ["depth", "rows"])
 
+    @functools.cached_property
+    def _shapes(self) -> dict[str, Shape]:
+        """Each setting's networks of one shape. Others with the same narrowest layer differ."""
+        pooled = self._pool(self.table, ["setting"])
+        by_setting = dict(list(pooled.groupby("setting")))
+        return {
+            setting: _commonest_shape(by_setting.get(setting, pooled[:0]))
+            for setting in self.settings["models"]
+        }
+
     def _points(self, setting: str, distance: str) -> pd.DataFrame:
-        """The resolved widths. Of networks with one narrowest layer, the commonest shape counts."""
-        rows = self.pooled(setting)
+        """The resolved widths."""
+        rows = self._shapes[setting].rows
         usable = rows[VERDICTS[distance]]
         if distance == "sinkhorn":  # Its rate must see the points that are at the floor.
             usable = usable | rows.resolved
-        rows = rows[usable & (rows[distance] > 0)]
-        layers = (np.array(text.split("x"), int) for text in rows.layer_widths)
-        shapes = [tuple(widths / widths.min()) for widths in layers]
-        rows = rows.assign(rarity=[-shapes.count(shape) for shape in shapes])
-        return rows.sort_values(["width", "rarity"]).drop_duplicates("width")
+        return rows[usable & (rows[distance] > 0)]
 
     def _curve(self, setting: str, distance: str) -> Curve:
         rows = self._points(setting, distance)
         return Curve(*(rows[name].to_numpy() for name in ("width", distance, f"{distance}_se")))
 
     def _rate(self, setting: str, distance: str) -> Rate:
-        values = self.pooled(setting)[distance]
+        values = self._shapes[setting].rows[distance]
         if len(values) and values.isna().all():
             return Rate(reason="it was not measured at any width")
         curve = self._curve(setting, distance)
@@ -203,10 +237,18 @@ class Study:
 
     @functools.cached_property
     def rates(self) -> dict[str, dict[str, Rate]]:
-        """`rates[setting][distance]`: the slope against the width, or the reason there is none."""
+        """`rates[setting][distance]`: the slope against the width, or the reason there is none.
+
+        It is for the commonest shape of network in that setting, whose `proportions` it has.
+        """
         return {
-            setting: {distance: self._rate(setting, distance) for distance in RATED}
-            for setting in self.settings["models"]
+            setting: {
+                distance: dataclasses.replace(
+                    self._rate(setting, distance), proportions=shape.proportions
+                )
+                for distance in RATED
+            }
+            for setting, shape in self._shapes.items()
         }
 
     @functools.cached_property
@@ -215,7 +257,7 @@ class Study:
 
         A setting is missing if the term was not asked for, as in a folder of the first release.
         """
-        families = filter(None, (_family(self, name) for name in self.settings["models"]))
+        families = (Family(name, shape.proportions) for name, shape in self._shapes.items())
         known = self._predictions
         return {family.setting: known[family] for family in families if family in known}
 
@@ -228,7 +270,7 @@ class Study:
             return None
         if not all(check.agrees for check in checks_of(self, setting)):
             return None
-        rows = _of_family(self, setting)
+        rows = self._shapes[setting].rows
         rows = rows[rows[VERDICTS[distance]]]
         constant, least = prediction.constants[distance], prediction.min_width
         beyond = constant.value / tolerance > max([least, *rows.width])
@@ -243,6 +285,7 @@ class Study:
 
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
         Beyond the widest resolved width the answer is that of the 1/n term, if there is one.
+        It is the width of the narrowest layer, in networks of the shape that `rates` is for.
         """
         if distance not in RATED:
             raise unknown("distance", distance, RATED)
@@ -261,23 +304,19 @@ class Check(NamedTuple):
     agrees: bool
 
 
-def _family(study: Study, setting: str) -> Family | None:
-    """The commonest among a setting's cells."""
-    cells = [result.cell for result in study.results if result.cell.setting == setting]
-    counts = collections.Counter(cell.family for cell in cells)
-    return counts.most_common(1)[0][0] if counts else None
+def shape_of(study: Study, setting: str) -> Shape:
+    """The networks that a setting's rates, widths and prediction are for."""
+    return study._shapes[setting]
 
 
-def _of_family(study: Study, setting: str) -> pd.DataFrame:
-    """The pooled rows of the networks that a setting's prediction is for."""
-    family, rows = _family(study, setting), study.pooled(setting)
-    alike = [result.cell for result in study.results if result.cell.family == family]
-    return rows[rows.layer_widths.isin(["x".join(map(str, cell.widths)) for cell in alike])]
+def results_of(study: Study, setting: str) -> list[Result]:
+    """A setting's finished cells."""
+    return study._by_setting[setting]
 
 
 def checks_of(study: Study, setting: str) -> list[Check]:
     """One for each resolved width at which a setting's prediction should hold."""
-    prediction, rows = study.predicted[setting], _of_family(study, setting)
+    prediction, rows = study.predicted[setting], shape_of(study, setting).rows
     checks = []
     for row in rows[rows.marginal_resolved & (rows.width >= prediction.min_width)].itertuples():
         sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)

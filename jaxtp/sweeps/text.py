@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from jaxtp._numerics.estimate import Estimate, to_its_error
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import JOINT_DISTANCES
-from jaxtp.distance.rates import Rate, root_n_constant
+from jaxtp.distance.rates import Rate, root_n_constant, shape_note
 from jaxtp.expansion.text import QUESTIONS
 from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.columns import COMPARED
-from jaxtp.sweeps.study import Study, checks_of
+from jaxtp.sweeps.study import Shape, Study, checks_of, results_of, shape_of
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
@@ -89,6 +89,17 @@ def _rates(rates: dict[str, Rate]) -> list[str]:
     return [*joint, f"{'paper':>15}: slope -0.50, as an upper bound", "", *lines.values()]
 
 
+def _shape_note(shape: Shape) -> list[str]:
+    if not shape.others:
+        return []
+    proportions = ":".join(map(str, shape.proportions))
+    return [
+        "A curve is fitted to networks of one shape. The slopes and widths are for layers in the "
+        f"proportions {proportions}, and leave out {', '.join(shape.others)}.",
+        "",
+    ]
+
+
 def _prediction(study: Study, setting: str) -> list[str]:
     if (prediction := study.predicted.get(setting)) is None:
         return []
@@ -161,12 +172,14 @@ def describe(study: Study) -> str:
     if any(name in study.table for name in COMPARED):
         lines.append(_SCORES_LEGEND)
     for setting, rates in study.rates.items():
-        results = [result for result in study.results if result.cell.setting == setting]
-        constant = root_n_constant(study.pooled(setting))
-        lines += [""] if list(study.rates) == ["default"] else ["", setting]
+        results = results_of(study, setting)
+        shape = shape_of(study, setting)
+        constant = root_n_constant(shape.rows)
+        lines += [""] if study.rates.keys() == {"default"} else ["", setting]
         lines += _table([_row(result, constant) for result in results])
         lines += _scores(results)
-        lines += ["", *_rates(rates), "", *_prediction(study, setting), *_doubts(results)]
+        lines += ["", *_rates(rates), "", *_shape_note(shape)]
+        lines += [*_prediction(study, setting), *_doubts(results)]
     if any(result.predates_joint for result in study.results):
         lines.append(
             "Cells from the first release have no joint distances. To get them, top them up with "
@@ -181,12 +194,14 @@ def describe_widths(study: Study, tolerance: float) -> str:
     """How wide is wide enough, by each distance that was measured."""
     lines = []
     for setting in study.rates:
-        measured = study.pooled(setting).notna().any()
+        shape = shape_of(study, setting)
+        measured = shape.rows.notna().any()
         for distance, question in QUESTIONS.items():
             if distance in JOINT_DISTANCES and not measured[distance]:
                 continue
             try:
-                answer = f"{study.width_for(tolerance, distance=distance, setting=setting)}."
+                width = study.width_for(tolerance, distance=distance, setting=setting)
+                answer = f"{width}{shape_note(shape.proportions)}."
             except JaxtpError as error:
                 answer = f"unknown. {error}"
             where = "" if setting == "default" else f" ({setting})"

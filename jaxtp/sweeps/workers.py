@@ -43,11 +43,17 @@ def worker_environment(index: int, count: int, device: str | None) -> dict[str, 
     }
 
 
+def _leave_ctrl_c_to_the_parent() -> None:
+    """The workers that this thread starts inherit the mask, which covers their imports too."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
 def _start_worker(
     index: int, count: int, environment: dict[str, str], lifeline: "Connection[None, None]"
 ) -> None:
     os.environ.update(environment)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
         os.sched_setaffinity(0, cores[index::count])
 
@@ -68,7 +74,7 @@ class Workers(ThreadPoolExecutor):
     def __init__(self, count: int, device: str | None = None) -> None:
         if device == "tpu":
             raise JaxtpError("One process uses all of a TPU's cores, so leave out the workers.")
-        super().__init__(count)
+        super().__init__(count, initializer=_leave_ctrl_c_to_the_parent)
         self._count, self._device = count, device
         self._context = multiprocessing.get_context("spawn")
         self._lifeline, self._held_end = self._context.Pipe(duplex=False)
