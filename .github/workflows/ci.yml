@@ -20,6 +20,7 @@ jobs:
           - { stage: lowest, python: "3.11" }
           - { stage: slow, python: "3.13" }
           - { stage: statistics, python: "3.13" }
+          - { stage: resilience, python: "3.13" }
           - { stage: tests, python: "3.13" }
     steps:
       - uses: actions/checkout@v4
