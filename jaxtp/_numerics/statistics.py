@@ -13,7 +13,7 @@ from jaxtp._runtime.types import Array, PerDraw
 
 # Each size of tail is a compilation, so there are few.
 _TAIL_SIZES = np.array([10, 20, 80, 320, 1280, 5120])
-_FEWEST_WEIGHTS = 20
+FEWEST_WEIGHTS = 20
 _MOST_LAGS = 32
 
 
@@ -56,7 +56,7 @@ def pareto_k(weights: PerDraw) -> float:
         return -math.inf  # Equal weights have no tail.
     # Ties, as between networks whose neurons are all dead, would look like a spike to the fit.
     distinct = np.unique(relative.astype(np.float32)).astype(np.float64)
-    if len(distinct) < _FEWEST_WEIGHTS:
+    if len(distinct) < FEWEST_WEIGHTS:
         return math.inf  # Too few to tell, or a few hold everything and the rest underflow.
     sizes = _TAIL_SIZES[len(distinct) / 2 >= _TAIL_SIZES]
     size = sizes[np.abs(np.log(sizes / advised)).argmin()]

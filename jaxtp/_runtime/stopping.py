@@ -28,7 +28,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def on_stop(clean_up: Callable[[], object]) -> Iterator[None]:
-    """Call `clean_up`, from another thread, if the command is stopped meanwhile."""
+    """Call `clean_up`, from another thread, if Ctrl-C or SIGTERM stops the command meanwhile."""
     _clean_ups.append(clean_up)
     try:
         yield
@@ -44,9 +44,10 @@ def _watch(received: socket.socket, numbers: list[int]) -> None:
     while (number := received.recv(1)[0]) not in numbers:
         pass
     _busy.acquire(timeout=_PATIENCE_SECONDS)
-    # After a hang-up there is no terminal to write to. Nothing may keep the process alive.
-    for clean_up in [*_clean_ups[::-1], _say_so]:
-        with contextlib.suppress(Exception):
+    # After a hang-up there is no terminal to tidy, and nobody has asked to cancel a cluster's jobs.
+    clean_ups = _clean_ups[::-1] if number in (signal.SIGINT, signal.SIGTERM) else []
+    for clean_up in [*clean_ups, _say_so]:
+        with contextlib.suppress(Exception):  # Nothing may keep the process alive.
             clean_up()
     os._exit(128 + number)
 

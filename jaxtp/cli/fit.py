@@ -52,7 +52,9 @@ def fit(
         num_restarts=num_restarts,
         progress=True,
     )
-    fitted = dataclasses.replace(fitted, features=table.features, target=table.target)
+    fitted = dataclasses.replace(
+        fitted, features=table.features, target=table.target, numbered=table.is_numbered
+    )
     loo = fitted.summarise()
     save(out, fitted)
     print(describe_fit(fitted, loo))

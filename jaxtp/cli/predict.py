@@ -30,7 +30,7 @@ def predict(
     fitted = load_model(model)
     if not isinstance(fitted, Regressor) or fitted.features is None:
         raise JaxtpError(f"{model} holds no table with named columns. Make one with `jaxtp fit`.")
-    table = read_table(data, fitted.features)
+    table = read_table(data, fitted.features, from_header=not fitted.numbered)
     inputs = table.numbers(fitted.features, decimal, drop_incomplete)
     result = table.beside(inputs, fitted.summarise(inputs, level))
     if out is None:

@@ -34,6 +34,9 @@ from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
 
 _FEWEST_DRAWS = 3
+_AS_A_CHAIN = (
+    "They are autocorrelated, so count as a chain. If they were only sorted, shuffle them."
+)
 
 
 def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
@@ -55,11 +58,17 @@ def _diagnose(
         result = Diagnostics("user", ess=len(table), r_hat=1.0)
     else:
         result = diagnose_chains("user", by_chain(watched, num_chains))
+        if num_chains == 1 and not result.ok:
+            result = result.noting(_AS_A_CHAIN)
     distinct = statistics.distinct_ess(weights, table)
     ess = min(distinct, result.ess / len(table) * statistics.weight_ess(weights))
-    shape = statistics.pareto_k(weights)
-    result = dataclasses.replace(result, ess=ess, pareto_k=shape if np.ptp(weights) else None)
-    return result.noting(*weight_problems(ess, len(table), shape)) if result.ok else result
+    # A small ensemble's weights are too few to have a tail.
+    has_tail = np.ptp(weights) and len(table) >= statistics.FEWEST_WEIGHTS
+    shape = statistics.pareto_k(weights) if has_tail else None
+    result = dataclasses.replace(result, ess=ess, pareto_k=shape)
+    remedy = "Give more distinct draws, with more even weights."
+    problems = weight_problems(ess, len(table), -math.inf if shape is None else shape, remedy)
+    return result.noting(*problems) if result.ok else result
 
 
 def _marginal_law(reference: Joint | Draws) -> tuple[Law, Shape]:

@@ -96,7 +96,15 @@ def _solve(
 
     typical = _length(jnp.outer(a, b), distance, p)
     unit = jnp.where(typical > 0, typical, 1)
-    first = _Attempt(unit, 0 * distance, a, b, jnp.array(0), jnp.array(False), next_unit=unit)
+    first = _Attempt(
+        unit=unit,
+        plan=jnp.zeros_like(distance),
+        f=jnp.zeros_like(a),
+        g=jnp.zeros_like(b),
+        iterations=jnp.array(0),
+        converged=jnp.array(False),
+        next_unit=unit,
+    )
     return jax.lax.while_loop(lambda last: last.next_unit > 0, attempt, first)
 
 

@@ -17,26 +17,29 @@ from jaxtp._runtime.errors import TooLargeError
 _MAX_ASSIGNMENT = 10_000
 _MAX_PAIRS = 2_000_000
 _EPS = float(np.finfo(float).eps)
+_SLIVER = 1e-3  # A larger share of a point is never taken for rounding.
 NEGLIGIBLE = 1e-7  # A smaller relative error is reported as none.
 
 
 class Exact(NamedTuple):
-    """W_p, and what the solver's rounding could have made of it."""
+    """W_p, and what rounding could have made of it."""
 
     value: float
     error: float
 
 
 class _Moves(NamedTuple):
-    """How much mass a plan moves, and how far."""
+    """How much mass a plan moves, how far, and the lesser weight of the two ends of each move."""
 
     masses: np.ndarray
     distances: np.ndarray
+    ends: np.ndarray
 
-    def without_slivers(self) -> "_Moves":
-        """Weights that should be equal differ in rounding, and that mass may go a long way."""
-        kept = self.masses > 4 * _EPS * math.sqrt(len(self.masses))
-        return _Moves(self.masses[kept], self.distances[kept])
+    def without_slivers(self, eps: float) -> "_Moves":
+        """Weights that should be equal differ by `eps`, and that mass may go a long way."""
+        rounding = 2 * eps + 4 * _EPS * math.sqrt(len(self.masses))
+        kept = self.masses > np.minimum(rounding, _SLIVER * self.ends)
+        return _Moves(*(column[kept] for column in self))
 
     def length(self, p: float) -> float:
         """The p-th root of its cost."""
@@ -53,10 +56,12 @@ def _by_sorting(u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray) -> _
     levels = np.sort(np.concatenate([[0], *edges]))
     middles = (levels[1:] + levels[:-1]) / 2
     left, right = (
-        values[order][np.searchsorted(edge, middles).clip(max=len(values) - 1)]
-        for values, order, edge in zip((u, v), orders, edges, strict=True)
+        order[np.searchsorted(edge, middles).clip(max=len(order) - 1)]
+        for order, edge in zip(orders, edges, strict=True)
     )
-    return _Moves(np.diff(levels).astype(float), np.abs(left - right))
+    masses, ends = np.diff(levels).astype(float), np.minimum(a[left], b[right])
+    real = (masses > 0) & (ends > 0)
+    return _Moves(masses[real], np.abs(u[left] - v[right])[real], ends[real])
 
 
 def _common_size(a: np.ndarray, b: np.ndarray) -> int | None:
@@ -75,12 +80,21 @@ def _solve(distance: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, cap: fl
         import ot
 
         plan = ot.emd(a, b, cost, numItermax=10**9)
-        return _Moves(plan[plan > 0], distance[plan > 0]).without_slivers()
+        rows, columns = plan.nonzero()
+        return _Moves(plan[rows, columns], distance[rows, columns], np.minimum(a[rows], b[columns]))
     row_copies, column_copies = size // len(a), size // len(b)
     if row_copies * column_copies > 1:
         cost = cost.repeat(row_copies, axis=0).repeat(column_copies, axis=1)
     rows, columns = optimize.linear_sum_assignment(cost)
-    return _Moves(np.full(size, 1 / size), distance[rows // row_copies, columns // column_copies])
+    masses = np.full(size, 1 / size)
+    return _Moves(masses, distance[rows // row_copies, columns // column_copies], masses)
+
+
+def _result(moves: _Moves, p: float, eps: float, solver_error: float) -> Exact:
+    """The value leaves the slivers out, and the error covers what they would add."""
+    value = moves.without_slivers(eps).length(p)
+    error = float(solver_error + moves.length(p) - value)
+    return Exact(value, error if error > NEGLIGIBLE * value else 0.0)
 
 
 def is_within_limits(a: np.ndarray, b: np.ndarray, dim: int) -> bool:
@@ -88,8 +102,10 @@ def is_within_limits(a: np.ndarray, b: np.ndarray, dim: int) -> bool:
     return dim == 1 or _common_size(a, b) is not None or len(a) * len(b) <= _MAX_PAIRS
 
 
-def exact_distance(u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray, p: float) -> Exact:
-    """W_p by sorting, assignment or POT's network simplex."""
+def exact_distance(
+    u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, eps: float
+) -> Exact:
+    """W_p by sorting, assignment or POT's network simplex. `eps` is the weights' precision."""
     if not is_within_limits(a, b, u.shape[1]):
         raise TooLargeError(
             f"Exact transport between {len(u):,} and {len(v):,} points is past the limit: "
@@ -97,17 +113,16 @@ def exact_distance(u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray, p
             f"{_MAX_PAIRS:,} pairs. Use method='sinkhorn', or fewer points."
         )
     if u.shape[1] == 1:
-        return Exact(_by_sorting(u[:, 0], v[:, 0], a, b).without_slivers().length(p), 0.0)
+        return _result(_by_sorting(u[:, 0], v[:, 0], a, b), p, eps, solver_error=0.0)
     distance, points = cdist(u, v), len(u) + len(v)
     cap = distance.max() or 1.0
     while True:
         moves = _solve(distance, a, b, p, cap)
-        value = moves.length(p)
+        real = moves.without_slivers(eps)
+        value = real.length(p)
         error = value - cap * max((value / cap) ** p - points * _EPS, 0) ** (1 / p)
-        if error <= NEGLIGIBLE * value:
-            return Exact(value, 0.0)
         # One move that costs more than all of this plan's together can be in no better plan.
-        needed = moves.distances.max() * points ** (1 / p)
-        if needed > 0.9 * cap:
-            return Exact(value, float(error))
+        needed = real.distances.max() * points ** (1 / p)
+        if error <= NEGLIGIBLE * value or needed > 0.9 * cap:
+            return _result(moves, p, eps, error)
         cap = needed

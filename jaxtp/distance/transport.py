@@ -1,5 +1,7 @@
 """The Wasserstein distance between two clouds of points."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,26 +35,35 @@ def _as_weights(weights: ArrayLike | None, name: str, count: int) -> PerPoint:
     return array / array.sum()
 
 
-def _exact(u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar) -> Transport:
-    from jaxtp.distance.exact import exact_distance
+class _Problem(NamedTuple):
+    """Checked clouds and weights, the order, and the precision in which the weights came."""
 
-    u, v, a, b = (np.asarray(each, float) for each in (u, v, a, b))
-    return Transport(*exact_distance(u, v, a, b, float(p)), converged=True)
+    u: Inputs
+    v: Inputs
+    a: PerPoint
+    b: PerPoint
+    p: Scalar
+    weights_eps: float
 
+    def exact(self) -> Transport:
+        from jaxtp.distance.exact import exact_distance
 
-def _exact_if_loose(
-    result: Transport, u: Inputs, v: Inputs, a: PerPoint, b: PerPoint, p: Scalar
-) -> Transport:
-    """Sinkhorn fits the masses only roughly, which will not do where a little mass goes far."""
-    if float(result.error_bound) <= _LOOSE * float(result.value):
-        return result
-    from jaxtp.distance.exact import NEGLIGIBLE, is_within_limits
+        u, v, a, b = (np.asarray(each, float) for each in (self.u, self.v, self.a, self.b))
+        value, error = exact_distance(u, v, a, b, float(self.p), self.weights_eps)
+        return Transport(value, error, converged=True)
 
-    if not is_within_limits(np.asarray(a), np.asarray(b), u.shape[1]):
-        return result
-    exact, dtype = _exact(u, v, a, b, p), float_dtype(u, v)
-    error = exact.error_bound + (NEGLIGIBLE + np.finfo(dtype).eps) * exact.value
-    return Transport(jnp.asarray(exact.value, dtype), jnp.asarray(error, dtype), jnp.asarray(True))
+    def exact_if_loose(self, result: Transport) -> Transport:
+        """Sinkhorn fits the masses only roughly, which will not do where a little goes far."""
+        if float(result.error_bound) <= _LOOSE * float(result.value):
+            return result
+        from jaxtp.distance.exact import NEGLIGIBLE, is_within_limits
+
+        if not is_within_limits(np.asarray(self.a), np.asarray(self.b), self.u.shape[1]):
+            return result
+        value, error, _ = self.exact()
+        dtype = float_dtype(self.u, self.v)
+        error += (NEGLIGIBLE + np.finfo(dtype).eps) * (value + error)
+        return Transport(jnp.asarray(value, dtype), jnp.asarray(error, dtype), jnp.asarray(True))
 
 
 @usual_promotion()
@@ -96,14 +107,16 @@ def wasserstein(
         raise JaxtpError(f"p must be at least 1, got {p}.")
     a = _as_weights(u_weights, "u_weights", len(left))
     b = _as_weights(v_weights, "v_weights", len(right))
+    is_single = any(getattr(each, "dtype", None) == np.float32 for each in (u_weights, v_weights))
+    problem = _Problem(left, right, a, b, order, float(np.finfo("f4" if is_single else "f8").eps))
     if method == "exact":
         if is_traced(left, right, a, b, order):
             raise JaxtpError("method='exact' runs on the host. Inside a transform use 'sinkhorn'.")
-        return _exact(left, right, a, b, order)
+        return problem.exact()
     sinkhorn.require_room(len(left), len(right), float_dtype(left, right))
     fixed = None if epsilon is None else as_parameter(epsilon, "epsilon", positive=True)
     most = as_count(max_iterations, "max_iterations", most=_MOST_ITERATIONS)
     result = entropic_distance(left, right, a, b, order, fixed, most)
     if is_traced(result) or epsilon is not None or most < sinkhorn.MAX_ITERATIONS:
         return result
-    return _exact_if_loose(result, left, right, a, b, order)
+    return problem.exact_if_loose(result)

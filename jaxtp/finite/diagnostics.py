@@ -87,9 +87,10 @@ def diagnose_chains(
     return Diagnostics(method, ess, r_hat, divergences, problems=tuple(problems))
 
 
-def weight_problems(ess: float, count: int, shape: float) -> tuple[str, ...]:
+def weight_problems(
+    ess: float, count: int, shape: float, remedy: str = "Use method='hmc', or more draws."
+) -> tuple[str, ...]:
     """What is wrong with `count` weighted or resampled draws."""
-    remedy = "Use method='hmc', or more draws."
     problems = []
     if ess < min(MIN_ESS, count / 4):
         problems.append(

@@ -17,6 +17,7 @@ from jaxtp.io.numbers import StoredNumber, is_number
 from jaxtp.io.text import decode
 
 HEADER_WITHIN = 100
+NAMES_LINE = 0  # The line of names that a format keeps apart from its rows.
 _PACKAGES = {".xlsx": "jaxtp[excel]", ".parquet": "jaxtp[parquet]", ".zst": "zstandard"}
 
 
@@ -120,10 +121,10 @@ def _sheet_rows(path: Path, content: io.BytesIO, wanted: set[str]) -> list[Row]:
 
 
 def _parquet_rows(content: io.BytesIO) -> list[Row]:
-    """The names as a row 0, and then the rows. An index is a column only if it has a name."""
+    """The names, and then the rows. An index is a column only if it has a name."""
     frame = pd.read_parquet(content)
     frame = frame.reset_index([name for name in frame.index.names if name not in (None, *frame)])
-    return [Row(0, [str(name).strip() for name in frame]), *_stored_rows(frame)]
+    return [Row(NAMES_LINE, [str(name).strip() for name in frame]), *_stored_rows(frame)]
 
 
 def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:

@@ -7,22 +7,26 @@ from typing import NamedTuple
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
-from jaxtp.io.formats import HEADER_WITHIN, Row, fold_name, read_rows
+from jaxtp.io.formats import HEADER_WITHIN, NAMES_LINE, Row, fold_name, read_rows
 from jaxtp.io.numbers import is_number
 
+_SUMMARY_ROWS = 8
 _MISSING = re.compile(r"|n\.?/?a\.?|<na>|[+-]?(nan|inf)|null|none|missing|[?.–—-]+|#n/a|#\S+[!?]")
 
 
 class Layout(NamedTuple):
-    """A table's names and rows."""
+    """A table's names and rows. If it `is_numbered`, it has no header."""
 
     separator: str
     names: list[str]
     body: list[Row]
+    is_numbered: bool = False
 
 
 def _is_word(cell: str) -> bool:
-    return not is_number(cell) and not _MISSING.fullmatch(cell.lower())
+    return (
+        any(map(str.isalpha, cell)) and not is_number(cell) and not _MISSING.fullmatch(cell.lower())
+    )
 
 
 def _has_number(row: Row) -> bool:
@@ -32,13 +36,16 @@ def _has_number(row: Row) -> bool:
 def _is_pandas_header(row: Row) -> bool:
     """Whether a row is 0, 1, 2 …, perhaps after the name of an index."""
     numbers = row.cells if is_number(row.cells[0]) else row.cells[1:]
-    return bool(numbers) and numbers == [str(i) for i in range(len(numbers))]
+    first = 1 if row.cells[:2] == ["", "1"] and len(numbers) > 1 else 0
+    return bool(numbers) and numbers == [str(first + i) for i in range(len(numbers))]
 
 
 def _is_comment(row: Row) -> bool:
     """Whether a row starts with `#`, other than as a label such as #12 or an error such as #N/A."""
     first = row.cells[0]
-    return first == "#" or (first.startswith("#") and _is_word(first) and not _has_number(row))
+    return set(first) == {"#"} or (
+        first.startswith("#") and _is_word(first) and not _has_number(row)
+    )
 
 
 def _cut_before(rows: list[Row], start: int) -> list[Row]:
@@ -48,12 +55,17 @@ def _cut_before(rows: list[Row], start: int) -> list[Row]:
     return rows[:start]
 
 
-def _without_summary(rows: list[Row]) -> list[Row]:
-    """The rows above the output of `describe()`, which its first two labels give away."""
+def _without_summary(path: Path, rows: list[Row]) -> list[Row]:
+    """The rows above the output of `describe()`, which its labels give away, or its counts."""
     labels = [row.cells[0].partition(" ")[0] for row in rows]
-    for index in range(2, len(rows) - 1):
+    for index in range(1, len(rows) - 1):
         if labels[index] == "count" and labels[index + 1] in ("mean", "unique"):
+            if index == 1:
+                raise JaxtpError(f"{path} starts with a summary, not with its data. Remove that.")
             return _cut_before(rows, index)
+    counts = len(rows) - _SUMMARY_ROWS
+    if counts > 2 and rows[counts - 1].cells == rows[0].cells and len(set(rows[counts].cells)) == 1:
+        return _cut_before(rows, counts)
     return rows
 
 
@@ -63,7 +75,8 @@ def _without_second_table(body: list[Row], names: list[str]) -> list[Row]:
         above, row, below = body[index - 1 : index + 2]
         stands_out = row.line > above.line + 1 or len(row.cells) > len(names)
         heads_others = row.cells != names and len(row.cells) == len(below.cells) > 1
-        if stands_out and heads_others and all(map(_is_word, row.cells[1:])):
+        is_words = all(row.cells[1:]) and any(map(_is_word, row.cells)) and not _has_number(row)
+        if stands_out and heads_others and is_words:
             return _cut_before(body, index)
     return body
 
@@ -93,58 +106,81 @@ def _first_data(rows: list[Row], start: int) -> int:
     return len(rows)
 
 
+def _count_wanted(cells: list[str], wanted: set[str]) -> int:
+    return len(wanted & {fold_name(cell) for cell in cells if not is_number(cell)})
+
+
+def _are_column_numbers(wanted: set[str], row: Row) -> bool:
+    return wanted <= {str(i + 1) for i in range(len(row.cells))}
+
+
+def _has_numbers_for_names(row: Row, wanted: set[str]) -> bool:
+    """Whether what looks like the first row of data is a header, such as land,2019,2020."""
+    if _is_pandas_header(row):
+        return True
+    if not wanted <= set(row.cells) or _are_column_numbers(wanted, row):
+        return False
+    return len(wanted) > 1 or any(map(_is_word, row.cells))  # One number may match by chance.
+
+
 def _find_header(rows: list[Row], wanted: set[str], separator: str) -> tuple[list[str], int]:
     """The names, or none, and the number of rows above the data."""
-
-    def count_wanted(cells: list[str]) -> int:
-        return len(wanted & {fold_name(cell) for cell in cells if not is_number(cell)})
-
     # The search starts at the first row that names the most columns, and ends at the data.
-    hits = [count_wanted(row.cells) for row in rows]
+    hits = [_count_wanted(row.cells, wanted) for row in rows]
     start = hits.index(max(hits))
     end = _first_data(rows, start + 1 if max(hits) else 0)
     data = rows[min(end, len(rows) - 1)]
-    by_number = wanted <= {str(i + 1) for i in range(len(data.cells))}
-    if end < len(rows) and not max(hits):
-        # Only the names that are asked for tell land,2019,2020 from a label and its numbers.
-        is_named = any(map(_is_word, data.cells)) and wanted <= set(data.cells) and not by_number
-        if is_named or _is_pandas_header(data):
-            return data.cells, end + 1
+    if end < len(rows) and not max(hits) and _has_numbers_for_names(data, wanted):
+        return data.cells, end + 1
 
-    candidates = {}
+    scores = {}
     for index in range(start, end):
-        names = _names_in(rows[index], data, separator)
-        is_remark = by_number and _is_comment(rows[index])
-        if count_wanted(names) or (len(names) == len(data.cells) and not is_remark):
-            candidates[index] = names
-    if not candidates:
+        names, is_comment = _names_in(rows[index], data, separator), _is_comment(rows[index])
+        # A remark may have a word for each column, so asking for columns by number overrules it.
+        if is_comment and _are_column_numbers(wanted, data):
+            continue
+        if _count_wanted(names, wanted) or len(names) == len(data.cells):
+            # In a tie the first plain row wins, or else the last comment.
+            order = index - len(rows) if is_comment else len(rows) - index
+            scores[index] = _count_wanted(names, wanted), sum(map(bool, names)), order
+    if not scores:
         return [], end
-
-    def score(index: int) -> tuple[int, int, int]:
-        # In a tie the first row wins, but the last comment.
-        order = index if _is_comment(rows[index]) else -index
-        return count_wanted(candidates[index]), sum(map(bool, candidates[index])), order
-
-    best = max(candidates, key=score)
-    return candidates[best], best + 1
+    best = max(scores, key=scores.__getitem__)
+    return _names_in(rows[best], data, separator), best + 1
 
 
-def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
-    """The first table with the `wanted` columns. What is left unread is reported."""
+def _without_comments(rows: list[Row]) -> list[Row]:
+    """Among numbers, a cell such as `# 9` starts a row that has been commented out."""
+    is_numeric = 2 * sum(is_number(row.cells[0]) for row in rows) > len(rows)
+    return [
+        row
+        for row in rows
+        if not (_is_comment(row) or (is_numeric and re.match(r"#\s*[-+.\d]", row.cells[0])))
+    ]
+
+
+def find_layout(path: Path, wanted: Sequence[str], from_header: bool) -> Layout:
+    """The first table with the `wanted` columns. What is left unread is reported.
+
+    `from_header` says that they are from an earlier table's header, even if they are numbers.
+    """
     folded = set(map(fold_name, wanted))
     everything, separator = read_rows(path, folded)
     if not everything:
         raise JaxtpError(f"{path} is empty.")
-    if everything[0].line == 0 and len(everything) > 1:  # Parquet keeps its names apart.
+    if everything[0].line == NAMES_LINE and len(everything) > 1:  # Parquet keeps its names apart.
         return Layout(separator, everything[0].cells, everything[1:])
-    rows = _without_summary(everything)
+    rows = _without_summary(path, everything)
     names, start = _find_header(rows[:HEADER_WITHIN], folded, separator)
-    body = [row for row in rows[start:] if not _is_comment(row)]
+    if from_header and not names and start < len(rows):
+        names, start = rows[start].cells, start + 1
+    body = _without_comments(rows[start:])
     if not body:
         raise JaxtpError(f"{path} has no rows of numbers below row {rows[start - 1].line}.")
     if comments := len(rows) - start - len(body):
-        say(f"Skipped {comments} rows of {path} that start with #.")
-    if not names:
+        say(f"Skipped the rows of {path} that start with # ({comments} in all).")
+    is_numbered = not names
+    if is_numbered:
         names = [str(i + 1) for i in range(max(len(row.cells) for row in body[:2]))]
         say(f"{path} has no header above row {body[0].line}, so its columns go by number.")
     elif start > 1 or any(map(is_number, names)):
@@ -152,4 +188,4 @@ def find_layout(path: Path, wanted: Sequence[str]) -> Layout:
     first = _without_second_table(body, names)
     if len(first) < len(body) or len(rows) < len(everything):
         say(f"The first table of {path} ends in row {first[-1].line}; the rest is not read.")
-    return Layout(separator, names, first)
+    return Layout(separator, names, first, is_numbered)

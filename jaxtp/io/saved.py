@@ -52,6 +52,7 @@ def save(path: str | os.PathLike[str], model: object) -> None:
             "features": fitted.features,
             "target": fitted.target,
             "converged": fitted.converged,
+            "numbered": fitted.numbered,
             "runaway": {name: str(limit) for name, limit in fitted.runaway.items()},
         }
         arrays = {
@@ -91,6 +92,7 @@ def model_from_archive(
             table["features"] and tuple(table["features"]),
             table["target"],
             {name: float(limit) for name, limit in table.get("runaway", {}).items()},
+            table.get("numbered", False),
         )
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is not a saved model: it lacks {error}.") from None

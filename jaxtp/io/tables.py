@@ -23,6 +23,7 @@ class Table:
     names: list[str]
     cells: pd.DataFrame
     separator: str
+    is_numbered: bool  # For want of a header.
 
     def find(self, name: str) -> int:
         """The column with this name, or else with this name in another case or spacing."""
@@ -31,9 +32,11 @@ class Table:
         ]
         if not matches:
             error = unknown("column", name, filter(None, self.names))
-            hint = " With no header row, columns are named by their number from 1."
-            is_numbered = self.names == [str(i + 1) for i in range(len(self.names))]
-            raise JaxtpError(f"{self.path}: {error}{hint if is_numbered else ''}")
+            hint = (
+                " With no header row, columns are named by their number from 1. If the first row "
+                "is a header of numbers, name the features too, with --features."
+            )
+            raise JaxtpError(f"{self.path}: {error}{hint if self.is_numbered else ''}")
         if len(matches) > 1:
             raise JaxtpError(f"{self.path} has {len(matches)} columns named {name!r}. Rename them.")
         return matches[0]
@@ -78,12 +81,12 @@ class Table:
         return pd.concat([copied, pd.DataFrame(results, numbers.index)], axis=1)
 
 
-def read_table(path: Path, wanted: Sequence[str]) -> Table:
-    """Read a table whose header should have the `wanted` columns."""
-    separator, names, body = find_layout(path, wanted)
+def read_table(path: Path, wanted: Sequence[str], from_header: bool = False) -> Table:
+    """Read a table that should have the `wanted` columns. `from_header` is as in `find_layout`."""
+    separator, names, body, is_numbered = find_layout(path, wanted, from_header)
     padded = [(row + [""] * len(names))[: len(names)] for _, row in body]
     cells = pd.DataFrame(padded, [number for number, _ in body], dtype=object)
-    table = Table(path, names, cells, separator)
+    table = Table(path, names, cells, separator, is_numbered)
     for name in wanted:
         table.find(name)
     for number, row in body:
@@ -108,6 +111,7 @@ class Dataset:
     features: tuple[str, ...]
     target: str
     left_out: tuple[str, ...] = ()
+    is_numbered: bool = False
 
 
 def _counts_rows(name: str, cells: pd.Series) -> bool:
@@ -132,12 +136,13 @@ def read_dataset(
     decimal: str | None = None,
     drop_incomplete: bool = False,
     keep_counters: bool = False,
+    from_header: bool = False,
 ) -> Dataset:
     """Read a target and its features: by default the other columns, but for row counters.
 
     `keep_counters` keeps the counters that have a name.
     """
-    table = read_table(path, [target, *(features or ())])
+    table = read_table(path, [target, *(features or ())], from_header)
     target = table.names[table.find(target)]
     left_out = []
     if features is None:
@@ -165,7 +170,7 @@ def read_dataset(
     # Counters are read too, since a label such as "Total" among them marks a row that is no data.
     values = table.numbers([*names, target, *left_out], decimal, drop_incomplete, way_out)
     x, y = values[names].to_numpy(), values[target].to_numpy()
-    return Dataset(x, y, tuple(names), target, tuple(left_out))
+    return Dataset(x, y, tuple(names), target, tuple(left_out), table.is_numbered)
 
 
 def _as_text(cell: object) -> object:

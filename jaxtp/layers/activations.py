@@ -28,6 +28,8 @@ def _is_elementwise(fn: Callable[[Array], Array]) -> bool:
     with jax.ensure_compile_time_eval(), usual_promotion():
         together = fn(jnp.asarray(z))
         alone = jax.vmap(fn)(jnp.asarray(z.reshape(-1, 1, 1)))
+    if np.iscomplexobj(together):
+        raise TypeError("Its values are complex.")
     if np.shape(together) != z.shape or np.shape(alone) != (z.size, 1, 1):
         return False
     if is_traced(together, alone):  # It holds a traced parameter, so only shapes can be checked.
@@ -39,14 +41,14 @@ def _check_elementwise(fn: Callable[[Array], Array]) -> None:
     not_elementwise = JaxtpError(
         f"The activation {fn!r} is not elementwise: its value for one neuron depends on the "
         "others, or on their number, as with softmax or a normalisation. Give a function that "
-        "treats each entry of an array alone."
+        "treats each entry of an array alone, with jnp.where in place of `if`."
     )
     try:
         is_elementwise = _is_elementwise(fn)
     except TypeError as error:
         raise JaxtpError(
-            f"The activation {fn!r} must take one JAX array of any shape, and act on each entry "
-            "alone: write it with jax.numpy, not NumPy."
+            f"The activation {fn!r} must take one JAX array of any shape, and give a real "
+            "number for each entry: write it with jax.numpy, not NumPy."
         ) from error
     except (ValueError, IndexError, AssertionError) as error:
         raise not_elementwise from error

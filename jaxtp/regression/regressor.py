@@ -32,6 +32,7 @@ class Regressor:
         features: The names of the inputs, if they had any.
         target: The name of the target.
         runaway: The parameters that no maximum of the evidence holds, as in `Fit`.
+        numbered: Whether the names are the numbers of the columns of a table with no header.
     """
 
     model: Model
@@ -43,6 +44,7 @@ class Regressor:
     features: tuple[str, ...] | None = None
     target: str | None = None
     runaway: Runaway = dataclasses.field(default_factory=dict)
+    numbered: bool = False
 
     @functools.cached_property
     def _process(self) -> Process:

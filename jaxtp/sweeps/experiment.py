@@ -144,8 +144,9 @@ def _read_table(
             f"The model has its own features, {list(own_features)}: leave out --features."
         )
     features = own_features or data.features
+    from_header = fitted is not None and bool(own_features) and not fitted.numbered
     table = read_dataset(
-        path, target, features, data.decimal, data.drop_incomplete, keep_counters=keep_counters
+        path, target, features, data.decimal, data.drop_incomplete, keep_counters, from_header
     )
     if fitted is not None:
         as_inputs(table.x, "The table", like=fitted.x)

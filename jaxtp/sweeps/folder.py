@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import functools
+import itertools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -82,7 +84,7 @@ class Folder:
             return {"format_version": FORMAT_VERSION} | settings
         old = self.settings()
         if found := list(differences(old, settings)):
-            if self._has_only_failed():
+            if self._is_abandoned():
                 return {"format_version": FORMAT_VERSION} | settings
             raise JaxtpError(
                 f"{self.path} holds a different sweep: {'; '.join(found)}. "
@@ -90,13 +92,13 @@ class Folder:
             )
         return joined(old, settings)
 
-    def _has_only_failed(self) -> bool:
+    def _is_abandoned(self) -> bool:
         """Whether its sweep has ended with nothing to keep, so that a corrected one may have it."""
         kept = [self.path.glob(f"{kind}/[!.]*.npz") for kind in ("cells", "checkpoints")]
-        if any(map(any, kept)) or not any(self.path.glob("failures/*.json")):
+        if any(map(any, kept)) or (self.path / "slurm").exists():  # Jobs may be in the queue.
             return False
         try:
-            for path in self.path.glob("locks/*_s*.lock"):
+            for path in self.path.glob("locks/*_*.lock"):  # Those of cells and of runs.
                 with self.lock(path.stem, wait=False):
                     pass
         except Timeout:
@@ -109,14 +111,25 @@ class Folder:
         (self.path / "locks").mkdir(parents=True, exist_ok=True)
         with self.lock():
             merged = self.merged(settings)
-            replaced = self._has_only_failed() and any(differences(self.settings(), settings))
-            write_json(self.path / _SETTINGS, merged)
-            self._origins.clear()
-            if replaced:
+            if (self.path / _SETTINGS).exists() and any(differences(self.settings(), settings)):
                 for path in self.path.glob("failures/*.json"):
                     path.unlink()
+            write_json(self.path / _SETTINGS, merged)
+            self._origins.clear()
             for name in ("cells", "checkpoints", "failures", "predictions"):
                 (self.path / name).mkdir(exist_ok=True)
+
+    @contextlib.contextmanager
+    def running(self, settings: Settings) -> Iterator[None]:
+        """Claim it, and hold a lock that shows other processes that it is not abandoned."""
+        self.claim(settings)
+        for number in itertools.count():
+            with contextlib.suppress(Timeout):
+                presence = self.lock(f"run_{number}", wait=False).acquire()
+                break
+        with presence:
+            self.merged(settings)  # Another sweep may have taken it before the lock was held.
+            yield
 
     def _file(self, kind: str, cell: Cell) -> Path:
         return self.path / kind / f"{cell.name}.{'json' if kind == 'failures' else 'npz'}"

@@ -194,7 +194,6 @@ def run_plan(
 ) -> Study:
     """Compute the cells that are missing or fall short, and return all that the folder holds."""
     tasks = plan.tasks
-    tell = say if progress else lambda message: None
     if tasks:
         _check_machine(tasks[0], executor)
     if folder is not None:
@@ -206,9 +205,17 @@ def run_plan(
         for task in tasks:
             check_named(task.problem.model.prior)
         folder.merged(plan.settings)
-    settings = plan.settings | {"notes": _theorem_notes(plan)}
+    plan = plan._replace(settings=plan.settings | {"notes": _theorem_notes(plan)})
+    with contextlib.nullcontext() if folder is None else folder.running(plan.settings):
+        return _run_claimed(plan, executor, folder, progress, expansion)
+
+
+def _run_claimed(
+    plan: Plan, executor: Submitter | None, folder: Folder | None, progress: bool, expansion: bool
+) -> Study:
+    tasks = plan.tasks
+    tell = say if progress else lambda message: None
     if folder is not None:
-        folder.claim(settings)
         tasks = folder.left_to_do(tasks)
         if len(tasks) < len(plan.tasks):
             tell(f"Resuming: {len(plan.tasks) - len(tasks)} of {len(plan.tasks)} cells are done.")
@@ -243,7 +250,7 @@ def run_plan(
         platform = finished[0].platform if executor is None else None
         predictions = _predictions(finished, platform, folder, progress)
     if folder is None:
-        return Study(settings, results, failures, predictions)
+        return Study(plan.settings, results, failures, predictions)
     study = write_report(folder)
     study.failures |= failures  # A cell whose top-up failed still has its earlier result.
     return study

@@ -77,6 +77,11 @@ def test_independent_draws_need_no_chain_diagnostics(key, count):
     assert false_alarms <= 1
 
 
+def test_a_small_ensemble_may_have_weights(key):
+    joint, f = limit_and_draws(14.0, 5, 0)
+    assert jaxtp.compare(key, f + 3, joint, log_weights=np.log([1, 1, 1, 1, 2])).resolved
+
+
 def test_one_slow_chain_is_still_judged_as_a_chain(key):
     joint, noise = limit_and_draws(14.0, 200, 0)
     gap = jaxtp.compare(key, noise.cumsum(axis=0) / 10, joint)

@@ -50,7 +50,7 @@ def test_the_exact_method(problem):
         # Weights that are normalised apart agree only to rounding.
         result = jaxtp.wasserstein(*clouds, p=p, u_weights=a / 7, v_weights=b * 0.3, method="exact")
         expected = by_assignment(*clouds, a, b, p)
-        assert result.value == pytest.approx(expected, rel=1e-7, abs=0) and not result.error_bound
+        assert result.value == pytest.approx(expected, rel=1e-7, abs=0)
 
 
 @SEEDED
@@ -71,6 +71,22 @@ def test_a_little_mass_that_goes_far_is_counted_or_not_called_converged():
     result = traced(u, v, a, b, 2.0)
     error = abs(result.value - 1e4)
     assert error <= result.error_bound and (error < 500 or not result.converged)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_in_the_weights_moves_no_mass_but_a_tiny_weight_does(dtype):
+    random = np.random.default_rng(0)
+    near, weights = random.normal(size=(2, 12, 2)), 0.9 * random.dirichlet(np.ones(12), 2)
+    u, v = (np.vstack([cloud, [1e6, 0]]) for cloud in near)
+    a, b = (np.append(each, 0.1).astype(dtype) for each in weights)
+    alone = jaxtp.wasserstein(*near, p=2, u_weights=a[:12], v_weights=b[:12], method="exact")
+    assert alone.error_bound == 0
+    for method, tolerance in [("exact", 1e-5), ("sinkhorn", 0.03)]:
+        value = jaxtp.wasserstein(u, v, p=2, u_weights=a, v_weights=b, method=method).value
+        assert value == pytest.approx(alone.value * 0.9**0.5, rel=tolerance)
+    tiny = np.array([1, 1e-15], dtype)
+    result = jaxtp.wasserstein([0, 1e6], [0], p=4, u_weights=tiny, method="exact")
+    assert result.value == pytest.approx(1e6 * 1e-15**0.25, rel=0.05)
 
 
 def test_the_gradient_in_the_weights():

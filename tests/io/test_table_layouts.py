@@ -226,3 +226,34 @@ def test_rows_are_named_by_their_line(write):
     path = write('Title\n\nnote,a,y\n"two\nlines",1,2\n\nok,x,3\n')
     with pytest.raises(JaxtpError, match="row 7, column 'a'"):
         read_dataset(path, "y", ["a"])
+
+
+def test_a_header_of_numbers_is_known_by_the_names_asked_for(write):
+    path = write("400,500,600\n" + ROWS)
+    with pytest.raises(JaxtpError, match="name the features too"):
+        read_dataset(path, "600")
+    assert_whole(read_dataset(path, "600", ["400", "500"]), ("400", "500"))
+    assert_whole(read_dataset(write(FRAME.set_axis([1, 2, 3], axis=1).to_csv()), "3"), ("1", "2"))
+    table = read_table(write("2,1\n0.5,7\n"), ["1", "2"], from_header=True)
+    assert table.numbers(["1", "2"], None, False).to_numpy().tolist() == [[7, 0.5]]
+
+
+@pytest.mark.parametrize("text", [f"3,<0.1,7\n{ROWS}", f"{ROWS}\n3,failed,no\n{ROWS}"])
+def test_a_row_with_a_bad_cell_is_no_header(write, text):
+    with pytest.raises(JaxtpError, match="is not a number"):
+        read_dataset(write(text), "3")
+
+
+def test_a_summary_without_labels_or_above_the_data(write):
+    path = write(CSV + FRAME.describe().to_csv(index=False))
+    assert_whole(read_dataset(path, "y", drop_incomplete=True))
+    with pytest.raises(JaxtpError, match="starts with a summary"):
+        read_dataset(write(FRAME.describe().to_csv() + CSV), "y", ["a", "b"])
+
+
+def test_a_remark_with_as_many_words_does_not_replace_the_header(write):
+    assert_whole(read_dataset(write(f"# note on y\n{CSV}"), "y"))
+
+
+def test_a_row_that_is_commented_out_is_no_data(write):
+    assert len(read_dataset(write(f"{CSV}# 9,999,999\n"), "y", ["b"]).y) == 4

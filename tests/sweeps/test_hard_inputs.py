@@ -125,14 +125,15 @@ def test_too_large_a_sweep_claims_no_folder(tmp_path, monkeypatch, options):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_folder_whose_cells_all_failed_takes_a_corrected_sweep(tmp_path):
+def test_a_folder_with_nothing_to_keep_takes_a_corrected_sweep(tmp_path):
     settings = json.loads((OLD / "settings.json").read_text())
     corrected = settings | {"sampler": settings["sampler"] | {"num_samples": 16}}
     folder, cell = Folder(tmp_path), Cell("default", (4, 4), 0)
     folder.claim(settings)
     folder.write_failure(cell, "Too many draws.")
-    with folder.lock(cell.name), pytest.raises(jaxtp.JaxtpError, match="a different sweep"):
-        Folder(tmp_path).claim(corrected)
+    for busy in (folder.lock(cell.name), folder.running(settings)):
+        with busy, pytest.raises(jaxtp.JaxtpError, match="a different sweep"):
+            Folder(tmp_path).claim(corrected)
     folder.claim(corrected)
     assert folder.settings() == corrected and not folder.study().failures
 
