@@ -6,6 +6,7 @@ from jaxtp._options.option import Options, option
 from jaxtp._runtime.errors import JaxtpError
 
 MOST_TEST_POINTS = 1024
+MOST_DEPTH = 1000  # Each layer's term is carried through all the later ones.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,6 +26,7 @@ from jaxtp.finite.samplers.base import WORK
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
+_CARRY_WORK = 8e4  # Of one call that takes a batch through one later layer.
 _MARGIN = 1.2
 _LEAST_GROWTH = 1.1  # A smaller round is not worth drawing.
 _MOST_GROWTH = 8
@@ -119,8 +120,10 @@ def _first_blocks(problem: Problem) -> int:
 
 def least_budget(problem: Problem) -> float:
     """The budget that the first round takes, which is drawn whatever the budget."""
-    blocks = problem.model.net.depth * GROUPS * _first_blocks(problem)
-    return blocks * block_work(problem.points, problem.y.shape[1]) / WORK
+    depth = problem.model.net.depth
+    drawing = depth * _first_blocks(problem) * block_work(problem.points, problem.y.shape[1])
+    carrying = depth * (depth - 1) / 2 * _CARRY_WORK
+    return GROUPS * (drawing + carrying) / WORK
 
 
 def draw_to_precision(

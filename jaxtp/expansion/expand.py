@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxtp._numerics.random import random_source
-from jaxtp._options.expansion import MOST_TEST_POINTS, ExpansionOptions
+from jaxtp._options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOptions
 from jaxtp._options.option import takes
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import as_key
-from jaxtp._runtime.errors import SamplerWarning, TooLargeError
+from jaxtp._runtime.errors import SamplerWarning, TooLargeError, check_limit
 from jaxtp._runtime.memory import available_memory, require_memory
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report, show_progress
@@ -38,11 +38,20 @@ def _check_size(problem: Problem, keep_kernels: bool) -> None:
             f"{len(problem.x_test):,}. Use some of them, or a part at a time."
         )
     depth = problem.model.net.depth
+    check_limit(depth, MOST_DEPTH, "The depth for the 1/n term", "Sample the network instead.")
     require_memory(
         needed_bytes(problem.points, depth, keep_kernels),
         f"The 1/n term of {depth} hidden layers on {len(problem.x):,} rows",
         "Use fewer rows" + (", or keep_kernels=False." if keep_kernels else "."),
     )
+
+
+def expansion_bytes(problem: Problem) -> float:
+    """The memory of an expansion without its kernels, with the probes that it keeps."""
+    depth = problem.model.net.depth
+    probes = depth * GROUPS * KEPT_PROBES
+    of_probes = 16 * probes * count_axes(problem, probes) ** 2
+    return needed_bytes(problem.points, depth, keep_kernels=False) + of_probes
 
 
 def most_rows(model: Model, test_rows: int) -> int:

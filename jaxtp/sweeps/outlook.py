@@ -9,12 +9,14 @@ from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import format_seconds
 from jaxtp.distance.limit import measuring_bytes
 from jaxtp.distance.scores import SHARE_OF_WORK
+from jaxtp.expansion.expand import expansion_bytes
 from jaxtp.finite.samplers.choice import estimate_memory, require_room
 from jaxtp.finite.samplers.forecast import Forecast, Job
 from jaxtp.finite.samplers.importance import Importance
 from jaxtp.finite.survey import glance, worst_case
 from jaxtp.finite.target import Target
 from jaxtp.sweeps.cell import Cell, Task
+from jaxtp.sweeps.predictions import is_affordable
 
 _MEASURING_SECONDS = 3.0
 _RUNTIME_BYTES = 1.1e9  # Python, JAX, the compiled programs, and the plots.
@@ -39,10 +41,11 @@ def _seconds(task: Task, forecast: Forecast) -> float:
 
 
 def peak_bytes(task: Task) -> float:
-    """Roughly the most memory that a process takes for this cell."""
+    """Roughly the most memory that a process takes for this cell, and its 1/n term."""
     sampling = estimate_memory(task.method, task.problem, task.options)
     measuring = measuring_bytes(task.problem, task.options)
-    return _RUNTIME_BYTES + sampling.working + sampling.results + measuring
+    expanding = expansion_bytes(task.problem) if is_affordable(task) else 0
+    return _RUNTIME_BYTES + sampling.working + sampling.results + measuring + expanding
 
 
 def outlook_of(task: Task) -> Outlook:

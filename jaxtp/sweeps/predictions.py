@@ -20,9 +20,14 @@ _SHARE_OF_BUDGET = 0.1
 _TOO_DEAR = "It would take more than a tenth of the budget. Use jaxtp expand."
 
 
+def is_affordable(task: Task) -> bool:
+    """Whether a sweep computes the term of this task's setting."""
+    return least_budget(task.problem) <= _SHARE_OF_BUDGET * task.options.budget
+
+
 def _expansion(task: Task, platform: str | None, report: Report) -> Expansion:
     budget = _SHARE_OF_BUDGET * task.options.budget
-    if least_budget(task.problem) > budget:
+    if not is_affordable(task):
         raise JaxtpError(_TOO_DEAR)
     options = ExpansionOptions(rtol=_RTOL, budget=budget, keep_kernels=False)
     # No width and no seed goes into the key, so every process gets the same answer.

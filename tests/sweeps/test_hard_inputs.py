@@ -10,10 +10,15 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp._options.sampling import DistanceOptions
 from jaxtp.cli.launch import launch
 from jaxtp.io.files import read_archive, write_archive
 from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.data import Split
 from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.outlook import peak_bytes
+from jaxtp.sweeps.plan import make_plan
+from jaxtp.sweeps.predictions import is_affordable
 from jaxtp.sweeps.schema import overridden, read_settings
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.text import describe, describe_widths
@@ -123,6 +128,18 @@ def test_too_large_a_sweep_claims_no_folder(tmp_path, monkeypatch, options):
     with pytest.raises(jaxtp.TooLargeError):
         sweep(MODEL, *SINE, out=tmp_path / "new", **{"widths": [4]} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_deep_network_has_a_true_estimate_of_its_memory_and_skips_a_dear_term():
+    def task(depth):
+        model = jaxtp.Model(jaxtp.MLP(depth), MODEL.prior)
+        plan = make_plan(jax.random.key(0), model, Split(*SINE), [256], [0], DistanceOptions())
+        return plan.tasks[0]
+
+    assert 1.0e9 < peak_bytes(task(5)) < peak_bytes(task(50)) < 1.5e9  # It takes 1.0 and 1.3 GB.
+    assert is_affordable(task(50)) and not is_affordable(task(500))
+    with pytest.raises(jaxtp.TooLargeError, match="past the limit of 1,000"):
+        jaxtp.expand(jax.random.key(0), jaxtp.Model(jaxtp.MLP(1001), MODEL.prior), *SINE)
 
 
 def test_a_folder_with_nothing_to_keep_takes_a_corrected_sweep(tmp_path):
