@@ -165,7 +165,7 @@ def fit(
             best = min(minima, key=lambda minimum: minimum.loss)
             if not math.isfinite(best.loss):
                 raise NumericalError(_SINGULAR)
-            best = try_finer_starts(objective, names, best, factors, max_steps, report)
+            best = try_finer_starts(objective, names, best, factors.tolist(), max_steps, report)
             runaway = find_runaway(objective, best, names)
         fitted = objective.model(best.theta.astype(np.float64))
         # At huge variances the kernel itself loses digits, so its success may not repeat.

@@ -1,7 +1,7 @@
 """Where a fit starts. From inputs at their own scale, fine structure looks like noise."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def _features_with_structure(objective: Objective, theta: Theta) -> list[int]:
 
 
 def _finer_starts(
-    objective: Objective, names: np.ndarray, best: Minimum, factors: Iterable[float]
+    objective: Objective, names: np.ndarray, best: Minimum, factors: Sequence[float]
 ) -> list[Theta]:
     """The likeliest with all the features magnified, and all with a suspect one magnified."""
     free = np.asarray(objective.free)
@@ -55,7 +55,7 @@ def try_finer_starts(
     objective: Objective,
     names: np.ndarray,
     best: Minimum,
-    factors: Iterable[float],
+    factors: Sequence[float],
     max_steps: int,
     report: Report,
 ) -> Minimum:
