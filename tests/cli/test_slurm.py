@@ -57,7 +57,7 @@ def test_a_cancelled_job_is_resumed(tmp_path):
     run("sweep", tmp_path / "experiment.toml", "--out", tmp_path / "serial")
     script = Path(__file__).with_name("slurm.sh")
     run(
-        tmp_path / "cluster",
+        tmp_path / "c",  # The paths of its sockets may have only 107 characters.
         sys.executable,
         "-m",
         __name__,
