@@ -11,7 +11,8 @@ nav:
   - Distances: distances.md
   - The 1/n term: expansion.md
   - Convergence rates: rates.md
-  - Sweeps and clusters: sweeps.md
+  - Sweeps: sweeps.md
+  - GPUs and clusters: clusters.md
   - From a sweep to a paper: paper.md
   - Results in a notebook: results.md
   - Regression: regression.md

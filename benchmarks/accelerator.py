@@ -1,90 +1,124 @@
-"""All three samplers on a GPU: checked against the references, and timed against the CPU."""
+"""jaxtp on a GPU: checked against the references, and timed against two CPU cores.
+
+Each job runs twice, and the first run includes compilation. The CPU's runs are in another process,
+on two cores of their own. The ratio is of effective draws per second for chains, of draws per
+second for `importance`, and otherwise of the second runs' times.
+"""
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import time
 import warnings
+from typing import NamedTuple
 
-import jax
-
-import jaxtp
 from benchmarks.common import header, row, timed
-from jaxtp._runtime.devices import describe_devices, use_platform
-from tests.references import POSTERIORS, entries, problem, worst_score
 
-CPU_WIDEST = 65_536
-
-
-def check(dtype, quick):
-    header("Problem", "Width", "Method", "Worst miss, in standard errors")
-    scores = []
-    for method, least in [("importance", 1), ("hmc", 8), ("gibbs", 8)]:
-        for name, entry in entries("finite", least)[: 1 if quick else None]:
-            options = {"width": entry["width"], "method": method, "dtype": dtype}
-            scores.append(
-                worst_score(
-                    jaxtp.sample_posterior(jax.random.key(0), *problem(name), **options), entry
-                )
-            )
-            row(name, entry["width"], method, scores[-1])
-    entry = POSTERIORS["sine"]["wide"][1]
-    value, se = jaxtp.distance_to_limit(
-        jax.random.key(0), *problem("sine"), width=entry["width"], dtype=dtype
-    ).marginal
-    scores.append(abs(value - entry["marginal_w1"]) / (se**2 + entry["marginal_w1_se"] ** 2) ** 0.5)
-    row("sine", entry["width"], "marginal distance", scores[-1])
-    return max(scores) < 4
+MOST_MISS = 4
+QUICK_SECONDS = 8 * 60
+LONGEST_QUICK_JOB = 90
 
 
-def draws_per_second(platform, name, width, method, chains, draws, dtype):
-    def call(**sizes):
-        options = {
-            "width": width,
-            "method": method,
-            "num_chains": chains,
-            "num_warmup": 50,
-            "dtype": dtype,
-        }
-        return jaxtp.sample_posterior(jax.random.key(0), *problem(name), **options, **sizes)
+class Timing(NamedTuple):
+    first: float
+    again: float
+    rate: float
 
-    with use_platform(platform), warnings.catch_warnings():
-        warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # Accuracy was checked above.
-        call(num_samples=4 * chains)
-        return draws / timed(call, num_samples=draws)[1]
+
+def measure(job, dtype, is_peer):
+    import jaxtp
+
+    options = {"dtype": dtype, "progress": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The table says which are sound.
+        _, first = timed(job.run, options, is_peer)
+        done, again = timed(job.run, options, is_peer)
+    return done, Timing(first, again, done.amount / again)
+
+
+def chosen_jobs(arguments):
+    """Each job, and whether the CPU runs it too."""
+    from benchmarks.accelerator_jobs import JOBS
+
+    for number, job in enumerate(JOBS):
+        wanted = number in arguments.jobs if arguments.jobs else True
+        if wanted and not (arguments.quick and job.quick == "nowhere"):
+            yield job, job.has_peer and (job.quick == "both" or not arguments.quick)
+
+
+def serve_as_peer(arguments):
+    for job, has_peer in chosen_jobs(arguments):
+        if has_peer:
+            print(json.dumps(measure(job, arguments.dtype, is_peer=True)[1]), flush=True)
+
+
+def start_peer():
+    """It inherits the last two cores, and this process keeps the others."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 4:
+        print("With so few cores, the CPU's runs and the device's slow each other down.")
+    os.sched_setaffinity(0, cores[-2:])
+    peer = subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.accelerator", *sys.argv[1:], "--peer"],
+        env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        stdout=subprocess.PIPE,
+    )
+    os.sched_setaffinity(0, cores[:-2] or cores)
+    return peer
+
+
+def compare(arguments, peer):
+    """Print the table, and return the names of the jobs that went wrong."""
+    began, wrong = time.monotonic(), []
+    header("Job", "First run", "Again", "Two CPU cores, again", "Ratio", "Sound", "Miss, in errors")
+    for job, has_peer in chosen_jobs(arguments):
+        if arguments.quick and time.monotonic() - began > QUICK_SECONDS - LONGEST_QUICK_JOB:
+            row(job.name, "left out, for want of time", *[""] * 5)
+            continue
+        done, own = measure(job, arguments.dtype, is_peer=False)
+        on_cpu, ratio = "", ""
+        if has_peer:
+            other = Timing(*json.loads(peer.stdout.readline()))
+            on_cpu, ratio = f"{other.again:.3g} s", own.rate / other.rate
+        miss = "" if done.miss is None else f"{done.miss:.1f}"
+        times = f"{own.first:.3g} s", f"{own.again:.3g} s"
+        row(job.name, *times, on_cpu, ratio, "yes" if done.sound else "no", miss)
+        if not done.sound or (done.miss or 0) >= MOST_MISS:
+            wrong.append(job.name)
+    print(f"\nIt took {time.monotonic() - began:.0f} s.")
+    return wrong
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--dtype")
-    parser.add_argument("--quick", action="store_true", help="one small case for each sampler")
+    parser.add_argument("--quick", action="store_true", help="finish within 8 minutes")
+    parser.add_argument("--jobs", type=int, nargs="+", help="only these rows, from 0")
+    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    with use_platform(arguments.device):
-        print(describe_devices())
-        right = check(arguments.dtype, arguments.quick)
-    cases = [
-        ("sine", 1024, "importance", 4),
-        ("surface", 256, "hmc", 64),
-        ("sine", 32, "gibbs", 64),
-    ]
-    cases += [("sine", width, "importance", 4) for width in (65_536, 1_048_576)]
-    header("Problem", "Width", "Method", f"{arguments.device} draws/s", "CPU draws/s", "Ratio")
-    for name, width, method, chains in cases[: 1 if arguments.quick else None]:
-        fast = draws_per_second(
-            arguments.device, name, width, method, chains, 4096, arguments.dtype
-        )
-        # The CPU's time is linear in the width, so the widest case is scaled from a narrower one.
-        measured = min(width, CPU_WIDEST)
-        slow = (
-            draws_per_second("cpu", name, measured, method, 4, 512, arguments.dtype)
-            * measured
-            / width
-        )
-        row(name, width, method, fast, f"{slow:.3g}{' (scaled)' * (measured < width)}", fast / slow)
-    if not right:
-        raise SystemExit("A sampler missed its reference by more than 4 standard errors.")
+    if arguments.peer:
+        return serve_as_peer(arguments)
+    peer = start_peer()  # Before JAX starts its threads.
+
+    import jax
+
+    from jaxtp import JaxtpError
+    from jaxtp._runtime.devices import describe_devices, use_platform
+
+    try:
+        with use_platform(arguments.device):
+            print(f"JAX {jax.__version__} on {describe_devices()}", flush=True)
+            wrong = compare(arguments, peer)
+    except JaxtpError as error:
+        raise SystemExit(f"Error: {error}") from None
+    finally:
+        peer.kill()
+    if wrong:
+        raise SystemExit(f"Unsound, or over {MOST_MISS} standard errors off: {'; '.join(wrong)}.")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except jaxtp.JaxtpError as error:
-        raise SystemExit(f"Error: {error}") from None
+    main()

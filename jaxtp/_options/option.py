@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias, TypeVar
 
-from jaxtp._runtime.errors import unknown
+from jaxtp._runtime.errors import JaxtpError, unknown
 
 # What a settings file or a flag can hold.
 Value: TypeAlias = "bool | int | float | str | list[Value] | None"
@@ -25,6 +25,7 @@ class Option:
         help: What it does, in a sentence or two.
         least: For a whole number, the least that is allowed.
         most: Its stated limit, if it has one.
+        word: Text that may stand in place of a whole number.
         positive: Whether it is a number that must be above zero.
         flags: Its flags, if they are not just `--name`.
         python_only: Whether it has no place in a settings file, and no flag.
@@ -37,6 +38,7 @@ class Option:
     _: dataclasses.KW_ONLY
     least: int | None = None
     most: int | None = None
+    word: str | None = None
     positive: bool = False
     flags: tuple[str, ...] = ()
     python_only: bool = False
@@ -74,7 +76,12 @@ class Options:
             value = getattr(self, each.name)
             if value is None and each.default is None:
                 continue
-            if each.least is not None:
+            if each.word is not None and isinstance(value, str):
+                if value != each.word:
+                    raise JaxtpError(
+                        f"{each.name} must be a whole number or {each.word!r}, got {value!r}."
+                    )
+            elif each.least is not None:
                 value = as_count(value, each.name, each.least, each.most)
             elif each.positive:
                 value = float(as_parameter(value, each.name, positive=True))

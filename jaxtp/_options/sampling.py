@@ -8,17 +8,26 @@ from jaxtp._runtime.errors import JaxtpError
 
 MIN_SAMPLES = 16  # The fewest draws that an error can be estimated from.
 WARMUP = 100
+USUAL_CHAINS = 4
+AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
 class SamplerOptions(Options):
     """How to sample, and what."""
 
-    method: str = option("auto", "importance, hmc, gibbs, or auto, which chooses by a pilot run.")
+    method: str = option(AUTO, "importance, hmc, gibbs, or auto, which chooses by a pilot run.")
     num_samples: int = option(
         4000, "The number of draws, over all chains.", least=1, most=MAX_DRAWS
     )
-    num_chains: int = option(4, "The number of chains of hmc and gibbs.", least=1, most=MAX_CHAINS)
+    num_chains: int | str = option(
+        USUAL_CHAINS,
+        f"The number of chains of hmc and gibbs. auto means {USUAL_CHAINS} on a CPU, and on an "
+        "accelerator enough to fill it.",
+        least=1,
+        most=MAX_CHAINS,
+        word=AUTO,
+    )
     num_warmup: int | None = option(
         None,
         f"The tuning iterations of a chain. For hmc and gibbs the default is {WARMUP}.",
@@ -28,7 +37,8 @@ class SamplerOptions(Options):
     budget: float = option(
         1.0,
         "The most work that auto and importance may do at one width. 1 is roughly a quarter of "
-        "an hour of one CPU core. Annealing for the evidence may do as much again.",
+        "an hour of one CPU core, and buys more on an accelerator. Annealing for the evidence "
+        "may do as much again.",
         positive=True,
     )
     marginals_only: bool = option(
@@ -49,6 +59,11 @@ class SamplerOptions(Options):
         least=1,
         python_only=True,
     )
+
+    @property
+    def chain_count(self) -> int:
+        """`num_chains` as a number. `auto` counts as on a CPU until a sampler replaces it."""
+        return self.num_chains if isinstance(self.num_chains, int) else USUAL_CHAINS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from types import GenericAlias
 from jaxtp._options.limits import MAX_WORKERS
 from jaxtp._options.models import NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
-from jaxtp._options.sampling import DistanceOptions
+from jaxtp._options.sampling import AUTO, DistanceOptions
 
 TOP = ""  # The name of the keys that come before any table.
 WIDTHS = [2**power for power in range(13)]
@@ -79,11 +79,14 @@ class SlurmOptions(Options):
 
     partition: str | None = option(None, "The partition to submit to.")
     account: str | None = option(None, "The account to charge.")
-    gpus: int = option(0, "GPUs for each job.")
+    gpus: int = option(0, "GPUs for each job. With any, the device is gpu by default.", least=0)
     cpus: int = option(1, "CPUs for each job.")
     memory: str | None = option(None, 'Memory for each job, such as "8G".')
-    time: int | str = option(60, 'The time limit of a job: minutes, or "[days-]hh:mm:ss".')
+    time: int | str = option(60, "The time limit of a job, in any form that sbatch takes.")
     max_parallel: int = option(256, "The most jobs that run at once.")
+    file_delay: float = option(
+        90.0, "The seconds that a file system may take to show a job's result.", positive=True
+    )
 
 
 _DATA_AXES = (
@@ -100,6 +103,15 @@ def names_in_use() -> set[str]:
     return others | {each.name for each in options}
 
 
+def _sampler_options() -> tuple[Option, ...]:
+    """Those of Python, but the commands let the device choose the number of chains."""
+    return tuple(
+        dataclasses.replace(each, default=AUTO) if each.name == "num_chains" else each
+        for each in DistanceOptions.described()
+        if not each.python_only
+    )
+
+
 def file_options() -> dict[str, tuple[Option, ...]]:
     """The options that a settings file can hold, by table."""
     model = model_options()
@@ -110,7 +122,7 @@ def file_options() -> dict[str, tuple[Option, ...]]:
         "data": DataOptions.described(),
         "model": (*model, SAVED_MODEL),
         "grid": tuple(axes),
-        "sampler": tuple(each for each in DistanceOptions.described() if not each.python_only),
+        "sampler": _sampler_options(),
         "run": RunOptions.described(),
         "slurm": SlurmOptions.described(),
     }

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import prng_key
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt32
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.errors import JaxtpError, TooLargeError, check_limit
@@ -180,10 +180,20 @@ def as_widths(width: Width, depth: int, drawn: bool = True) -> tuple[int, ...]:
     return widths
 
 
-def as_key(key: object) -> Key:
-    """One typed PRNG key, from a typed or a legacy one."""
-    if isinstance(key, Array) and key.dtype == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
-    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, prng_key) and key.shape == ():
-        return key
+def key_words(key: object) -> UInt32[Array, " words"]:
+    """The data of one typed or legacy key. Unless traced it is on the host, tied to no device."""
+    words = key
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, prng_key):
+        words = jax.random.key_data(key)
+    if isinstance(words, Array) and words.dtype == np.uint32 and words.shape in ((2,), (4,)):
+        return words if is_traced(words) else np.asarray(words)
     raise JaxtpError(f"key must be one JAX random key, such as jax.random.key(0), got {key!r}.")
+
+
+def as_key(key: object) -> Key:
+    """A Threefry key, from one of any kind. Under `vmap`, rbg's draws depend on the batch."""
+    words = key_words(key)
+    threefry = jax.random.wrap_key_data(jnp.asarray(words[:2]), impl="threefry2x32")
+    for word in words[2:]:
+        threefry = jax.random.fold_in(threefry, word)
+    return threefry

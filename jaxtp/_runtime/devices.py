@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtp._runtime.cores import count_cores, map_on_cores
 from jaxtp._runtime.errors import JaxtpError
@@ -48,9 +49,17 @@ def describe_devices() -> str:
     return f"{len(devices)} x {devices[0].device_kind}"
 
 
+def _is_accelerator(device: jax.Device) -> bool:
+    return bool(device.platform != "cpu")
+
+
+def on_accelerator() -> bool:
+    """Whether work is vectorised, in large blocks. It decides the speed, and never the values."""
+    return _is_accelerator(local_devices()[0])
+
+
 def _is_lone_cpu() -> bool:
-    devices = local_devices()
-    return len(devices) == 1 and devices[0].platform == "cpu"
+    return len(local_devices()) == 1 and not on_accelerator()
 
 
 def count_lanes() -> int:
@@ -75,25 +84,30 @@ def map_batch(fn: Callable[[Shared, Item], Result], shared: Shared, batch: Item)
     return join_rows(map_on_cores(compiled, pieces))
 
 
+def _remade_if_empty(leaf: jax.Array) -> jax.Array:
+    """JAX 0.11.2 crashes while compiling a `shard_map` that uses an empty argument."""
+    return leaf if leaf.size else jnp.zeros(leaf.shape, leaf.dtype)
+
+
 @functools.cache
 def _batched(
     fn: Callable[[Shared, Item], Result], devices: tuple[jax.Device, ...]
 ) -> Callable[[Shared, Item], Result]:
     @functools.wraps(fn)
     def mapped(shared: Shared, batch: Item) -> Result:
-        one = functools.partial(fn, shared)
-        on_cpu = devices[0].platform == "cpu"
-        return jax.lax.map(one, batch) if on_cpu else jax.vmap(one)(batch)
+        one = functools.partial(fn, jax.tree.map(_remade_if_empty, shared))
+        return jax.vmap(one)(batch) if on_accelerator() else jax.lax.map(one, batch)
 
     if len(devices) == 1:
         return jax.jit(mapped)
-    split = PartitionSpec("batch")
-    return jax.jit(
-        jax.shard_map(
-            mapped,
-            mesh=Mesh(np.array(devices), ("batch",)),
-            in_specs=(PartitionSpec(), split),
-            out_specs=split,
-            check_vma=False,
-        )
+    mesh = Mesh(np.array(devices), ("batch",))
+    whole, split = PartitionSpec(), PartitionSpec("batch")
+    sharded = jax.jit(
+        jax.shard_map(mapped, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False)
     )
+
+    def placed(shared: Shared, batch: Item) -> Result:
+        # The batch may have come from a call that ran on other devices.
+        return sharded(shared, jax.device_put(batch, NamedSharding(mesh, split)))
+
+    return placed

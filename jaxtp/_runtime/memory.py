@@ -6,12 +6,14 @@ import math
 import os
 from pathlib import Path
 
-from jaxtp._runtime.devices import count_lanes, local_devices
+from jaxtp._runtime.devices import count_lanes, local_devices, on_accelerator
 from jaxtp._runtime.errors import JaxtpError, TooLargeError
 
 _CPU_BATCH_BYTES = 16 * 2**20  # Larger batches are no faster per draw.
 _CPU_LANES_BYTES = 2**30  # Items that are very large leave some cores idle instead.
 _CPU_BATCH_WORK = 1e10  # Keeps a batch to seconds, so that checkpoints stay frequent.
+_ACCELERATOR_BATCH_WORK = 1e12
+_ACCELERATOR_BATCH_SHARE = 0.25  # Of its memory.
 
 
 @functools.cache
@@ -26,8 +28,7 @@ def _machine_bytes() -> float:
 
 
 def _accelerator_bytes() -> float | None:
-    device = local_devices()[0]
-    return None if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit")
+    return (local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def format_bytes(size: float) -> str:
@@ -54,12 +55,21 @@ def require_memory(needed: float, what: str, remedy: str, *, host: bool = False)
         )
 
 
-def batch_size(item_bytes: float, item_work: float) -> int:
-    """How many items to compute at once over all lanes: a power of two in each."""
-    accelerator = _accelerator_bytes()
+def accelerator_batch_bytes() -> float:
+    """The memory that a batch may take on each accelerator."""
+    return _ACCELERATOR_BATCH_SHARE * available_memory()
+
+
+def batch_size(item_bytes: float, item_work: float, wanted: int) -> int:
+    """How many of the items `wanted` to compute at once over all lanes: a power of two in each.
+
+    A CPU's batches are small, and ignore `wanted` so that more calls share a compilation.
+    """
     lanes = count_lanes()
-    if accelerator:
-        each = min(accelerator / 8 / item_bytes, 100 * _CPU_BATCH_WORK / item_work, 16_384)
+    if on_accelerator():
+        share = 2 ** math.ceil(math.log2(max(wanted / lanes, 1)))
+        fitting = accelerator_batch_bytes() / item_bytes
+        each = min(share, fitting, _ACCELERATOR_BATCH_WORK / item_work, 16_384)
     else:
         each = min(_CPU_BATCH_BYTES / item_bytes, _CPU_BATCH_WORK / item_work, 256)
         lanes = min(lanes, max(int(_CPU_LANES_BYTES / item_bytes), 1))

@@ -93,6 +93,7 @@ def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
         jax.enable_x64(name == "float64"),
         jax.default_matmul_precision("highest"),
         usual_promotion(),
+        jax.set_mesh(None),  # Drivers spread their own batches over the devices.
     ):
         yield np.dtype(name)
 

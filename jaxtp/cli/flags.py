@@ -62,6 +62,7 @@ def parse_widths(text: str, name: str = "--widths") -> list[int | list[int]]:
 
 # A flag for an option of any of these types takes text, and parses it so.
 _PARSERS: dict[object, Callable[[str, str], object]] = {
+    int | str: lambda text, name: int(text) if text.isdecimal() else text,
     list[str] | None: lambda text, name: parse_list(text, str, name),
     list[int] | None: lambda text, name: parse_list(text, int, name),
     list[int | list[int]] | None: parse_widths,

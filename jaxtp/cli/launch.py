@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxtp._options.sampling import DistanceOptions
+from jaxtp._options.sampling import AUTO, DistanceOptions
 from jaxtp._options.sweeps import (
     HELD_OUT_ROWS,
     SINE_SAMPLES,
@@ -52,6 +52,14 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
         print(f"One after another on this machine's CPU, they take about {format_seconds(total)}.")
 
 
+def _device(tables: Tables) -> str | None:
+    """A job that asks Slurm for a GPU must fail without one, and not fall back on the CPU."""
+    run = RunOptions.of(tables["run"])
+    if run.device is None and run.executor == "slurm" and SlurmOptions.of(tables["slurm"]).gpus:
+        return "gpu"
+    return run.device
+
+
 class _Planned(NamedTuple):
     experiment: Experiment
     plan: Plan
@@ -68,7 +76,7 @@ def _planned(
     experiment = build_experiment(
         tables, usual_held_out=usual_held_out, keep_counters=keep_counters
     )
-    sampler = dict(tables["sampler"])
+    sampler = {"num_chains": AUTO, **tables["sampler"]}
     if experiment.is_built_in:
         sampler.setdefault("num_samples", SINE_SAMPLES)
     plan = make_plan(
@@ -81,7 +89,7 @@ def _planned(
         axes=experiment.axes,
         log_evidence=top.log_evidence,
         shard=shard,
-        device=run.device,
+        device=_device(tables),
         dtype=run.dtype,
     )
     folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
@@ -127,7 +135,7 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     with contextlib.ExitStack() as stack:
         executor: Submitter | None = None
         if on_slurm:
-            executor = SlurmArray(folder.path / "slurm", SlurmOptions.of(tables["slurm"]))
+            executor = SlurmArray(folder, SlurmOptions.of(tables["slurm"]))
         elif run.workers > 1:
             executor = stack.enter_context(Workers(run.workers, run.device))
         study = run_plan(plan, executor, folder, progress=True, expansion=top.expansion)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxtp._numerics.estimate import Estimate, count_groups, weighted_mean
+from jaxtp._numerics.estimate import Estimate, weighted_mean
 from jaxtp._numerics.random import random_source
 from jaxtp._numerics.statistics import normalised
 from jaxtp._options.option import takes
@@ -31,12 +31,12 @@ from jaxtp.distance.observables import Coupling, Roots, Tangent, Tangents
 from jaxtp.distance.reference import Reference, count_axes, reference_of
 from jaxtp.distance.shifts import moment_shifts
 from jaxtp.distance.sides import ControlledSide, LawSide
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem, build_problem, standard_law
-from jaxtp.finite.samplers.base import WORK
 from jaxtp.finite.samplers.choice import first_method, warn_of_budget
 from jaxtp.laws.law import Components
 from jaxtp.model.model import Model
@@ -171,14 +171,14 @@ def _draw_to_precision(
         run.draw(report, checkpoint)
         diagnostics = run.summary().diagnostics
         count = run.tally.drawn
-        marginal = _marginal(run, reference, count_groups(diagnostics.ess, count))
+        marginal = _marginal(run, reference, run.sampler.count_groups(diagnostics.ess, count))
         error = marginal.mean.se / (marginal.mean.value or math.inf)
         if options.rtol is None or error <= options.rtol:
             return Drawn(marginal, diagnostics)
         wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
         most = min(
             MAX_GROWTH * options.num_samples,
-            count * options.budget * WORK / max(run.tally.work, 1),
+            count * work_of(options.budget) / max(run.tally.work, 1),
             _MAX_BYTES / _draws_bytes(run.problem, 1, reference.axes),
         )
         if run.fell_short or most < 1.1 * count:
@@ -227,7 +227,7 @@ class Measurement(NamedTuple):
         """All the figures. This only reads the run."""
         run, marginal, diagnostics = self.run, self.drawn.marginal, self.drawn.diagnostics
         problem = run.problem
-        groups = count_groups(diagnostics.ess, run.tally.drawn)
+        groups = run.sampler.count_groups(diagnostics.ess, run.tally.drawn)
         findings = all_absent("marginals_only leaves out the joint distances.")
         with serial_blas():
             findings |= marginal.findings() | self._joint(groups)
@@ -317,11 +317,11 @@ def distance_to_limit(
         gap.marginal.value, gap.marginal.se, gap.resolved
         ```
     """
-    key = as_key(key)
     checked = DistanceOptions.of(options)
     observables = as_observables(observables)
     first_method(checked)  # Refuse an unknown method before anything compiles.
     with driver_precision(dtype) as dtype, show_progress("Measuring", progress) as report:
+        key = as_key(key)
         problem = build_problem(model, x, y, x_test, width, dtype, checked)
         warn_of_budget(problem, checked, for_distance=True)
         report(0, "the limit")

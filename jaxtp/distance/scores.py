@@ -11,7 +11,6 @@ from scipy import special, stats
 from jaxtp._numerics.estimate import (
     Estimate,
     Jackknifed,
-    count_groups,
     group_sums,
     jackknife_mean,
     jackknife_se,
@@ -81,7 +80,7 @@ def _count_draws(run: AnyRun, held_out: HeldOut) -> int:
     drawn, work = run.tally.drawn, run.tally.work
     each = work / drawn + proposal_cost(target).work
     affordable = max(SHARE_OF_WORK * work, _FREE_WORK) / each
-    return int(min(max(affordable, _FEWEST_DRAWS), drawn))
+    return int(min(max(affordable, _FEWEST_DRAWS, run.sampler.num_chains), drawn))
 
 
 def _log_mean(values: Float[np.ndarray, "draws rows outputs"], groups: int) -> Jackknifed:
@@ -156,7 +155,8 @@ def score_held_out(
     y = np.asarray(held_out.y, np.float64)
     count = _count_draws(run, held_out)
     extended = run.continued_at(run.problem.at(held_out.x, joint=False), count, report)
-    finite = _finite_predictions(extended, y, count_groups(ess * count / run.tally.drawn, count))
+    groups = run.sampler.count_groups(ess * count / run.tally.drawn, count)
+    finite = _finite_predictions(extended, y, groups)
     exact = to_host(limit.predict(held_out.x, noisy=True))
     loc, scale = (np.asarray(each, np.float64) for each in (exact.loc, exact.scale))
     law = Law.single(exact.law, loc, scale)

@@ -12,22 +12,22 @@ import numpy as np
 
 from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.cores import count_cores, map_on_cores
-from jaxtp._runtime.devices import local_devices, use_platform
+from jaxtp._runtime.devices import local_devices, on_accelerator, use_platform
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.types import Array
 from jaxtp.expansion.steps import Step
-from jaxtp.kernels.blocks import map_rows
+from jaxtp.kernels.blocks import block_side, map_rows
 from jaxtp.layers.activations import Activation
 from jaxtp.layers.elementwise import pair_kernel
 from jaxtp.layers.layer import Integration
 
-_PAIRS_AT_ONCE = 1024
+_BLOCK_SIDE = 32
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _pairs(activation: Activation, arguments: tuple[Array, Array, Array]) -> Array:
     pair = pair_kernel(activation, Integration())
-    return map_rows(lambda some: pair(*some), arguments, _PAIRS_AT_ONCE)
+    return map_rows(lambda some: pair(*some), arguments, block_side(_BLOCK_SIDE) ** 2)
 
 
 class Activated:
@@ -47,7 +47,7 @@ class Activated:
         rows, columns = self._lower
         first, second = self._variances[rows] * (1 + row), self._variances[columns] * (1 + column)
         arguments = np.array([first, second, rho[self._lower] * np.sqrt(first * second)])
-        count = count_cores()
+        count = 1 if on_accelerator() else count_cores()
         padded = np.pad(arguments, [(0, 0), (0, -len(rows) % count)], mode="edge")
         parts = [tuple(part) for part in np.split(padded, count, axis=1)]
         platform = "cpu" if local_devices()[0].platform == "tpu" else None

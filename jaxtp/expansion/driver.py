@@ -21,8 +21,8 @@ from jaxtp.expansion.shape import GROUPS, batch_bytes, block_shape, block_work
 from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.sources import Prepared
 from jaxtp.expansion.steps import carry_up
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.problem import Problem, standard_law
-from jaxtp.finite.samplers.base import WORK
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
@@ -52,7 +52,7 @@ class _Run:
         self.shape = block_shape(problem.points)
         self.block_work = block_work(problem.points, problem.y.shape[1])
         size = batch_bytes(problem.points, problem.x.dtype)
-        self._at_once = batch_size(size, _MOST_BATCH_WORK / 4)
+        self._at_once = batch_size(size, _MOST_BATCH_WORK / 4, GROUPS)
         self.shares: dict[int, Share] = {}
         self.kernels = None
         if keep_kernels:
@@ -123,7 +123,7 @@ def least_budget(problem: Problem) -> float:
     depth = problem.model.net.depth
     drawing = depth * _first_blocks(problem) * block_work(problem.points, problem.y.shape[1])
     carrying = depth * (depth - 1) / 2 * _CARRY_WORK
-    return GROUPS * (drawing + carrying) / WORK
+    return GROUPS * (drawing + carrying) / work_of(1, GROUPS)
 
 
 def draw_to_precision(
@@ -137,7 +137,7 @@ def draw_to_precision(
     """Draw until `marginal` meets `rtol`, or the budget is spent."""
     run = _Run(random, problem, prepared, options.keep_kernels)
     law, depth = standard_law(problem), len(prepared.sources)
-    allowed = options.budget * WORK / (GROUPS * run.block_work)
+    allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)
     most_at_once = max(int(_MOST_BATCH_WORK / run.block_work), 4)
     adding = np.full(depth, _first_blocks(problem))
     done, expected, note = 0.0, float(adding.sum()), "first estimate"

@@ -19,8 +19,8 @@ from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.progress import Report, part_of
 from jaxtp._runtime.types import Count, Key
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.records import not_finite
-from jaxtp.finite.samplers.base import WORK
 from jaxtp.finite.target import Target
 from jaxtp.finite.trajectory import (
     EXTRA_EVALUATIONS,
@@ -170,7 +170,7 @@ def anneal(key: Key, target: Target, options: SamplerOptions, report: Report) ->
 
     evaluations = np.mean(QUARTER / route.in_stages(_FEWEST_STAGES).sizes) + EXTRA_EVALUATIONS
     gradient = target.gradient_cost().work * (ROUGH_SHARE if dynamics.rough else 1)
-    affordable = options.budget * WORK / (2 * _RUNS * evaluations * gradient)
+    affordable = work_of(options.budget, _RUNS) / (2 * _RUNS * evaluations * gradient)
     wanted = options.num_samples / (2 * _RUNS)
     while True:
         stages = int(max(min(wanted, affordable), _FEWEST_STAGES))

@@ -11,7 +11,7 @@ from jaxtp.finite.samplers.base import AnySampler, State, Tally
 from jaxtp.finite.samplers.chains import Chains
 
 # Raise this when the same key and state would give other draws. Version 1 had no number.
-CHECKPOINT_VERSION = 5
+CHECKPOINT_VERSION = 6
 
 
 class Snapshot(NamedTuple):
@@ -46,7 +46,11 @@ class Progress(NamedTuple, Generic[State]):
 
 
 def _label(sampler: AnySampler) -> dict[str, int | str]:
-    return {"checkpoint_version": CHECKPOINT_VERSION, "sampler": type(sampler).__qualname__}
+    return {
+        "checkpoint_version": CHECKPOINT_VERSION,
+        "sampler": type(sampler).__qualname__,
+        "num_chains": sampler.num_chains,
+    }
 
 
 def take_snapshot(sampler: AnySampler, progress: Progress[State]) -> Snapshot:
@@ -64,8 +68,9 @@ def _empty_batch(sampler: AnySampler) -> Batch:
 
 
 def _fits(saved: np.ndarray, fresh: np.ndarray) -> bool:
-    # An array that starts empty grows during the run.
-    return not fresh.size or (saved.shape == fresh.shape and saved.dtype == fresh.dtype)
+    # An array that starts empty grows during the run, and chains that fork grow in number.
+    alike = saved.ndim == fresh.ndim and saved.shape[1:] == fresh.shape[1:]
+    return not fresh.size or (alike and saved.dtype == fresh.dtype)
 
 
 def _refilled(like: Tree, arrays: list[np.ndarray]) -> Tree:

@@ -4,8 +4,9 @@ import dataclasses
 import warnings
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from jaxtp._numerics.nested import nested_mixing
 from jaxtp._numerics.statistics import mixing
 from jaxtp._runtime.errors import SamplerWarning
 
@@ -28,7 +29,7 @@ class Diagnostics:
     Attributes:
         method: The method that was used.
         ess: The effective size of the draws returned.
-        r_hat: The largest rank-normalised split R-hat.
+        r_hat: The largest rank-normalised split R-hat. With 32 chains or more it is nested.
         divergences: The divergent transitions after warm-up.
         pareto_k: The shape of the tail of the importance weights; `None` without weights.
         problems: Each check that failed, with what to change.
@@ -68,10 +69,13 @@ def watched_points(count: int) -> np.ndarray:
 
 
 def diagnose_chains(
-    method: str, series: Float[np.ndarray, "chains draws quantities"], divergences: int = 0
+    method: str,
+    series: Float[np.ndarray, "chains draws quantities"],
+    divergences: int = 0,
+    superchains: Int[np.ndarray, " chains"] | None = None,
 ) -> Diagnostics:
-    """Judge chains by some quantities of their draws."""
-    ess, r_hat = mixing(series)
+    """Judge chains by some quantities of their draws, and by their `superchains` if given."""
+    ess, r_hat = mixing(series) if superchains is None else nested_mixing(series, superchains)
     problems = []
     if r_hat > MAX_R_HAT:
         problems.append(

@@ -157,12 +157,12 @@ def sample_posterior(
         draws.predictive.mean, draws.diagnostics.ess
         ```
     """
-    key = as_key(key)
     checked = SamplerOptions.of(options)
     with driver_precision(dtype) as dtype, show_progress("Sampling", progress) as report:
+        key = as_key(key)
         problem = build_problem(model, x, y, x_test, width, dtype, checked, keep_weights)
         if keep_kernels:
-            require_room_for_kernels(problem, checked.num_chains)
+            require_room_for_kernels(problem, checked.chain_count)
         warn_of_budget(problem, checked, for_distance=False)
         observables: list[Observable] = [LeftOut()] if len(problem.x) else []
         if keep_kernels:

@@ -25,7 +25,7 @@ from jaxtp.finite.records import (
     record_in_chunks,
 )
 from jaxtp.finite.target import Cost, Target
-from jaxtp.layers.signals import LARGE_BLOCK
+from jaxtp.layers.signals import block_sizes
 from jaxtp.layers.stack import count_entries
 
 Numbers = Int[np.ndarray, " draws"]
@@ -84,7 +84,7 @@ def needs_latents(target: Target) -> bool:
 
 def _streamed_cost(target: Target) -> Cost:
     problem, points = target.problem, count_recorded_points(target.problem)
-    numbers = points * (5 * LARGE_BLOCK + 8 * problem.points.anchors)
+    numbers = points * (5 * block_sizes()[0] + 8 * problem.points.anchors)
     numbers += 4 * problem.count_observed()
     if problem.is_controlled:
         # Each layer's moments are held until the observables have seen them.
@@ -103,9 +103,13 @@ def proposal_cost(target: Target, held: bool = False) -> Cost:
 
 
 class Proposals:
-    """The proposals that a key gives for a target. If `held`, each has a latent, needed or not."""
+    """The proposals that a key gives for a target, of which about `wanted` are asked for at a time.
 
-    def __init__(self, key: Key, target: Target, held: bool = False) -> None:
+    If `held`, each has a latent, needed or not.
+    """
+
+    def __init__(self, key: Key, target: Target, wanted: int, held: bool = False) -> None:
+        self._wanted = wanted
         self._proposal_key, self._slot_key = jax.random.split(key)
         self._target = target
         self._held = held or needs_latents(target)
@@ -117,12 +121,12 @@ class Proposals:
     @functools.cached_property
     def record_batch(self) -> int:
         """How many are recorded at once."""
-        return batch_size(self.record_cost.bytes, self.record_cost.work)
+        return batch_size(self.record_cost.bytes, self.record_cost.work, self._wanted)
 
     @functools.cached_property
     def weighing_batch(self) -> int:
         """How many are weighed at once."""
-        return batch_size(self.weighing_cost.bytes, self.weighing_cost.work)
+        return batch_size(self.weighing_cost.bytes, self.weighing_cost.work, self._wanted)
 
     def _shared(self, problem: Problem) -> _Shared:
         source = self._target.with_problem(problem) if self._held else problem

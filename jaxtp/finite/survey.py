@@ -9,16 +9,18 @@ import numpy as np
 
 from jaxtp._numerics import statistics
 from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime.checks import as_key
 from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.types import Key
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.proposals import Proposals, proposal_cost
-from jaxtp.finite.samplers.base import WORK
 from jaxtp.finite.target import Target
 
 _PILOT_EFFECTIVE = 30
 _PILOT_SHARE = 0.03
 _PILOT_STREAM = 2**31  # Far beyond the keys of any split, which the run itself uses.
 _FIRST_PROPOSALS = 64
+_PILOT_BATCH = 256
 _GLANCE_WORK = 3e7  # Of one proposal.
 
 
@@ -36,12 +38,12 @@ def pilot(
     key: Key, target: Target, options: SamplerOptions, least: float, report: Report = silent
 ) -> Survey:
     """A run of proposals, until it is clear whether their effective share is above `least`."""
-    proposals = Proposals(jax.random.fold_in(key, _PILOT_STREAM), target)
+    proposals = Proposals(jax.random.fold_in(key, _PILOT_STREAM), target, _PILOT_BATCH)
     # A short pilot misses the rare heavy weights and so flatters the share. Near `least`, where
     # that would change the choice, it goes on for a small part of the run's own length.
     careful = max(_PILOT_EFFECTIVE, options.num_samples / 16)
     clearly_above = min(4 * least, 0.5)
-    affordable = _PILOT_SHARE * options.budget * WORK / proposals.weighing_cost.work
+    affordable = _PILOT_SHARE * work_of(options.budget) / proposals.weighing_cost.work
     most = int(max(min(careful / least, affordable), _FIRST_PROPOSALS))
     values, ess = np.zeros(0), 0.0
     while len(values) < most:
@@ -81,7 +83,7 @@ def glance(target: Target) -> Survey:
     ):
         small = _halved(small)
     count = int(np.clip(32 * _GLANCE_WORK / proposal_cost(small).work, 32, 2048))
-    values = Proposals(jax.random.key(0), small).log_evidences(0, count)
+    values = Proposals(as_key(jax.random.key(0)), small, _PILOT_BATCH).log_evidences(0, count)
     variance = float(values.var()) * _crowding(whole) / _crowding(small)
     ess = statistics.weight_ess(statistics.normalised(values))
     if small is whole and ess >= _PILOT_EFFECTIVE / 3:

@@ -8,12 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtp._runtime.devices import on_accelerator
 from jaxtp._runtime.trees import count_rows
 from jaxtp._runtime.types import Array, Count
 
 # Trees of arrays: the rows of the inputs, and what is computed from them.
 Rows = TypeVar("Rows")
 Result = TypeVar("Result")
+_ACCELERATOR_FACTOR = 16
+
+
+def block_side(on_cpu: int) -> int:
+    """The side of a block here. A CPU's stay in its cache, and an accelerator's must fill it."""
+    return _ACCELERATOR_FACTOR * on_cpu if on_accelerator() else on_cpu
 
 
 def _starts(length: int, most: int) -> tuple[list[int], int]:

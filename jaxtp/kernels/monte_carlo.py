@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Inputs, Key, Scalar
-from jaxtp.kernels.blocks import map_rows, tile
+from jaxtp.kernels.blocks import block_side, map_rows, tile
 from jaxtp.kernels.recursion import Entries
 from jaxtp.layers.layer import Layer
 from jaxtp.layers.stack import Place
@@ -71,7 +71,7 @@ class MonteCarlo:
         def rows(x: Inputs) -> Entries:
             return self._average(lambda keys: jnp.mean(self._features(keys, x) ** 2, axis=1))
 
-        return map_rows(rows, x, _SIDE)
+        return map_rows(rows, x, block_side(_SIDE))
 
     def matrix(self, x1: Inputs, x2: Inputs | None) -> Entries:
         """The kernel between the rows of `x1` and `x2`."""
@@ -86,4 +86,4 @@ class MonteCarlo:
 
             return self._average(moment)
 
-        return tile(block, x1, x2, _SIDE)
+        return tile(block, x1, x2, block_side(_SIDE))

@@ -8,13 +8,12 @@ from jaxtyping import Float
 
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
-from jaxtp.kernels.blocks import map_rows, tile
+from jaxtp.kernels.blocks import block_side, map_rows, tile
 from jaxtp.layers.layer import Integration, Layer
 from jaxtp.layers.moments import Block, Variances
 from jaxtp.layers.stack import PerLayer, Place
 from jaxtp.model.network import MLP, limit_stack, scaled_inputs
 
-# Blocks of these sides stay in the cache.
 _CLOSED_FORM_SIDE = 256
 _QUADRATURE_SIDE = 64
 _NUDGE = 4
@@ -65,7 +64,7 @@ class Recursion:
         self._is_deep = depth > _SHALLOW
         known = all(layer.has_closed_form for layer in self._stack.layers)
         closed = known and integration.method != "quadrature"
-        self._side = _CLOSED_FORM_SIDE if closed else _QUADRATURE_SIDE
+        self._side = block_side(_CLOSED_FORM_SIDE if closed else _QUADRATURE_SIDE)
 
     def diagonal(self, x: Inputs) -> Entries:
         """The kernel of each row with itself."""

@@ -11,14 +11,22 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from jaxtp._numerics.random import normal_block
+from jaxtp._runtime.devices import on_accelerator
 from jaxtp._runtime.types import Array, Count, Inputs, Key
 from jaxtp.layers.moments import Gram, Root, gram_of
 
 BLOCK = 64
 LARGE_BLOCK = 256  # Faster for each neuron, but a narrow layer would waste most of it.
+_ACCELERATOR_BLOCK = 4096  # A loop whose length is traced meets the host at every block.
+
+
+def block_sizes() -> tuple[int, ...]:
+    """A layer takes as many of the first size as fit, then of the next, and rounds up the last."""
+    return (_ACCELERATOR_BLOCK, LARGE_BLOCK, BLOCK) if on_accelerator() else (LARGE_BLOCK, BLOCK)
 
 
 class Noise(NamedTuple):
@@ -62,6 +70,17 @@ class Pulled(Features):
     pull: Inputs
 
 
+def _noise(key: Key, first: Count, rows: int, size: int, dtype: np.dtype) -> Array:
+    """The noise of `size` neurons from number `first`, which is the same on every device."""
+    if size <= LARGE_BLOCK:
+        return normal_block(key, first, rows, size, dtype)
+    starts = first + jnp.arange(0, size, LARGE_BLOCK)
+    side_by_side = jax.vmap(
+        lambda start: normal_block(key, start, rows, LARGE_BLOCK, dtype), out_axes=1
+    )
+    return side_by_side(starts).reshape(rows, size)
+
+
 class Gaussian(Signal):
     """`width` independent neurons with covariance `moments`, not yet drawn.
 
@@ -76,7 +95,7 @@ class Gaussian(Signal):
         train_key, test_key, train = self.noise
         parts = [(train_key, train), (test_key, self.root.noise_rows - train)]
         dtype = self.root.shared.dtype
-        noise = [normal_block(key, first, rows, size, dtype) for key, rows in parts if rows]
+        noise = [_noise(key, first, rows, size, dtype) for key, rows in parts if rows]
         if not noise:  # There are no points.
             return jnp.zeros((0, size), dtype)
         return self.root.neurons(jnp.vstack(noise))
@@ -91,8 +110,10 @@ class Gaussian(Signal):
             features = jnp.where(present, activation(self._block(index * size, size)), 0)
             return jax.tree.map(jnp.add, total, gram_of(features, anchors, width))
 
-        large = self.width // LARGE_BLOCK
-        done, end = large * (LARGE_BLOCK // BLOCK), (self.width + BLOCK - 1) // BLOCK
         total = jax.tree.map(jnp.zeros_like, self.moments)
-        total = jax.lax.fori_loop(0, large, functools.partial(add, LARGE_BLOCK), total)
-        return Signal(jax.lax.fori_loop(done, end, functools.partial(add, BLOCK), total))
+        done: Count = 0
+        for size in block_sizes():
+            end = (self.width + BLOCK - 1) // BLOCK if size == BLOCK else self.width // size
+            total = jax.lax.fori_loop(done // size, end, functools.partial(add, size), total)
+            done = end * size
+        return Signal(total)

@@ -26,6 +26,7 @@ from jaxtp.sweeps.cell import Cell, Family, Result, Task
 from jaxtp.sweeps.checkpoints import FileCheckpoint
 from jaxtp.sweeps.effort import Effort
 from jaxtp.sweeps.identity import DataShape, Settings, data_shape, differences, first_effort, joined
+from jaxtp.sweeps.locks import lock_in
 from jaxtp.sweeps.origin import Origin, mismatch, origin_of, rivals
 from jaxtp.sweeps.study import Study
 
@@ -53,8 +54,8 @@ class Folder:
         return Folder, (self.path,)  # A worker needs none of what this process has read.
 
     def lock(self, name: str = "folder", wait: bool = True) -> FileLock:
-        """A lock that the system releases if its holder dies."""
-        return FileLock(self.path / "locks" / f"{name}.lock", timeout=-1 if wait else 0)
+        """The lock of this name."""
+        return lock_in(self.path / "locks", name, wait)
 
     def settings(self) -> Settings:
         """What the sweep was made with."""
@@ -108,7 +109,6 @@ class Folder:
     def claim(self, settings: Settings) -> None:
         """Start a sweep here, or join the one that is here."""
         self.merged(settings)  # Refuse before making anything in a folder that is not ours.
-        (self.path / "locks").mkdir(parents=True, exist_ok=True)
         with self.lock():
             merged = self.merged(settings)
             if (self.path / _SETTINGS).exists() and any(differences(self.settings(), settings)):

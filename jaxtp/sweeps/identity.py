@@ -61,7 +61,8 @@ def _sampler_defaults() -> dict[str, object]:
 
 def sampler_identity(options: DistanceOptions, **others: object) -> dict[str, object]:
     """The options, and the `others` that decide the numbers."""
-    values = dataclasses.asdict(options) | others
+    # A folder that was begun with the usual chains may go on with `auto`, on any device.
+    values = dataclasses.asdict(options) | {"num_chains": options.chain_count} | others
     return _without_later_defaults(values, _sampler_defaults(), _FORMAT_1_SAMPLER)
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jaxtp._runtime.devices import on_accelerator
 from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import format_seconds
@@ -31,6 +32,11 @@ class Outlook(NamedTuple):
 
 def _job(task: Task) -> Job:
     return Job(Target(task.problem, task.problem.width_tuple), task.options, for_distance=True)
+
+
+def _runs_elsewhere(task: Task) -> bool:
+    """Whether it will run on an accelerator, where a budget buys more than in this process."""
+    return task.platform not in (None, "cpu") and not on_accelerator()
 
 
 def _seconds(task: Task, forecast: Forecast) -> float:
@@ -61,7 +67,7 @@ def outlook_of(task: Task) -> Outlook:
     text = f"time about {format_seconds(seconds)} by {forecast.method.name}"
     if task.options.rtol is not None:
         text += ", or longer for rtol"
-    if (shortfall := job.shortfall(forecast)) is not None:
+    if not _runs_elsewhere(task) and (shortfall := job.shortfall(forecast)) is not None:
         text += f". {shortfall}"
     return Outlook(seconds, text)
 
@@ -70,6 +76,8 @@ def shortfalls(tasks: list[Task]) -> Iterator[tuple[Cell, str]]:
     """Of each setting and width whose budget will not suffice, a cell and the reason."""
     one_seed = {(task.cell.setting, task.cell.widths): task for task in reversed(tasks)}
     for task in reversed(one_seed.values()):
+        if _runs_elsewhere(task):
+            continue
         shortfall = None
         # A cell that cannot run will say why itself.
         with contextlib.suppress(JaxtpError), driver_precision(task.problem.x.dtype):

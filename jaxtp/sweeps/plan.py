@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxtp._options.limits import MAX_CELLS, MAX_SEEDS, check_cells
 from jaxtp._options.sampling import DistanceOptions
-from jaxtp._runtime.checks import Width, as_count, as_key, is_listed
+from jaxtp._runtime.checks import Width, as_count, is_listed, key_words
 from jaxtp._runtime.devices import PLATFORMS, local_devices
 from jaxtp._runtime.errors import JaxtpError, TooLargeError, unknown
 from jaxtp._runtime.precision import dtype_name
@@ -105,7 +104,7 @@ def make_plan(
     widths, seeds = _listed(widths, "widths"), _listed(seeds, "seeds")
     check_cells(len(models), len(widths), len(seeds))
     seeds = [as_count(seed, "seed", 0) for seed in seeds]
-    key_data = np.asarray(jax.random.key_data(as_key(key)))
+    key_data = np.asarray(key_words(key))
     splits = dict.fromkeys(models, data) if isinstance(data, Split) else data
     method = first_method(options)
     observables = as_observables(observables)

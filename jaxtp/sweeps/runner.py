@@ -123,6 +123,7 @@ def _run_on(
     # The widest go first, so that no worker is left with a long cell at the end.
     tasks = sorted(tasks, key=lambda task: -sum(task.cell.widths))
     shares = shares_of_time(tasks)
+    by_cell = {task.cell: task for task in tasks}
     pending: dict[Cell, Pending] = {}
 
     def cancel() -> None:
@@ -149,6 +150,9 @@ def _run_on(
                     outcome = pending.pop(cell).result()
                 except Exception as error:
                     outcome = Failure(cell, reason_of(error))
+                else:  # A network file system may not show this machine the job's own copy yet.
+                    if folder is not None and folder.left_to_do([by_cell[cell]]):
+                        folder.write_result(outcome)
                 yield outcome
 
 

@@ -1,131 +1,160 @@
-"""Cells as a Slurm job array, through submitit."""
+"""Cells as Slurm job arrays, through submitit."""
 
 import contextlib
-import math
-import re
+import dataclasses
+import json
 import shutil
-import subprocess
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxtp._options.sweeps import SlurmOptions
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.progress import say
 from jaxtp._runtime.stopping import uninterrupted
+from jaxtp.io.files import write_json
+from jaxtp.sweeps.cell import Result, Task
+from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.identity import digest
+from jaxtp.sweeps.slurm_jobs import CellJob, Watch
+from jaxtp.sweeps.slurm_queue import JOB_NAME, largest_array, minutes_of, queued_jobs
 
 if TYPE_CHECKING:
     import submitit
 
-Returned = TypeVar("Returned")
-_QUEUE_SECONDS = 5.0
-_GRACE_SECONDS = 15.0  # A shared file system may show a result some time after the job has gone.
+RunTask = Callable[[Task, Folder | None], Result]
 
 
-def minutes_of(limit: int | str) -> int:
-    """A time limit in minutes, from minutes or `[days-]hours:minutes:seconds`."""
-    if isinstance(limit, int) and limit > 0:
-        return limit
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(limit))):
-        raise JaxtpError(f'slurm.time must be minutes, or like "02:30:00", got {limit!r}.')
-    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return max(1440 * days + 60 * hours + minutes + math.ceil(seconds / 60), 1)
-
-
+@dataclasses.dataclass(frozen=True)
 class _Requeued:
     """A call that submitit puts back in the queue when it is pre-empted or runs out of time."""
 
-    def __call__(self, fn: Callable[..., Returned], *args: object) -> Returned:
-        return fn(*args)
+    run: RunTask
+    task: Task
+    folder: Folder | None
 
-    def checkpoint(self, *args: object) -> "submitit.helpers.DelayedSubmission":
+    def __call__(self) -> Result:
+        return self.run(self.task, self.folder)
+
+    def checkpoint(self) -> "submitit.helpers.DelayedSubmission":
         from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self, *args)
+        return DelayedSubmission(self)
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other calls for its folder, a top-up of its cell among them."""
+        task = self.task
+        asked = [task.effort, task.log_evidence, task.held_out is not None]
+        return f"{task.cell.name}_{digest(asked).hex()[:8]}"
 
 
-class _Job(Generic[Returned]):
-    """A submitit job as a future. Without accounting, submitit never sees a job vanish."""
+class _Wanted(NamedTuple):
+    call: _Requeued
+    future: CellJob
 
-    def __init__(self, job: "submitit.Job[Returned]", array: "SlurmArray") -> None:
-        self._job = job
-        self._array = array
-        self._last_seen = time.monotonic()
 
-    def done(self) -> bool:
-        if self._job.paths.result_pickle.exists():
-            return True
-        if self._array.may_be_queued(self._job.job_id):
-            self._last_seen = time.monotonic()
-        return time.monotonic() - self._last_seen > _GRACE_SECONDS
-
-    def result(self) -> Returned:
-        if not self._job.paths.result_pickle.exists():
-            raise JaxtpError(
-                f"Slurm job {self._job.job_id} ended without a result: it was cancelled, or ran "
-                f"out of time or memory. See {self._job.paths.stderr}."
-            )
-        return self._job.result()
-
-    def cancel(self) -> None:
-        with contextlib.suppress(RuntimeError, AttributeError):  # It may never have been submitted.
-            self._job.cancel(check=False)
+def _executor(folder: Folder, options: SlurmOptions) -> "submitit.SlurmExecutor":
+    try:
+        import submitit
+    except ImportError:
+        raise JaxtpError("Slurm needs submitit: install jaxtp with its extra, [slurm].") from None
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise JaxtpError("Slurm's commands are not on the PATH. Run this on the cluster.")
+    executor = submitit.SlurmExecutor(folder.path / "slurm", max_num_timeout=100)
+    given = {
+        "partition": options.partition,
+        "account": options.account,
+        "mem": options.memory,
+        "gres": f"gpu:{options.gpus}" if options.gpus else None,
+    }
+    executor.update_parameters(
+        job_name=JOB_NAME,
+        time=minutes_of(options.time),
+        # Slurm warns this long before the limit, and submitit then requeues the job.
+        signal_delay_s=20,
+        additional_parameters={"requeue": True},  # A cluster may forbid it unless it is asked for.
+        cpus_per_task=options.cpus,
+        srun_args=[f"--cpus-per-task={options.cpus}"],  # Some versions do not pass sbatch's on.
+        array_parallelism=options.max_parallel,
+        **{name: value for name, value in given.items() if value},
+    )
+    return executor
 
 
 class SlurmArray:
-    """An executor whose calls, submitted inside `batch()`, become one job array."""
+    """An executor whose calls, submitted inside `batch()`, become job arrays.
 
-    def __init__(self, logs: Path, options: SlurmOptions) -> None:
-        try:
-            import submitit
-        except ImportError:
-            raise JaxtpError(
-                "Slurm needs submitit: install jaxtp with its extra, [slurm]."
-            ) from None
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise JaxtpError("Slurm's commands are not on the PATH. Run this on the cluster.")
-        self._executor = submitit.SlurmExecutor(logs, max_num_timeout=100)
-        given = {
-            "partition": options.partition,
-            "account": options.account,
-            "mem": options.memory,
-            "gres": f"gpu:{options.gpus}" if options.gpus else None,
-        }
-        self._executor.update_parameters(
-            job_name="jaxtp",
-            time=minutes_of(options.time),
-            # Slurm warns this long before the limit, and submitit then requeues the job.
-            signal_delay_s=20,
-            cpus_per_task=options.cpus,
-            array_parallelism=options.max_parallel,
-            **{name: value for name, value in given.items() if value},
-        )
-        self._queued: set[str] | None = None
-        self._asked = -_QUEUE_SECONDS
+    The folder lists the jobs, so that a later run can adopt those that are still in the queue.
+    """
+
+    def __init__(self, folder: Folder, options: SlurmOptions) -> None:
+        self._executor = _executor(folder, options)
+        self._folder = folder
+        self._logs = self._executor.folder
+        self._listing = self._logs / "jobs.json"
+        self._file_delay = options.file_delay
+        self._watch = Watch(self._logs)
+        self._wanted: list[_Wanted] = []
+
+    def submit(self, fn: RunTask, task: Task, folder: Folder | None) -> CellJob:
+        """Add a call to the batch."""
+        future = CellJob(self._watch, self._file_delay)
+        self._wanted.append(_Wanted(_Requeued(fn, task, folder), future))
+        return future
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
-        """Gather submissions into one array."""
+        """Gather calls, and then find each a job: one that is still in the queue, or a new one."""
+        yield
+        wanted, self._wanted = self._wanted, []
+        self._logs.mkdir(exist_ok=True)
+        with self._folder.lock("slurm"):  # Two runs at once must not both submit a cell.
+            listed = self._still_queued()
+            new = [each for each in wanted if each.call.name not in listed]
+            self._adopt([each for each in wanted if each.call.name in listed], listed)
+            size = largest_array()
+            for start in range(0, len(new), size):
+                # Until Slurm has answered, the jobs have no numbers to be cancelled by.
+                with uninterrupted():
+                    listed |= self._submit_array(new[start : start + size])
+                    write_json(self._listing, listed)
+
+    def _still_queued(self) -> dict[str, str]:
+        """The numbers of earlier runs' jobs, by the names of their calls."""
+        if not self._listing.exists():
+            return {}
+        if (queued := queued_jobs()) is None:
+            raise JaxtpError(
+                "squeue does not answer, so this folder's earlier jobs may still be in the queue. "
+                "Nothing was submitted. Try again later."
+            )
+        try:
+            listed = json.loads(self._listing.read_text())
+        except ValueError:
+            raise JaxtpError(
+                f"{self._listing} is damaged. Delete it once no job of this sweep is in the queue."
+            ) from None
+        return {name: job_id for name, job_id in listed.items() if job_id in queued}
+
+    def _adopt(self, adopted: list[_Wanted], listed: dict[str, str]) -> None:
+        import submitit
+
+        for call, future in adopted:
+            future.job = submitit.SlurmJob(self._logs, listed[call.name])
+        if adopted:
+            say(f"Waiting for {len(adopted)} jobs that an earlier run left in the queue.")
+
+    def _submit_array(self, wanted: list[_Wanted]) -> dict[str, str]:
         from submitit.core.utils import FailedJobError
 
         try:
-            # Until Slurm has answered, the jobs have no numbers to be cancelled by.
-            with uninterrupted(), self._executor.batch():
-                yield
+            jobs = self._executor.submit_array([each.call for each in wanted])
         except FailedJobError as error:
-            raise JaxtpError(
-                f"Slurm refused the job array: {' '.join(str(error).split())}"
-            ) from None
-
-    def submit(self, fn: Callable[..., Returned], *args: object) -> _Job[Returned]:
-        """Add a call to the array."""
-        return _Job(self._executor.submit(_Requeued(), fn, *args), self)
-
-    def may_be_queued(self, job_id: str) -> bool:
-        """Whether a job is pending or running. If Slurm does not answer, it may be."""
-        if time.monotonic() - self._asked > _QUEUE_SECONDS:
-            command = ["squeue", "--me", "--all", "--noheader", "--array", "--format=%i"]
-            answer = subprocess.run(command, capture_output=True, text=True, check=False)
-            self._queued = None if answer.returncode else set(answer.stdout.split())
-            self._asked = time.monotonic()
-        return self._queued is None or job_id in self._queued
+            reason = " ".join(str(error).split())
+            raise JaxtpError(f"Slurm refused the job array: {reason}") from None
+        # The next array waits for this one, so that max_parallel holds over them all.
+        self._executor.update_parameters(dependency=f"afterany:{jobs[0].job_id.partition('_')[0]}")
+        numbers = {}
+        for (call, future), job in zip(wanted, jobs, strict=True):
+            future.job, numbers[call.name] = job, job.job_id
+        return numbers

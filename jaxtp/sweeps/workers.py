@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import queue
 import signal
-import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -14,33 +13,11 @@ from multiprocessing.connection import Connection
 from typing import ParamSpec, TypeVar
 
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.progress import say
+from jaxtp.sweeps.gpus import visible_gpus, worker_environments
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-
-
-def visible_gpus() -> list[str]:
-    """The NVIDIA GPUs that this process may use, found without starting one."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in listed.split(",") if name.strip() not in ("", "-1")]
-    try:
-        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    except (OSError, subprocess.CalledProcessError):
-        return []
-
-
-def worker_environment(index: int, count: int, device: str | None) -> dict[str, str]:
-    """The variables that give a worker its GPU, and its part of that GPU's memory."""
-    if device == "cpu":
-        return {"JAX_PLATFORMS": "cpu"}
-    if not (gpus := visible_gpus()):
-        return {}
-    sharing = len(range(index % len(gpus), count, len(gpus)))
-    return {
-        "CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)],
-        "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{0.75 / sharing:.3f}",
-    }
 
 
 def _leave_ctrl_c_to_the_parent() -> None:
@@ -75,7 +52,13 @@ class Workers(ThreadPoolExecutor):
         if device == "tpu":
             raise JaxtpError("One process uses all of a TPU's cores, so leave out the workers.")
         super().__init__(count, initializer=_leave_ctrl_c_to_the_parent)
-        self._count, self._device = count, device
+        gpus = visible_gpus()
+        if device == "gpu" and not gpus.names:
+            say(
+                "Neither nvidia-smi nor rocminfo lists a GPU, so the workers cannot have one each, "
+                "and will share any that JAX finds. List them in CUDA_VISIBLE_DEVICES."
+            )
+        self._environments = worker_environments(count, device, gpus)
         self._context = multiprocessing.get_context("spawn")
         self._lifeline, self._held_end = self._context.Pipe(duplex=False)
         self._idle: queue.SimpleQueue[tuple[int, ProcessPoolExecutor]] = queue.SimpleQueue()
@@ -83,8 +66,7 @@ class Workers(ThreadPoolExecutor):
             self._idle.put((index, self._new_pool(index)))
 
     def _new_pool(self, index: int) -> ProcessPoolExecutor:
-        environment = worker_environment(index, self._count, self._device)
-        arguments = index, self._count, environment, self._lifeline
+        arguments = index, len(self._environments), self._environments[index], self._lifeline
         return ProcessPoolExecutor(1, self._context, _start_worker, arguments)
 
     def _call(self, call: Callable[[], Returned]) -> Returned:

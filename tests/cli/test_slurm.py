@@ -20,7 +20,8 @@ num_samples = 500
 num_transport_samples = 32
 [slurm]
 partition = "test"
-time = "00:10:00"
+time = "10:00"
+file_delay = 2
 """
 
 

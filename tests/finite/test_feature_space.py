@@ -68,7 +68,7 @@ def test_no_chain_holds_a_rows_by_rows_matrix(key, method):
 @pytest.mark.parametrize(("width", "expected"), [(16, False), (256, True)])
 def test_nor_does_a_proposal_unless_it_is_wide(key, width, expected):
     target = target_of(203, width)
-    shared = proposals.Proposals(key, target)._shared(target.problem)
+    shared = proposals.Proposals(key, target, 1)._shared(target.problem)
     assert holds_a_square(proposals._record, shared, proposals._Ticket(0, 0)) == expected
 
 

@@ -4,7 +4,6 @@ import pytest
 import jaxtp
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.schema import overridden, read_settings
-from jaxtp.sweeps.slurm import minutes_of
 from tests.references import DATA, problem
 
 
@@ -73,7 +72,3 @@ def test_mistakes_are_named(tmp_path, text, message):
 def test_a_settings_file_in_any_usual_encoding(tmp_path, encoding):
     (tmp_path / "experiment.toml").write_bytes('[data]\r\ntarget = "°C"'.encode(encoding))
     assert read_settings(tmp_path / "experiment.toml")["data"] == {"target": "°C"}
-
-
-def test_slurm_time_limits():
-    assert [minutes_of(limit) for limit in (5, "02:30:00", "1-00:00:01")] == [5, 150, 1441]

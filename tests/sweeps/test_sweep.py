@@ -12,7 +12,7 @@ import pytest
 import jaxtp
 from jaxtp.finite.driver import Run
 from jaxtp.sweeps import checkpoints
-from jaxtp.sweeps.workers import Workers, worker_environment
+from jaxtp.sweeps.workers import Workers
 from tests.references import problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
@@ -126,7 +126,7 @@ def test_a_failed_cell_is_recorded_and_retried(tmp_path, monkeypatch, no_report)
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            {"widths": [4], "method": "gibbs", "num_samples": 500, "num_warmup": 70},
+            {"widths": [4], "method": "gibbs", "num_samples": 500, "num_chains": 32},
             marks=pytest.mark.slow,
         ),
     ],
@@ -175,9 +175,3 @@ def test_a_dead_worker_is_replaced():
     with Workers(1) as workers:
         dying, following = workers.submit(os._exit, 1), workers.submit(abs, -3)
         assert "worker died" in str(dying.exception()) and following.result() == 3
-
-
-def test_each_worker_gets_its_own_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    given = [tuple(worker_environment(index, 3, None).values()) for index in range(3)]
-    assert given == [("3", "0.375"), ("5", "0.750"), ("3", "0.375")]

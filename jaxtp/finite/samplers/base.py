@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from jaxtp._numerics.estimate import Estimate
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._numerics.estimate import Estimate, count_groups
+from jaxtp._options.sampling import AUTO, SamplerOptions
 from jaxtp._runtime.registry import Registry
 from jaxtp._runtime.types import Key
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
@@ -18,8 +19,6 @@ from jaxtp.finite.store import Store
 from jaxtp.finite.target import Cost, Target
 
 State = TypeVar("State")
-AUTO = "auto"
-WORK = 8e11  # The work that one unit of `budget` buys.
 
 
 class Tally(NamedTuple):
@@ -110,10 +109,14 @@ class Sampler(abc.ABC, Generic[State]):
         """The number of chains, whose records come in turn."""
         return 1
 
+    def count_groups(self, ess: float, count: int) -> int:
+        """Into how many consecutive groups its records part, that are nearly independent."""
+        return count_groups(ess, count)
+
     @property
     def allowance(self) -> float:
         """The work after which it stops. A method that was asked for by name never does."""
-        return self.options.budget * WORK if self.options.method == AUTO else math.inf
+        return work_of(self.options.budget) if self.options.method == AUTO else math.inf
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         """Those that its draws can give, and that are worth their work."""

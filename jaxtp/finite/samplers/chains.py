@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.devices import map_batch
-from jaxtp._runtime.trees import Tree, take_rows
+from jaxtp._runtime.devices import map_batch, on_accelerator
+from jaxtp._runtime.memory import accelerator_batch_bytes
+from jaxtp._runtime.trees import Tree, count_rows, take_rows
 from jaxtp._runtime.types import Array, Count, Key
 from jaxtp.finite.diagnostics import (
     BUDGET_SPENT,
@@ -24,6 +25,7 @@ from jaxtp.finite.diagnostics import (
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch, Record, Steps, record_in_chunks
 from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
+from jaxtp.finite.samplers.lineup import Schedule
 from jaxtp.finite.store import Store
 from jaxtp.finite.target import Cost, Target
 
@@ -56,7 +58,7 @@ class Move(NamedTuple, Generic[Chain]):
 
 
 class State(NamedTuple, Generic[Chain]):
-    """The chains, stacked, and counters."""
+    """The chains, stacked, and counters. During warm-up there are only the leaders."""
 
     chains: Chain
     iteration: int = 0
@@ -89,16 +91,31 @@ class Chains(Sampler[State[Chain]]):
     @classmethod
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
         one = target.gradient_cost()
-        return Cost(one.work, options.num_chains * one.bytes)
+        return Cost(one.work, options.chain_count * one.bytes)
+
+    @classmethod
+    def schedule_of(cls, options: SamplerOptions) -> Schedule:
+        """What it does before its first record."""
+        warmup = cls.default_warmup if options.num_warmup is None else options.num_warmup
+        return Schedule(options.chain_count, warmup)
+
+    @property
+    def _schedule(self) -> Schedule:
+        return self.schedule_of(self.options)
 
     @property
     def num_chains(self) -> int:
-        return self.options.num_chains
+        return self.options.chain_count
 
     @property
     def num_warmup(self) -> int:
         """The iterations that tune the chains, and are not recorded."""
-        return self.default_warmup if self.options.num_warmup is None else self.options.num_warmup
+        return self._schedule.num_warmup
+
+    def count_groups(self, ess: float, count: int) -> int:
+        if self._schedule.is_nested:
+            return min(self._schedule.leaders, count)
+        return super().count_groups(ess, count)
 
     @functools.cached_property
     def _evaluation_work(self) -> float:
@@ -112,7 +129,8 @@ class Chains(Sampler[State[Chain]]):
     def _stride(self) -> int:
         """The iterations in one compiled call. Cheap ones cost less than a visit to the host."""
         cost = self.cost(self.target, self.options)
-        most = min(_STRIDE_WORK / cost.work, _STRIDE_BYTES / cost.bytes, _LONGEST_STRIDE)
+        room = accelerator_batch_bytes() if on_accelerator() else _STRIDE_BYTES
+        most = min(_STRIDE_WORK / cost.work, room / cost.bytes, _LONGEST_STRIDE)
         return 2 ** int(math.log2(max(most, 1)))
 
     @functools.cached_property
@@ -128,7 +146,7 @@ class Chains(Sampler[State[Chain]]):
         return _Shared(type(self), self.num_warmup, self._stride, self._keys, target)
 
     def init(self) -> State[Chain]:
-        return State(map_batch(_start, self._training, np.arange(self.num_chains)))
+        return State(map_batch(_start, self._training, np.arange(self._schedule.leaders)))
 
     def progress(self, state: State[Chain], tally: Tally) -> float:
         if tally.drawn >= tally.wanted:
@@ -137,24 +155,32 @@ class Chains(Sampler[State[Chain]]):
         # Even when the budget is spent, there must be a few draws to report on.
         if spent >= 1 and tally.drawn >= _FEW_DRAWS * self.num_chains:
             return 1.0
-        iterations = self.num_warmup + tally.wanted / self.num_chains
+        iterations = self._schedule.first_recorded + tally.wanted / self.num_chains
         return min(max(state.iteration / iterations, spent), 0.99)
 
     def phase(self, state: State[Chain]) -> str:
-        return f"{self.name}, warming up" if state.iteration < self.num_warmup else self.name
+        warming = state.iteration < self._schedule.first_recorded
+        return f"{self.name}, warming up" if warming else self.name
 
     def _count_kept(self, state: State[Chain], tally: Tally, warming: bool) -> int:
-        """The iterations of a stride that count. It ends with the warm-up, or with the records."""
-        if warming:
-            return min(self._stride, self.num_warmup - state.iteration)
-        return min(self._stride, math.ceil((tally.wanted - tally.drawn) / self.num_chains))
+        """The iterations of a stride that count. It ends where a phase of the run does."""
+        if not warming:
+            left = math.ceil((tally.wanted - tally.drawn) / self.num_chains)
+        elif state.iteration < self.num_warmup:
+            left = self.num_warmup - state.iteration
+        else:
+            left = self._schedule.first_recorded - state.iteration
+        return min(self._stride, left)
 
     def advance(self, state: State[Chain], tally: Tally) -> Step[State[Chain]]:
-        numbers = np.arange(self.num_chains)
-        first = _Turn(numbers, np.full(self.num_chains, state.iteration), state.chains)
+        warming = state.iteration < self._schedule.first_recorded and tally.work < self.allowance
+        chains, tuning = state.chains, warming and state.iteration < self.num_warmup
+        if not tuning and count_rows(chains) < self.num_chains:
+            chains = take_rows(jax.device_get(chains), self._schedule.leader_of)
+        numbers = np.arange(count_rows(chains))
+        first = _Turn(numbers, np.full(len(numbers), state.iteration), chains)
         by_chain = map_batch(_stride, self._training, first)
         moves: Move[Chain] = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), by_chain)
-        warming = state.iteration < self.num_warmup and tally.work < self.allowance
         kept = self._count_kept(state, tally, warming)
         work = int(np.asarray(moves.evaluations)[:kept].sum()) * self._evaluation_work
         moved = State(take_rows(moves.chain, kept - 1), state.iteration + kept, state.divergences)
@@ -194,13 +220,14 @@ class Chains(Sampler[State[Chain]]):
         table = store.column(watched)
         length = store.count // self.num_chains
         series = table[: length * self.num_chains].reshape(length, self.num_chains, table.shape[1])
-        result = diagnose_chains(self.name, series.swapaxes(0, 1), state.divergences)
+        superchains = self._schedule.leader_of if self._schedule.is_nested else None
+        result = diagnose_chains(self.name, series.swapaxes(0, 1), state.divergences, superchains)
         if self.num_chains < MIN_CHAINS:
             result = result.noting(
                 f"Agreement cannot be judged from fewer than {MIN_CHAINS} chains. Raise num_chains."
             )
         first_recorded = state.iteration - math.ceil(store.count / self.num_chains)
-        if first_recorded < self.num_warmup:  # The chains were still being tuned.
+        if first_recorded < self._schedule.first_recorded:  # The warm-up was cut short.
             result = with_cause(result, BUDGET_SPENT)
         return Summary(result)
 

@@ -1,17 +1,19 @@
 """Choosing a sampler by a pilot run, and refusing jobs that cannot fit in memory."""
 
+import dataclasses
 import warnings
 from typing import NamedTuple
 
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._options.sampling import AUTO, SamplerOptions
 from jaxtp._runtime.errors import SamplerWarning, unknown
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.progress import Report, silent
 from jaxtp._runtime.types import Key
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import importance
-from jaxtp.finite.samplers.base import AUTO, SAMPLERS, AnySampler
+from jaxtp.finite.samplers.base import SAMPLERS, AnySampler
 from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.samplers.lineup import with_chains_counted
 from jaxtp.finite.survey import pilot
 from jaxtp.finite.target import Target
 
@@ -63,12 +65,18 @@ def require_room(method: type[AnySampler], problem: Problem, options: SamplerOpt
     require_memory(memory.working, sampling, remedy + "fewer rows, or a smaller width.")
 
 
+def _prepare(key: Key, job: Job, method: type[AnySampler]) -> AnySampler:
+    one_chain = method.cost(job.target, dataclasses.replace(job.options, num_chains=1))
+    options = with_chains_counted(job.options, one_chain)
+    return method.prepare(key, job.target, options, job.for_distance)
+
+
 def _start(key: Key, job: Job, forecast: Forecast) -> AnySampler:
     target, options = job.target, job.options
     if forecast.method is importance.Resampled:
         return importance.Resampled(key, target, options, held=forecast.held)
     require_room(forecast.method, target.problem, options)
-    return forecast.method.prepare(key, target, options, job.for_distance)
+    return _prepare(key, job, forecast.method)
 
 
 def choose_sampler(
@@ -89,7 +97,7 @@ def choose_sampler(
     if options.method == AUTO:
         return _start(key, job, job.best(pilot(key, target, options, job.threshold(), report)))
     if method is not importance.Importance:
-        return method.prepare(key, target, options, allow_weights)
+        return _prepare(key, job, method)
     if not allow_weights:
         return importance.Resampled(key, target, options)
     survey = pilot(key, target, options, importance.WEIGHTED_EFFICIENCY, report)

@@ -6,11 +6,12 @@ The constants are typical of `hmc` on erf and ReLU networks with 8 to 900 rows.
 import math
 from typing import Any, NamedTuple
 
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._options.sampling import AUTO, SamplerOptions
 from jaxtp._runtime.devices import count_lanes
 from jaxtp._runtime.progress import format_seconds
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.proposals import needs_latents, proposal_cost
-from jaxtp.finite.samplers.base import AUTO, WORK, AnySampler
+from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.finite.samplers.chains import Chains
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import Hmc, RoughHmc
@@ -110,8 +111,7 @@ class Job(NamedTuple):
         steps = min(3 + 3 * survey.variance**0.42, MOST_STEPS)
         evaluations = {Hmc: steps + EXTRA_EVALUATIONS, Gibbs: 3 * steps}.get(method, 1)
         costed = RoughHmc if method is Hmc and may_be_rough(target) else method
-        warmup = method.default_warmup if options.num_warmup is None else options.num_warmup
-        iterations = options.num_samples + options.num_chains * warmup
+        iterations = options.num_samples + method.schedule_of(options).unrecorded_moves
         work = iterations * evaluations * costed.cost(target, options).work
         work += options.num_samples * target.record_work()
         variance = _CHAIN_VARIANCE
@@ -152,7 +152,7 @@ class Job(NamedTuple):
         chain, importance = self._chains(Hmc, survey), self.by_importance(survey)
         if survey.efficiency < MIN_EFFICIENCY:
             return chain
-        if self._defeats_chains and importance.work <= self.options.budget * WORK:
+        if self._defeats_chains and importance.work <= work_of(self.options.budget):
             return importance
         return min(importance, chain, key=lambda way: way.price)
 
@@ -175,12 +175,12 @@ class Job(NamedTuple):
 
     def within_budget(self, forecast: Forecast) -> Forecast:
         """The forecast of a run that stops when its budget is spent."""
-        excess = max(self._limited_work(forecast) - self.options.budget * WORK, 0)
+        excess = max(self._limited_work(forecast) - work_of(self.options.budget), 0)
         return forecast._replace(work=forecast.work - excess)
 
     def shortfall(self, forecast: Forecast) -> str | None:
         """Why the budget will not suffice, if it will not."""
-        needed = self._limited_work(forecast) / WORK
+        needed = self._limited_work(forecast) / work_of(1)
         if needed <= self.options.budget:
             return None
         if forecast.collapses:

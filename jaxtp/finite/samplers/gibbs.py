@@ -134,7 +134,7 @@ class Gibbs(Chains[Chain]):
         # NUTS holds two vectors for each level of its tree, and several states.
         numbers = 50 * target.problem.network(target.widths).count_weights()
         one_chain = numbers * target.problem.x.itemsize + target.gradient_cost().bytes
-        return Cost(work, options.num_chains * one_chain)
+        return Cost(work, options.chain_count * one_chain)
 
     @staticmethod
     def start(key: Key, target: Target, num_warmup: int) -> Chain:

@@ -19,12 +19,13 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.random import random_source
 from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
 from jaxtp._runtime.types import PerDraw
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.records import Batch
-from jaxtp.finite.samplers.base import WORK, AnySampler, Sampler, State, Step, Summary, Tally
+from jaxtp.finite.samplers.base import AnySampler, Sampler, State, Step, Summary, Tally
 from jaxtp.finite.store import Store
 from jaxtp.finite.target import Cost, Target
 
@@ -57,7 +58,7 @@ class Importance(Sampler[State]):
 
     @functools.cached_property
     def _proposals(self) -> Proposals:
-        return Proposals(self.key, self.target, self.held)
+        return Proposals(self.key, self.target, self.options.num_samples, self.held)
 
     def _count_wanted(self, tally: Tally) -> int:
         """The records wanted, or as many as the allowance buys."""
@@ -73,7 +74,7 @@ class Importance(Sampler[State]):
         """Some of the proposals that are weighed already, made again: there is no new search."""
         chosen = statistics.resample(statistics.normalised(store.log_weights), count, offset=0.5)
         target = self.target.with_problem(problem)
-        options = dataclasses.replace(self.options, method=self.name)
+        options = SamplerOptions(self.name, num_samples=count, budget=self.options.budget)
         sampler = Resampled(self.key, target, options, self.held)
         return sampler, Rounds(queue=Queue(store.sources[chosen]))
 
@@ -200,7 +201,7 @@ class Resampled(Importance[Rounds]):
         ess, shape = statistics.weight_ess(weights), statistics.pareto_k(weights)
         # The evidence is bounded, so a tail that looks heavy often ends among more proposals.
         enough = wanted * (8 if shape > MAX_PARETO_K else 1)
-        affordable = goal + (self.options.budget * WORK - tally.work - work) // each
+        affordable = goal + (work_of(self.options.budget) - tally.work - work) // each
         most = min(wanted / MIN_EFFICIENCY, affordable)
         hopeless = goal >= _GIVE_UP_AFTER and goal * wanted / ess > most
         if ess < 0.99 * enough and goal < most and not hopeless:

@@ -1,0 +1,53 @@
+"""Keys of every kind."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxtp
+from jaxtp._numerics.random import normal_block
+from jaxtp._runtime.checks import as_key
+from tests.references import problem
+
+MODEL, X, Y, X_TEST = problem("sine")
+
+
+def test_a_legacy_rbg_key_is_its_typed_key():
+    def draws(key):
+        options = {"width": 64, "method": "importance", "num_samples": 400}
+        return jaxtp.sample_posterior(key, MODEL, X, Y, X_TEST, **options).f
+
+    with jax.default_prng_impl("rbg"):
+        legacy, typed, other = jax.random.PRNGKey(1), jax.random.key(1), jax.random.PRNGKey(2)
+        first = draws(legacy)
+        assert legacy.shape == (4,)
+        np.testing.assert_array_equal(first, draws(typed))
+        assert not np.allclose(first, draws(other))
+
+
+def test_an_rbg_keys_draws_do_not_depend_on_its_batch():
+    keys = jax.random.split(jax.random.key(0, impl="rbg"), 3)
+
+    def draw(key):
+        return jax.random.normal(as_key(key))
+
+    np.testing.assert_allclose(jax.vmap(draw)(keys), [draw(key) for key in keys], rtol=1e-12)
+
+
+def test_every_word_of_a_key_counts():
+    words = np.vstack([np.zeros(4), np.eye(4)]).astype(np.uint32)
+    assert len({float(jax.random.uniform(as_key(each))) for each in words}) == 5
+
+
+@pytest.mark.parametrize("key", [0, np.zeros(3, np.uint32), np.zeros((2, 2), np.uint32)])
+def test_what_is_no_key_is_refused(key):
+    with pytest.raises(jaxtp.JaxtpError, match="one JAX random key"):
+        as_key(key)
+
+
+def test_the_noise_needs_no_bitcast_of_64_bits(key):
+    """A TPU emulates float64, and cannot compile such a bitcast."""
+    noise = jax.jit(lambda key: normal_block(key, 0, 2, 2, np.dtype(np.float64)))
+    text = jax.export.export(noise, platforms=["tpu"])(key).mlir_module()
+    bitcasts = [line.partition(" : ")[2] for line in text.splitlines() if "bitcast_convert" in line]
+    assert bitcasts and not any("f64" in types or "i64" in types for types in bitcasts)

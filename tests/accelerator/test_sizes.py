@@ -1,0 +1,116 @@
+"""Batches, blocks, budgets and chains on four accelerators of 80 GB, with nothing compiled."""
+
+import jax
+import jax.extend
+import numpy as np
+import pytest
+
+import jaxtp
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp._runtime import devices
+from jaxtp._runtime.devices import use_platform
+from jaxtp.finite import proposals, survey
+from jaxtp.finite.problem import build_problem
+from jaxtp.finite.random_kernel import random_kernel
+from jaxtp.finite.samplers.choice import choose_sampler
+from jaxtp.finite.samplers.forecast import Job
+from jaxtp.finite.samplers.importance import Importance, Weighted
+from jaxtp.finite.target import Target
+from jaxtp.kernels.kernel import Kernel
+from tests.references import problem
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu():
+    with use_platform("cpu"):
+        yield
+
+
+@pytest.fixture
+def accelerate(monkeypatch):
+    def simulate():
+        monkeypatch.setattr(devices, "_is_accelerator", lambda device: True)
+        monkeypatch.setattr(devices, "local_devices", lambda: jax.devices("cpu")[:1] * 4)
+        monkeypatch.setenv("JAXTP_MEMORY_GB", "80")
+
+    return simulate
+
+
+def target_of(width):
+    built = build_problem(*problem("sine"), width, np.dtype(float), SamplerOptions())
+    return Target(built, built.width_tuple)
+
+
+def test_a_pilot_weighs_about_as_many_proposals_as_it_wants(accelerate, key, monkeypatch):
+    accelerate()
+    batches = []
+    monkeypatch.setattr(
+        proposals, "map_batch", lambda _, __, numbers: batches.append(len(numbers)) or 0.0 * numbers
+    )
+    survey.pilot(key, target_of(64), SamplerOptions(), least=0.4)
+    assert batches == [256]
+
+
+def test_every_device_gets_real_draws(accelerate, key):
+    accelerate()
+    batch = Weighted(key, target_of(64), SamplerOptions(num_samples=8000))._proposals.record_batch
+    assert batch == 4 * 2048
+
+
+def test_a_small_memory_limits_the_batch(accelerate, key, monkeypatch):
+    accelerate()
+    monkeypatch.setenv("JAXTP_MEMORY_GB", "1")
+    made = proposals.Proposals(key, target_of(64), wanted=10**6)
+    assert 0.1e9 < made.record_batch / 4 * made.record_cost.bytes <= 0.25e9
+
+
+def test_the_default_budget_buys_a_million_neurons(accelerate):
+    job = Job(target_of(10**6), SamplerOptions(), for_distance=True)
+    assert "budget" in job.shortfall(job.forecast(Importance, survey.EVEN))
+    accelerate()
+    assert job.shortfall(job.forecast(Importance, survey.EVEN)) is None
+
+
+def loop_lengths(fn):
+    def within(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "scan":
+                yield equation.params["length"]
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                yield from within(inner)
+
+    return list(within(jax.make_jaxpr(lambda: fn())().jaxpr))
+
+
+def test_blocks_are_large(accelerate, key):
+    wide, keys = target_of(2**20).problem, jax.random.split(key)
+
+    def neurons():
+        return random_kernel(keys, keys, wide.model.net, (2**20,) * 2, wide.inputs, wide.points)
+
+    def kernel():
+        return Kernel(jaxtp.MLP(2, "erf")).matrix(np.zeros((8192, 1)))
+
+    looped = sum(loop_lengths(neurons)), sum(loop_lengths(kernel))
+    accelerate()
+    assert looped == (8192, 528)
+    assert sum(loop_lengths(neurons)) <= 512 and sum(loop_lengths(kernel)) <= 3
+
+
+@pytest.mark.parametrize("method", ["hmc", "gibbs"])
+def test_the_device_chooses_the_chains(accelerate, key, monkeypatch, method):
+    def count(width, **options):
+        options = SamplerOptions(method, **{"num_chains": "auto"} | options)
+        return choose_sampler(key, target_of(width).problem, options).num_chains
+
+    assert count(16) == 4
+    accelerate()
+    assert (count(16), count(16, num_samples=100), count(16, num_chains=5)) == (256, 8, 5)
+    monkeypatch.setenv("JAXTP_MEMORY_GB", "0.005")
+    assert 4 <= count(16) < 256
+
+
+@pytest.mark.parametrize("value", ["many", "4", 0, 2.5, None])
+def test_other_numbers_of_chains_are_refused(value):
+    with pytest.raises(jaxtp.JaxtpError, match="num_chains must be a whole number"):
+        SamplerOptions(num_chains=value)

@@ -1,0 +1,179 @@
+"""What jaxtp asks of Slurm, and how it follows the jobs."""
+
+import dataclasses
+import errno
+import signal
+import time
+
+import jax
+import pytest
+
+import jaxtp
+from jaxtp._options.sampling import DistanceOptions
+from jaxtp._options.sweeps import SlurmOptions
+from jaxtp.sweeps import slurm_jobs
+from jaxtp.sweeps.data import Split
+from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.plan import make_plan
+from jaxtp.sweeps.runner import run_task
+from jaxtp.sweeps.slurm import SlurmArray
+from jaxtp.sweeps.slurm_queue import largest_array, minutes_of
+from tests.cli.stand_in_slurm import StandIn
+from tests.commands import start
+from tests.references import problem
+
+MODEL, *SINE = problem("sine")
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    return StandIn(tmp_path / "cluster", monkeypatch)
+
+
+@pytest.fixture
+def submit(slurm, tmp_path):
+    def jobs_of(seeds, num_samples=100, **options):
+        sampler = DistanceOptions(num_samples=num_samples)
+        plan = make_plan(jax.random.key(0), MODEL, Split(*SINE, None), [8], seeds, sampler)
+        folder = Folder(tmp_path / "sweep")
+        folder.claim(plan.settings)
+        array = SlurmArray(folder, SlurmOptions(**options))
+        with array.batch():
+            return [array.submit(run_task, task, folder) for task in plan.tasks]
+
+    return jobs_of
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A list whose one entry is the time that the polling goes by."""
+    now = [1000.0]
+    stopped = dataclasses.make_dataclass("Clock", ["monotonic"])(lambda: now[0])
+    monkeypatch.setattr("jaxtp.sweeps.slurm_queue.time", stopped)
+    monkeypatch.setattr(slurm_jobs, "time", stopped)
+    return now
+
+
+def seconds_until_done(job, clock, most=3600):
+    for second in range(most):
+        if job.done():
+            return second
+        clock[0] += 1
+    return None
+
+
+@pytest.mark.parametrize(
+    ("limit", "minutes"),
+    [
+        *[(5, 5), ("90", 90), ("10:30", 11), ("02:30:00", 150), ("100:0:0", 6000)],
+        *[("2-12", 3600), ("1-0:30", 1470), ("1-00:00:01", 1441), ("UNLIMITED", 0), (0, 0)],
+    ],
+)
+def test_every_form_of_time_limit(limit, minutes):
+    assert minutes_of(limit) == minutes
+
+
+@pytest.mark.parametrize("limit", ["2h", "1:2:3:4", "", "1-", -5])
+def test_other_time_limits_are_refused(limit):
+    with pytest.raises(jaxtp.JaxtpError, match=r"slurm\.time"):
+        minutes_of(limit)
+
+
+def test_a_job_asks_for_requeueing_and_passes_its_cpus_on(slurm, submit):
+    submit([0, 1], cpus=6, gpus=1, time="1-2")
+    (script,) = slurm.scripts
+    for flag in ("requeue", "cpus-per-task=6", "gres=gpu:1", "time=1560"):
+        assert f"#SBATCH --{flag}\n" in script
+    assert "--cpus-per-task=6" in script.partition("\nsrun ")[2]
+
+
+def test_arrays_keep_to_the_clusters_limit_and_run_in_turn(slurm, submit):
+    assert largest_array() == 1001
+    (slurm.home / "config").write_text("MaxArraySize            = 3\nMaxJobCount = 2\n")
+    jobs = submit(range(7), max_parallel=2)
+    assert [job.job.job_id for job in jobs] == slurm.queue and len(jobs) == 7
+    first, second, third = slurm.scripts
+    assert "--array=0-2%2" in first and "dependency" not in first
+    assert "--dependency=afterany:100" in second and "--dependency=afterany:101" in third
+
+
+def test_only_the_same_call_that_is_still_queued_is_adopted(slurm, submit):
+    submit([0, 1, 2])
+    slurm.remove("100_1")
+    assert [job.job.job_id for job in submit([0, 1, 2, 3])] == ["100_0", "101_0", "100_2", "101_1"]
+    assert [job.job.job_id for job in submit([0], num_samples=200)] == ["102"]
+
+
+def test_nothing_is_submitted_while_the_queue_cannot_be_seen(slurm, submit):
+    submit([0])
+    (slurm.home / "down").touch()
+    with pytest.raises(jaxtp.JaxtpError, match="squeue does not answer"):
+        submit([0])
+    assert len(slurm.scripts) == 1
+
+
+def test_a_refusal_is_passed_on(slurm, submit):
+    (slurm.home / "refusal").write_text("sbatch: error: invalid partition specified: gpu")
+    with pytest.raises(jaxtp.JaxtpError, match=r"Slurm refused .* invalid partition"):
+        submit([0, 1])
+
+
+def test_polling_backs_off(slurm, submit, clock):
+    (job,) = submit([0])
+    assert seconds_until_done(job, clock) is None
+    assert 30 <= len((slurm.home / "asked").read_text()) <= 45  # In an hour.
+
+
+def test_a_result_may_come_a_minute_after_its_job_has_gone(slurm, submit, clock):
+    late, lost = submit([0, 1])
+    slurm.remove("100_0")
+    slurm.remove("100_1")
+    assert seconds_until_done(late, clock, most=70) is None
+    late.job.paths.result_pickle.touch()
+    assert seconds_until_done(late, clock) <= 15
+    assert 90 <= seconds_until_done(lost, clock) <= 200
+    lost.job.paths.stderr.write_text("slurmstepd: error: Detected 1 oom_kill event in step 7.0.\n")
+    with pytest.raises(jaxtp.JaxtpError, match=r"without a result: Detected 1 oom_kill.*_log.err"):
+        lost.result()
+
+
+def test_the_cause_is_the_last_exception():
+    frames = '  File "a.py", line 1, in f\n    f()\n' * 100
+    trace = "".join(
+        f"Traceback (most recent call last):\n{frames}{error}\n\n"
+        for error in ("KeyError: 1", "XlaRuntimeError: RESOURCE_EXHAUSTED:\n  Out of memory.")
+    )
+    failure = f"Job failed with trace:\n-----\n{trace}----------\nYou can check full logs"
+    assert slurm_jobs._cause(failure) == "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory"
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.05)
+
+
+def test_a_rerun_adopts_a_job_which_then_fails_for_want_of_its_gpu(slurm, tmp_path):
+    (tmp_path / "gpu.toml").write_text('widths = [8]\nout = "sweep"\n[slurm]\ngpus = 1\n')
+    arguments = "sweep", tmp_path / "gpu.toml", "--executor", "slurm"
+    dropped = start(*arguments)
+    wait_for(lambda: slurm.queue, dropped)
+    dropped.send_signal(signal.SIGHUP)
+    dropped.communicate()
+
+    rerun = start(*arguments)
+    wait_for((slurm.home / "asked").exists, rerun)
+    slurm.run("100")
+    error = rerun.communicate()[1]
+    assert rerun.returncode == 1 and len(slurm.scripts) == 1 and "an earlier run left" in error
+    assert "Slurm job 100 failed: JAX finds no gpu here" in error and "100_0_log.err" in error
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_flock_is_refused(tmp_path, monkeypatch, key, code):
+    def flock(*arguments):
+        raise OSError(code, "Not here")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(jaxtp.JaxtpError, match=r"locks do not work .*flock: Not here"):
+        jaxtp.sweep(key, MODEL, *SINE, widths=[8], out=tmp_path)
