@@ -55,6 +55,9 @@ class Regressor:
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"runaway": {}} | state)  # The first release had no such field.
+
     @property
     def log_evidence(self) -> float:
         """ln p(y | x), in the target's units."""
