@@ -6,6 +6,7 @@ exclude_docs: "*.py"
 nav:
   - Getting started: index.md
   - The model: model.md
+  - Other priors: priors.md
   - Kernels: kernels.md
   - Samplers: samplers.md
   - Distances: distances.md

@@ -14,7 +14,8 @@ import numpy as np
 
 import jaxtp
 from benchmarks.common import RESULTS
-from jaxtp import MLP, Fixed, InverseGamma, Model
+from benchmarks.problems import OTHER_PRIORS
+from jaxtp import MLP, Fixed, InverseGamma, Model, ScaleMixture
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.plot.canvas import grid, save_figure
 from jaxtp.sweeps.experiment import build_experiment
@@ -67,6 +68,9 @@ def cases(table, target):
         "Widths 8n, n": (STUDENT, sine, {"widths": [[8 * n, n] for n in WIDTHS[:7]]}),
         "Two outputs": (STUDENT, (x, np.column_stack([y, np.cos(np.pi * x)]), x_test), {}),
     }
+    for name, (family, values) in OTHER_PRIORS.items():
+        other = ScaleMixture.named(family, noise_ratio=0.1, **values)
+        found[name] = (Model(STUDENT.net, other), sine, {})
     if table:
         flags = {"data": {"path": table, "target": target, "rows": 40}}
         split = build_experiment(overridden(read_settings(None), flags)).data["default"]
@@ -92,6 +96,8 @@ def unresolved(table, distances):
 
 def remark(studies):
     """The Student-t distance over the Gaussian one, at the three widest widths."""
+    if not all(name in studies for name in QUICK[:2]):
+        return
     student, gaussian = (studies[name].pooled().tail(3) for name in QUICK[:2])
     for name in ("joint_lower", "joint_upper", "marginal", "coupling"):
         ratio = np.mean(student[name].to_numpy() / gaussian[name].to_numpy())
@@ -116,6 +122,7 @@ def main():
     parser.add_argument("--table", help="a real table, for the last case")
     parser.add_argument("--target", help="its column to predict")
     parser.add_argument("--quick", action="store_true", help="three cases, few widths and draws")
+    parser.add_argument("--only", nargs="+", help="the names of the cases to run")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     out = arguments.out or RESULTS / ("convergence-quick" if arguments.quick else "convergence")
@@ -125,7 +132,7 @@ def main():
     for index, (name, (model, data, options)) in enumerate(
         cases(arguments.table, arguments.target).items()
     ):
-        if arguments.quick and name not in QUICK:
+        if name not in (arguments.only or (QUICK if arguments.quick else [name])):
             continue
         sizes = (
             {"widths": [32, 128, 512], "num_samples": 2000}

@@ -8,6 +8,12 @@ import jaxtp
 from tests import references
 
 STUDENT = jaxtp.InverseGamma(3.0, 2.0, 0.1)
+# By name, the family and its options.
+OTHER_PRIORS = {
+    "Log-normal σ²": ("log_normal", {"loc": 0.0, "scale": 1.0}),
+    "Gamma σ²": ("gamma", {"concentration": 2.0, "rate": 2.0}),
+    "Half-Cauchy σ": ("half_cauchy", {"scale": 1.0, "on": "sigma"}),
+}
 
 
 def table_rows(uci, name, train, test):

@@ -3,7 +3,7 @@
 splits  test scores of the estimator's defaults, of the Gaussian limit with the architecture that
         it chose, and of scikit-learn's Gaussian process. Finished splits are kept and reused.
 speed   fitting one architecture against scikit-learn, on concrete
-small   the Student-t and Gaussian limits on 10, 20 and 50 training rows
+small   the limits under six treatments of σ², on 10, 20 and 50 training rows
 """
 
 import argparse
@@ -19,6 +19,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import jaxtp
 from benchmarks.common import RESULTS, describe_machine, header, row, timed, uci_split
+from benchmarks.problems import OTHER_PRIORS
 from jaxtp.process.fit import FIT_ROWS, random_subset
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
@@ -141,11 +142,12 @@ def small_models(x, y):
         student.model, student.x_scaling.apply(x), student.y_scaling.apply(y)
     ).sigma2
     variances = {"fixed": 1.0, "fitted": 2 * (float(posterior.b) - 2.0) / len(y)}
+    priors = {name: jaxtp.Fixed(variance, 0.1 * variance) for name, variance in variances.items()}
+    for name, (family, values) in OTHER_PRIORS.items():
+        priors[name] = jaxtp.ScaleMixture.named(family, noise_ratio=0.1, **values)
     return {"student": student} | {
-        name: dataclasses.replace(
-            student, model=jaxtp.Model(net, jaxtp.Fixed(variance, 0.1 * variance))
-        )
-        for name, variance in variances.items()
+        name: dataclasses.replace(student, model=jaxtp.Model(net, prior))
+        for name, prior in priors.items()
     }
 
 
@@ -156,7 +158,8 @@ def small(arguments):
         "Student-t NLL",
         "Fixed σ²: NLL more",
         "Fitted σ²: NLL more",
-        "90% coverage of the three",
+        *(f"{name}: NLL more" for name in OTHER_PRIORS),
+        "90% coverage, in that order",
     )
     for name in arguments.data:
         for count in (10, 20, 50):
@@ -170,7 +173,7 @@ def small(arguments):
             nll, coverage = (
                 pd.DataFrame(results).map(lambda s, f=field: s[f]) for field in ("nll", "coverage")
             )
-            gaps = (mean_and_error(nll[model] - nll.student) for model in ("fixed", "fitted"))
+            gaps = (mean_and_error(nll[model] - nll.student) for model in nll.columns[1:])
             row(
                 name,
                 count,

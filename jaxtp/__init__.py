@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from jaxtp.model.network import MLP
     from jaxtp.model.numpyro_model import numpyro_model
     from jaxtp.model.priors import Fixed, InverseGamma
+    from jaxtp.model.scale_mixture import ScaleMixture
     from jaxtp.model.weights import Weights, apply, log_density, sample_weights
     from jaxtp.process.fit import fit
     from jaxtp.process.process import condition
@@ -65,6 +66,7 @@ _MODULES = {
     "model.network": ("MLP",),
     "model.numpyro_model": ("numpyro_model",),
     "model.priors": ("Fixed", "InverseGamma"),
+    "model.scale_mixture": ("ScaleMixture",),
     "model.weights": ("Weights", "apply", "log_density", "sample_weights"),
     "process.fit": ("fit",),
     "process.process": ("condition",),
@@ -84,6 +86,7 @@ __all__ = [
     "NumericalError",
     "PrecisionWarning",
     "SamplerWarning",
+    "ScaleMixture",
     "TooLargeError",
     "Weights",
     "__version__",

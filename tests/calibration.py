@@ -20,7 +20,7 @@ class Calibration(NamedTuple):
     misfit: np.ndarray  # The truth's log of Σ (y − f)² / σ², less its posterior mean.
 
 
-def simulate(method, count, num_samples, noise_factor=1.0, width=8, repeats=1):
+def simulate(method, count, num_samples, noise_factor=1.0, width=8, repeats=1, model=MODEL):
     """Sample the posteriors of data from the prior, whose noise variance may be made wrong.
 
     Each input is observed `repeats` times.
@@ -30,7 +30,7 @@ def simulate(method, count, num_samples, noise_factor=1.0, width=8, repeats=1):
 
     @jax.jit
     def from_prior(key):
-        weights = jaxtp.sample_weights(key, MODEL, width=width, in_size=1)
+        weights = jaxtp.sample_weights(key, model, width=width, in_size=1)
         return jaxtp.apply(MODEL.net, weights, points), weights.log_sigma2
 
     def quantities(f, sigma2, y):
@@ -47,7 +47,7 @@ def simulate(method, count, num_samples, noise_factor=1.0, width=8, repeats=1):
         options = {"width": width, "method": method, "num_samples": num_samples, "num_warmup": 30}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # Short runs are enough to rank.
-            draws = jaxtp.sample_posterior(key, MODEL, x, y, points, **options)
+            draws = jaxtp.sample_posterior(key, model, x, y, points, **options)
         truth, true_misfit = quantities(f[None], sigma2[None], y)
         sampled, misfit = quantities(draws.f, draws.sigma2, y)
         ranks.append(((sampled < truth).sum(0) + random.random(truth.size)) / (num_samples + 1))

@@ -72,7 +72,7 @@ def expansion_step(key, x):
     source = Source(law, square, Linear(square, square), square)
     slopes = Slopes(*x[:3])
     whitener = square[:2, :2]
-    readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, slopes, slopes)
+    readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, *[slopes] * 3)
     request = Request(source, readout, np.array(2), BlockShape(2, 4, 4))
     batch = jax.vmap(draw_batch, (None, 0))(request, jax.random.bits(key, (4, 2), np.uint32))
     carried = jax.vmap(carry_up, (None, 0))(Step(x, *[square] * 7), batch.fluctuation)

@@ -11,6 +11,13 @@ from jaxtp.cli.commands import app
 from tests.commands import ROOT
 from tests.references import DATA
 
+# A prior's other members are for jaxtp itself.
+PRIOR_MEMBERS = {
+    "InverseGamma": ["mean"],
+    "Fixed": ["mean"],
+    "ScaleMixture": ["mean", "named", "distribution", "on"],
+}
+
 
 def documented():
     for path in re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE):
@@ -39,7 +46,9 @@ def public_api():
                     name, value.__new__ if issubclass(value, tuple) else value.__init__
                 )
             fields = inspect.get_annotations(value)
-            members = ["mean"] if name in ("InverseGamma", "Fixed") else vars(value)
+            members = PRIOR_MEMBERS.get(name, vars(value))
+            if name == "ScaleMixture":
+                fields = ["noise_ratio"]
             for member in sorted({*fields, *members}):
                 method = inspect.getattr_static(value, member, None)
                 if callable(method) and not member.startswith("_"):

@@ -4,7 +4,7 @@ The defaults are those of a sweep, not of `MLP`: the settings of the paper's Fig
 fixed prior of its Figure 3.
 """
 
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from jaxtp._options.limits import MAX_DEPTH
 from jaxtp._options.option import Option
@@ -21,15 +21,44 @@ NETWORK = (
     Option("readout_bias_var", float, 1.0, "The readout bias's variance, over sigma^2."),
     Option("input_scale", _NUMBERS, 1.0, "Multiplies the inputs: one, or one per feature."),
 )
+_NOISE_RATIO = Option("noise_ratio", float, 0.1, "The noise variance over sigma^2.")
 INVERSE_GAMMA = (
     Option("a", float, 3.0, "The shape of the prior inverse_gamma."),
     Option("b", float, 2.0, "The scale of the prior inverse_gamma."),
-    Option("noise_ratio", float, 0.1, "The noise variance over sigma^2."),
+    _NOISE_RATIO,
 )
 FIXED = (
     Option("variance", float, 2.0, "sigma^2, under the prior fixed."),
     Option("noise_var", float, 0.1, "The noise variance, under the prior fixed."),
 )
+_SCALE = Option(
+    "scale",
+    float,
+    1.0,
+    "The scale of the priors half_normal, half_cauchy and burr_xii. For log_normal, the standard "
+    "deviation of the logarithm.",
+)
+_PARAMETERS = {
+    "log_normal": (
+        Option("loc", float, 0.0, "The mean of the logarithm, under log_normal."),
+        _SCALE,
+    ),
+    "gamma": (
+        Option("concentration", float, 2.0, "The shape of the prior gamma."),
+        Option("rate", float, 2.0, "The rate of the prior gamma."),
+    ),
+    "half_normal": (_SCALE,),
+    "half_cauchy": (_SCALE,),
+    "burr_xii": (
+        Option("c", float, 2.0, "The inner power of the prior burr_xii."),
+        Option("k", float, 2.0, "The outer power of the prior burr_xii."),
+        _SCALE,
+    ),
+}
+_ON = Option(
+    "on", str, "sigma2", f"Whether {', '.join(_PARAMETERS)} are laws of sigma2 or of sigma."
+)
+FAMILY_OPTIONS = {name: (*own, _NOISE_RATIO, _ON) for name, own in _PARAMETERS.items()}
 SAVED_MODEL = Option(
     "path", str, None, "A saved model, with the table it was fitted on.", flags=("--model",)
 )
@@ -41,6 +70,9 @@ class DescribedPrior(Protocol):
     name: ClassVar[str]
     options: ClassVar[tuple[Option, ...]]
 
+    @classmethod
+    def from_options(cls, **values: Any) -> Any: ...
+
 
 PRIORS = Registry[DescribedPrior]("prior")
 
@@ -48,7 +80,7 @@ PRIORS = Registry[DescribedPrior]("prior")
 def prior_options() -> dict[str, tuple[Option, ...]]:
     """Each prior's options. The built-in classes need JAX, so they may not be registered yet."""
     built_in: dict[str, tuple[Option, ...]] = {"inverse_gamma": INVERSE_GAMMA, "fixed": FIXED}
-    return built_in | {name: PRIORS[name].options for name in PRIORS}
+    return built_in | FAMILY_OPTIONS | {name: PRIORS[name].options for name in PRIORS}
 
 
 def model_options() -> tuple[Option, ...]:

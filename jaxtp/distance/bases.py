@@ -73,7 +73,7 @@ class Mixed(NamedTuple):
         return Mixed(self.limit, first), Mixed(self.limit, second)
 
     def scatter(self) -> AxisMatrix:
-        weights, shift, root, control = self.draws
+        weights, shift, root, control, _ = self.draws
         frame = self.limit.frame
         offsets = shift - np.tensordot(weights, shift, 1)
         each = variance_ratio(frame) * root @ transposed(root)
@@ -86,16 +86,18 @@ class Mixed(NamedTuple):
         return sums.sum(axis=0)
 
     def along(self, basis: AxisMatrix) -> Side:
-        weights, shift, root, control = self.draws
+        weights, shift, root, control, own_shape = self.draws
+        shapes = self.limit.frame.shapes
         onto = np.asarray(basis).T * self.limit.frame.scales
         scale = np.linalg.norm(onto @ root, axis=2, keepdims=True)
-        components = Components(weights, onto @ shift, scale)
+        components = Components(weights, onto @ shift, scale, own_shape)
         if control is None:
-            return LawSide(self.limit.table, components)
+            return LawSide(self.limit.table, components, shapes)
         squares = np.sum(onto @ control.scale_matrix * onto, axis=2, keepdims=True)
         scale_change = squares / (2 * np.linalg.norm(onto, axis=1, keepdims=True))
-        change = Control(onto @ control.shift, np.broadcast_to(scale_change, shift.shape))
-        return ControlledSide(components, self.limit.along(basis), change)
+        scale_change = np.broadcast_to(scale_change, shift.shape)
+        change = Control(onto @ control.shift, scale_change, control.own_shape)
+        return ControlledSide(components, self.limit.along(basis), change, shapes)
 
 
 class Sample(NamedTuple):

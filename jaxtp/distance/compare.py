@@ -83,7 +83,7 @@ def _marginal_law(reference: Joint | Draws) -> tuple[Law, Shape]:
     limit = to_host(reference.marginals)
     if np.isnan(limit.law.mean):
         raise JaxtpError("The reference has no mean, and so no W₁: its df is at most 1.")
-    return Law.single(limit.law, limit.loc, limit.scale), limit.loc.shape
+    return Law.single(limit.law.tabulated(), limit.loc, limit.scale), limit.loc.shape
 
 
 class _Other(NamedTuple):
@@ -97,7 +97,7 @@ class _Other(NamedTuple):
 
 
 def _limit_as_other(random: np.random.Generator, joint: Joint, table: CdfTable) -> _Other:
-    frame = frame_of(to_host(joint.law), joint.loc, joint.scale_matrix)
+    frame = frame_of(table.law, joint.loc, joint.scale_matrix)
     longest = frame.longest(MOST_AXES)
     return _Other(
         Limit(longest, table),

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._numerics.tables import Surface
 from jaxtp._runtime.devices import map_batch
 from jaxtp._runtime.precision import cast, dot, driver_precision, to_host
 from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.ellipses import Matrices, Shifts, squared_norms, transposed
 from jaxtp.distance.frame import Cloud, Frame
-from jaxtp.laws.standard import StandardLaw
+from jaxtp.laws.standard import RadialDensity
 
 Draws = TypeVar("Draws")
 ROUNDING = 3e-7  # The relative error of a density, for each coordinate.
@@ -31,14 +32,16 @@ class Probes(eqx.Module):
 
     The unit is the standard law's density at the squared length `unit_square`, times
     exp(`unit_log_jacobian`). Along all but the first axes, those in `head`, the laws are standard.
+    `by_shape` is a function of a draw's shape and of the radius, for draws that have their own.
     """
 
-    law: StandardLaw
+    law: RadialDensity
     dim: int = eqx.field(static=True)
     head: Float[Array, "cloud axes outputs"]
     monomials: Float[Array, "monomials cloud"]
     unit_square: Float[Array, " cloud"]
     unit_log_jacobian: Float[Array, " cloud"]
+    by_shape: Surface | None = None
 
 
 def probes_at(
@@ -50,7 +53,8 @@ def probes_at(
     products = (head @ transposed(head))[:, rows, columns]
     rest = squared_norms(cloud[:, axes:])
     terms = np.column_stack([products, head.reshape(len(cloud), -1), np.ones(len(cloud)), rest])
-    return Probes(frame.law, frame.dim, head, terms.T.copy(), unit_square, unit_log_jacobian)
+    law = frame.law.in_dimensions(frame.dim)
+    return Probes(law, frame.dim, head, terms.T.copy(), unit_square, unit_log_jacobian)
 
 
 class Densities(NamedTuple):
@@ -71,6 +75,12 @@ class Densities(NamedTuple):
         parts = [quadratic, -2 * pull.reshape(count, -1), constant, np.ones(count)]
         log_jacobian = outputs * np.linalg.slogdet(inverse_root).logabsdet
         return cls(np.column_stack(parts), log_jacobian)
+
+    def by_shape(self, probes: Probes, own_shape: Array) -> Float[Array, "draws cloud"]:
+        """The probes' function of the shape, at each point's radius in each law. It is traced."""
+        assert probes.by_shape is not None
+        radii = jnp.sqrt(jnp.maximum(dot(self.coefficients, probes.monomials), 0))
+        return probes.by_shape.at(own_shape[:, None], radii)
 
     def at(self, probes: Probes) -> Float[jax.Array, "draws cloud"]:
         """Each density at each point, in that point's unit. It is traced."""

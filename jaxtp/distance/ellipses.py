@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from jaxtp._numerics.estimate import group_sums
 from jaxtp._runtime.trees import take_rows
-from jaxtp._runtime.types import PerDraw
+from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.frame import Cloud
 
 Shifts = Float[np.ndarray, "draws axes outputs"]
@@ -16,22 +17,25 @@ _CHUNK = 250
 
 
 class Change(NamedTuple):
-    """First-order changes in the limit's whitened location and scale matrix, with mean zero."""
+    """Changes in the limit's whitened location, scale matrix and shape, with mean zero."""
 
     shift: Shifts
     scale_matrix: Matrices
+    own_shape: Array | None = None
 
 
 class Ellipses(NamedTuple):
     """Each draw's law is that of `shift + root @ t`, whitened, where t has the standard law.
 
-    `root` is lower triangular. `control` is `None` if the draws have no control variate.
+    `root` is lower triangular. `control` is `None` if the draws have no control variate. With
+    an `own_shape`, each t has the law of that shape.
     """
 
     weights: PerDraw
     shift: Shifts
     root: Matrices
     control: Change | None
+    own_shape: Array | None = None
 
     def halves(self) -> tuple["Ellipses", "Ellipses"]:
         """Two nearly independent parts."""
@@ -47,14 +51,14 @@ class Ellipses(NamedTuple):
         """The laws of the first `count` coordinates."""
         control = self.control
         if control is not None:
-            control = Change(control.shift[:, :count], control.scale_matrix[:, :count, :count])
-        return Ellipses(self.weights, self.shift[:, :count], self.root[:, :count, :count], control)
+            matrices = control.scale_matrix[:, :count, :count]
+            control = Change(control.shift[:, :count], matrices, control.own_shape)
+        root = self.root[:, :count, :count]
+        return Ellipses(self.weights, self.shift[:, :count], root, control, self.own_shape)
 
     def group_control(self, groups: int) -> Change | None:
         """The sums of `control` over each group."""
-        if self.control is None:
-            return None
-        return Change(*(group_sums(values, groups) for values in self.control))
+        return jax.tree.map(lambda values: group_sums(values, groups), self.control)
 
 
 def chunks_of(count: int) -> list[slice]:

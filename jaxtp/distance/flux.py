@@ -4,6 +4,7 @@ Each draw moves the limit's mass to its own law along `Paths`. The mean flow of 
 *flux* m, has divergence p_∞ − p_n, so W₁ ≤ ∫ ‖m‖. docs/distances.md has the formulas.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.densities import Densities, Probes, probes_at, sum_by_group
 from jaxtp.distance.ellipses import squared_norms
 from jaxtp.distance.frame import Cloud, Frame
-from jaxtp.distance.paths import Paths, Stage
+from jaxtp.distance.paths import Paths, Reshaping, Stage
 
 PerPoint = Float[np.ndarray, " cloud"]
 Flows = Float[np.ndarray, "groups cloud moving outputs"]
@@ -114,6 +115,36 @@ def _linear_velocities(stage: Stage, cloud: Cloud, groups: int) -> Flows | None:
     return group_sums(stage.linear_drift, groups)[:, None] + turning
 
 
+def _radial_flow(probes: Probes, chunk: tuple[PerDraw, Reshaping]) -> Array:
+    """Some draws' weighted sum of the flows that change their shapes."""
+    weights, (shift, densities, own_shape, _) = chunk
+    pushes = weights[:, None] * densities.at(probes) * densities.by_shape(probes, own_shape)
+    from_shifts = dot(pushes.T, shift.reshape(len(shift), -1)).reshape(probes.head.shape)
+    return pushes.sum(axis=0)[:, None, None] * probes.head - from_shifts
+
+
+def _reshaping_flows(
+    frame: Frame, paths: Paths, points: _Points, limit_density: PerPoint, groups: int
+) -> tuple[Flows, Flows | None]:
+    """Each group's flow in the last stage, and the same to first order in the control."""
+    stage, shapes = paths.reshaping, frame.shapes
+    assert stage is not None and shapes is not None
+    speed, flows = shapes.speed(frame.dim), []
+    for start in range(0, len(points.cloud), _BLOCK):
+        cloud, square, log_jacobian = take_rows(points, slice(start, start + _BLOCK))
+        probes = probes_at(frame, cloud, len(frame.scales), square, log_jacobian)
+        probes = dataclasses.replace(probes, by_shape=speed)
+        own = stage._replace(linear_shape=None)
+        flows.append(sum_by_group(_radial_flow, probes, paths.weights, own, groups))
+    if stage.linear_shape is None:
+        return np.concatenate(flows, axis=1), None
+    radii = np.sqrt(squared_norms(points.cloud))
+    slope, _ = shapes.slopes(lambda shape: speed.at(np.array(shape), radii))
+    each = (slope * limit_density)[:, None, None] * points.cloud
+    changes = group_sums(np.asarray(stage.linear_shape), groups)
+    return np.concatenate(flows, axis=1), np.multiply.outer(changes, each)
+
+
 def measure_flux(
     random: np.random.Generator, frame: Frame, paths: Paths, count: int, groups: int
 ) -> Flux:
@@ -141,7 +172,13 @@ def measure_flux(
         if (linear := _linear_velocities(stage, cloud, groups)) is not None:
             linear *= limit_density[:, None, None] * to_units
             flows[index] = controlled(flows[index], weights, linear)
-    sums = np.concatenate(flows, axis=2).reshape(groups, count, -1)
+    total = np.concatenate(flows, axis=2)
+    if paths.reshaping is not None:
+        to_units = frame.scales[:, None] / density[:, None, None]
+        flow, linear = _reshaping_flows(frame, paths, points, limit_density, groups)
+        flow *= to_units
+        total += flow if linear is None else controlled(flow, weights, linear * to_units)
+    sums = total.reshape(groups, count, -1)
     return Flux(frame.in_units_of_f(cloud), jackknife_mean(sums, weights), sources)
 
 

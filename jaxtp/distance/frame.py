@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtp._runtime.types import Array, PerPoint, Targets
+from jaxtp.laws.shapes import Shapes
 from jaxtp.laws.standard import StandardLaw
 
 Cloud = Float[np.ndarray, "cloud axes outputs"]
@@ -27,6 +28,7 @@ class Frame(NamedTuple):
         axes: Orthonormal columns. Directions in which there is only rounding are left out.
         scales: The scale along each.
         complete: Whether no other direction is left out.
+        shapes: How the standard laws of a finite network's draws differ from `law`, if they do.
     """
 
     law: StandardLaw
@@ -34,6 +36,7 @@ class Frame(NamedTuple):
     axes: Float[np.ndarray, "points axes"]
     scales: Float[np.ndarray, " axes"]
     complete: bool
+    shapes: Shapes | None = None
 
     @property
     def whitener(self) -> Float[np.ndarray, "axes points"]:
@@ -73,7 +76,9 @@ class Frame(NamedTuple):
     def longest(self, count: int) -> "Frame":
         """The same with at most this many axes."""
         complete = self.complete and count >= len(self.scales)
-        return Frame(self.law, self.loc, self.axes[:, :count], self.scales[:count], complete)
+        return self._replace(
+            axes=self.axes[:, :count], scales=self.scales[:count], complete=complete
+        )
 
 
 def frame_of(

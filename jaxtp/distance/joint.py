@@ -17,6 +17,7 @@ from jaxtp.distance.marginal import MarginalDistance
 from jaxtp.distance.paths import COARSE, FINE, paths_of
 from jaxtp.distance.signed import seen_axes, signed_transport
 
+LIGHTER_TAIL = "Raise the prior's shape `a`, or choose a prior with a lighter tail."
 _POINTS = 1024
 _REFINED_POINTS = 4096
 _LEAST_SIGNED = 0.9  # Of the lower bound.
@@ -95,7 +96,7 @@ def flux_obstacle(frame: Frame) -> str | None:
     if not frame.dim:
         return "The limit has no variance at the test points."
     if not np.isfinite(frame.law.variance):
-        return "The limit's tails are too heavy: it has no variance. Raise the prior's shape `a`."
+        return f"The limit's tails are too heavy: it has no variance. {LIGHTER_TAIL}"
     return None
 
 

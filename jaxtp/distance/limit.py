@@ -25,7 +25,7 @@ from jaxtp.distance.clouds import cloud_distances
 from jaxtp.distance.ellipses import Change, Ellipses
 from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import DISTANCES, Finding, Gap, all_absent, judged, make_gap
-from jaxtp.distance.joint import joint_distances
+from jaxtp.distance.joint import LIGHTER_TAIL, joint_distances
 from jaxtp.distance.marginal import MarginalDistance, marginal_distance
 from jaxtp.distance.observables import Coupling, Roots, Tangent, Tangents
 from jaxtp.distance.reference import Reference, count_axes, reference_of
@@ -36,7 +36,8 @@ from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
 from jaxtp.finite.observables import Observable
-from jaxtp.finite.problem import Problem, build_problem, standard_law
+from jaxtp.finite.own_shapes import check_describable
+from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.finite.samplers.choice import first_method, warn_of_budget
 from jaxtp.laws.law import Components
 from jaxtp.model.model import Model
@@ -50,11 +51,12 @@ _DRAWN_PART = 0.97  # Of a progress bar.
 
 def check_has_mean(problem: Problem) -> None:
     """Refuse laws so heavy-tailed that W₁ is not defined."""
-    law = standard_law(problem)
-    if np.isnan(law.mean):
+    check_describable(problem)
+    with driver_precision():
+        df = problem.model.prior.tail_order(problem.y.size)
+    if df <= 1:
         raise JaxtpError(
-            f"With {law.df:g} degrees of freedom there is no mean, and so no W₁. "
-            "Raise the prior's shape `a`."
+            f"With {df:g} degrees of freedom there is no mean, and so no W₁. {LIGHTER_TAIL}"
         )
 
 
@@ -87,17 +89,18 @@ def _tangents(run: AnyRun) -> Tangent | None:
     return jax.tree.map(lambda values: (values.T * weights).T, tangents)
 
 
-def _side(run: AnyRun, limit: LawSide) -> LawSide:
-    loc, scale = run.column(lambda record: (record.loc, record.scale))
-    components = Components(normalised(run.log_weights), loc, scale[..., None])
+def _side(run: AnyRun, reference: Reference) -> LawSide:
+    loc, scale, own_shape = run.column(lambda record: (record.loc, record.scale, record.own_shape))
+    components = Components(normalised(run.log_weights), loc, scale[..., None], own_shape)
+    limit, shapes = reference.marginals, reference.shapes(run.problem, own_shape)
     if (tangents := _tangents(run)) is None:
-        return LawSide(limit.table, components)
-    return ControlledSide(components, limit, tangents.marginal())
+        return LawSide(limit.table, components, shapes)
+    return ControlledSide(components, limit, tangents.marginal(), shapes)
 
 
-def _marginal(run: AnyRun, reference: Reference, groups: int) -> MarginalDistance:
+def _marginal(run: AnyRun, side: LawSide, reference: Reference, groups: int) -> MarginalDistance:
     limit = reference.marginals
-    result = marginal_distance(_side(run, limit), limit, groups)
+    result = marginal_distance(side, limit, groups)
     return result._replace(rounding=run.rounding * float(limit.scale.mean()) + reference.blur)
 
 
@@ -118,9 +121,11 @@ def _ellipses(run: AnyRun, frame: Frame) -> Ellipses:
     control = None
     if (tangents := _tangents(run)) is not None:
         scale_matrix = np.asarray(tangents.scale_matrix, np.float64)
-        control = Change(frame.whitener @ np.asarray(tangents.loc), scale_matrix)
+        shift = frame.whitener @ np.asarray(tangents.loc)
+        control = Change(shift, scale_matrix, tangents.marginal().own_shape)
     shift = frame.whitener @ (np.asarray(loc) - frame.loc)
-    return Ellipses(normalised(run.log_weights), shift, np.asarray(root, np.float64), control)
+    weights, own_shape = normalised(run.log_weights), run.column(lambda record: record.own_shape)
+    return Ellipses(weights, shift, np.asarray(root, np.float64), control, own_shape)
 
 
 def _posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
@@ -152,6 +157,7 @@ def require_room_for_draws(problem: Problem, options: DistanceOptions) -> None:
 class Drawn(NamedTuple):
     """What is known when the drawing stops. `missed_rtol` says why it stopped short, if it did."""
 
+    side: LawSide
     marginal: MarginalDistance
     diagnostics: Diagnostics
     missed_rtol: tuple[str, ...] = ()
@@ -171,10 +177,11 @@ def _draw_to_precision(
         run.draw(report, checkpoint)
         diagnostics = run.summary().diagnostics
         count = run.tally.drawn
-        marginal = _marginal(run, reference, run.sampler.count_groups(diagnostics.ess, count))
+        side = _side(run, reference)
+        marginal = _marginal(run, side, reference, run.sampler.count_groups(diagnostics.ess, count))
         error = marginal.mean.se / (marginal.mean.value or math.inf)
         if options.rtol is None or error <= options.rtol:
-            return Drawn(marginal, diagnostics)
+            return Drawn(side, marginal, diagnostics)
         wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
         most = min(
             MAX_GROWTH * options.num_samples,
@@ -186,7 +193,7 @@ def _draw_to_precision(
                 f"The budget was spent at {count:,} draws and a relative error of {error:.2g}, "
                 f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol."
             )
-            return Drawn(marginal, diagnostics, (reason,))
+            return Drawn(side, marginal, diagnostics, (reason,))
         run.want(min(wanted, most))
 
 
@@ -218,8 +225,9 @@ class Measurement(NamedTuple):
         )
         for_clouds, for_bounds = random_source(self.key).spawn(2)
         clouds = in_background(lambda: self._clouds(for_clouds, frames.exact))
-        limit = Limit(frames.followed, self.reference.marginals.table)
-        draws = _ellipses(run, frames.followed)
+        frame = frames.followed._replace(shapes=self.drawn.side.shapes)
+        limit = Limit(frame, self.reference.marginals.table)
+        draws = _ellipses(run, frame)
         bounds = joint_distances(for_bounds, limit, draws, marginal, coupling, self.options, groups)
         return {"coupling": coupling} | clouds.result() | bounds
 
@@ -238,7 +246,7 @@ class Measurement(NamedTuple):
         }
         shape = problem.shaped(np.empty((len(problem.x_test), problem.y.shape[1]))).shape
         limit = self.reference.marginals
-        side = _side(run, limit)
+        side = self.drawn.side
         return make_gap(
             findings,
             marginal.by_point(shape),

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Float
 
 from jaxtp._numerics.roots import cholesky, symmetric_root
@@ -18,15 +20,38 @@ from jaxtp.layers.layer import Integration, Layer
 from jaxtp.layers.moments import Gram, gram_of, jitter
 from jaxtp.layers.stack import Place
 from jaxtp.model.network import finite_stack
+from jaxtp.model.scale_prior import ScalePrior
 
 _COUPLED_DRAWS = 8
+_LEVELS = 1024
+_LAST_SCORE = 6.0
+
+
+class Radii(NamedTuple):
+    """The logarithms of a radius's quantiles, at the levels that these normal scores have."""
+
+    scores: Float[Array, " levels"]
+    log_radii: Float[Array, " levels"]
+
+    def at(self, level: Scalar) -> jax.Array:
+        """The quantile."""
+        return jnp.exp(jnp.interp(ndtri(level), self.scores, self.log_radii))
+
+
+@jax.jit
+def radii_of(sigma2: ScalePrior) -> Radii:
+    """Those of σ in units of its scale."""
+    scores = jnp.linspace(-_LAST_SCORE, _LAST_SCORE, _LEVELS, dtype=sigma2.scale.dtype)
+    log_sigma2 = jax.vmap(sigma2.log_quantile)(ndtr(scores))
+    return Radii(scores, (log_sigma2 - jnp.log(sigma2.scale)) / 2)
 
 
 class Coupling(Observable):
     """The mean of ‖f − f_∞‖ when both are made from the same standard draws.
 
     `loc` and `root` are the limit's location and the symmetric root of its scale matrix.
-    `mean_radius` is the mean of the radius of its standard law.
+    `mean_radius` is the mean of the radius of its standard law. Where each draw has a law of its
+    own, `radii` is the limit's, and the two radii are taken at one quantile.
     """
 
     name = "coupling"
@@ -35,6 +60,7 @@ class Coupling(Observable):
     loc: Targets
     root: Square
     mean_radius: Scalar
+    radii: Radii | None = None
 
     def observe(self, key: Key, draw: HiddenDraw) -> Scalar:
         given = draw.given
@@ -42,9 +68,15 @@ class Coupling(Observable):
         # The draw's own σ, in units of its scale, has the law of the standard radius.
         radius = jnp.sqrt(draw.sigma2 / given.sigma2.scale)
         normal = jax.random.normal(key, (_COUPLED_DRAWS, *self.loc.shape), self.loc.dtype)
-        stretch = symmetric_root(given.sigma2.scale * given.spread) - self.root
-        stretched = dot(stretch, normal)
-        gaps = given.loc - self.loc + radius * stretched
+        root = symmetric_root(given.sigma2.scale * given.spread)
+        stretched = dot(root - self.root, normal)
+        gaps = given.loc - self.loc
+        if self.radii is not None:
+            level = jax.random.uniform(jax.random.fold_in(key, 1), dtype=self.loc.dtype)
+            own = jnp.exp(given.sigma2.log_quantile(level) / 2) / jnp.sqrt(given.sigma2.scale)
+            radius = self.radii.at(level)
+            gaps += (own - radius) * dot(root, normal)
+        gaps += radius * stretched
 
         def mean_norm(values: Array) -> Scalar:
             return jnp.sqrt(jnp.sum(values**2, axis=(1, 2))).mean()
@@ -77,22 +109,28 @@ class Roots(Observable):
 
 
 class Control(NamedTuple):
-    """Changes in the limit's location and scale whose unweighted mean over draws is zero."""
+    """Changes in the limit's location, scale and shape whose unweighted mean over draws is zero."""
 
     loc: Float[Array, " draws *shape"]
     scale: Float[Array, " draws *shape"]
+    own_shape: Float[Array, " draws"] | None = None
 
 
 class Tangent(NamedTuple):
-    """One such change, or several on a first axis. `scale_matrix` is whitened."""
+    """One such change, or several on a first axis. `scale_matrix` is whitened.
+
+    `own_shape` is repeated for each point, since test points may come a chunk at a time.
+    """
 
     loc: Float[Array, "*draws points outputs"]
     scale: Float[Array, "*draws points"]
     scale_matrix: Float[Array, "*draws axes axes"] | None
+    own_shape: Float[Array, "*draws points"] | None = None
 
     def marginal(self) -> Control:
         """What the marginals need."""
-        return Control(self.loc, np.broadcast_to(self.scale[..., None], self.loc.shape))
+        own_shape = None if self.own_shape is None else self.own_shape[:, 0]
+        return Control(self.loc, np.broadcast_to(self.scale[..., None], self.loc.shape), own_shape)
 
 
 class _Linearised(NamedTuple):
@@ -117,18 +155,22 @@ class Tangents(Observable):
 
     whitener: Float[Array, "axes points"] | None = None
     running: bool = True
+    with_shape: bool = eqx.field(static=True, default=False)
 
     def paused(self) -> "Tangents":
-        return Tangents(self.whitener, running=False)
+        return Tangents(self.whitener, False, self.with_shape)
 
     def blank(self) -> Tangent:
-        return Tangent(np.zeros(0), np.zeros(0), None if self.whitener is None else np.zeros(0))
+        some = np.zeros(0)
+        return Tangent(
+            some, some, None if self.whitener is None else some, some if self.with_shape else None
+        )
 
     def observe(self, key: Key, draw: HiddenDraw) -> Tangent:
         loc, scale = jnp.zeros_like(draw.given.loc), jnp.zeros_like(draw.given.scale)
-        zero = Tangent(loc, scale, None)
+        zero = Tangent(loc, scale, None, scale if self.with_shape else None)
         if self.whitener is not None:
-            zero = Tangent(loc, scale, jnp.zeros((len(self.whitener),) * 2, loc.dtype))
+            zero = zero._replace(scale_matrix=jnp.zeros((len(self.whitener),) * 2, loc.dtype))
         return jax.lax.cond(self.running, lambda: self._tangent(draw), lambda: zero)
 
     def _tangent(self, draw: HiddenDraw) -> Tangent:
@@ -152,9 +194,12 @@ class Tangents(Observable):
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
             given = given_kernel(problem, kernel)
+            values = Tangent(given.loc, given.scale, None)
+            if (shape := given.sigma2.shape) is not None:
+                values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
             if self.whitener is None:
-                return Tangent(given.loc, given.scale, None)
-            return Tangent(given.loc, given.scale, _whitened(self.whitener, problem, kernel, given))
+                return values
+            return values._replace(scale_matrix=_whitened(self.whitener, problem, kernel, given))
 
         inputs = gram_of(problem.inputs, problem.points.anchors)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxtp._runtime.cores import share_out
 from jaxtp._runtime.trees import join_rows, take_rows
-from jaxtp._runtime.types import PerDraw
+from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.densities import Densities
 from jaxtp.distance.ellipses import Ellipses, Matrices, Shifts, chunks_of, transposed
 from jaxtp.distance.frame import Frame
@@ -39,11 +39,32 @@ class Stage(NamedTuple):
     linear_gradient: Float[np.ndarray, "draws moving axes"] | None
 
 
+class Reshaping(NamedTuple):
+    """The last stage, if each draw has a shape of its own. Mass moves to or from its location.
+
+    `densities` are the draws' before it. `linear_shape` is the control's change in the shape.
+    """
+
+    shift: Shifts
+    densities: Densities
+    own_shape: Array
+    linear_shape: Array | None
+
+
 class Paths(NamedTuple):
     """The draws' weights, and their stages in order."""
 
     weights: PerDraw
     stages: list[Stage]
+    reshaping: Reshaping | None
+
+
+def _reshaping(draws: Ellipses) -> Reshaping | None:
+    if draws.own_shape is None:
+        return None
+    densities = Densities.of(draws.shift, np.linalg.inv(draws.root))
+    linear = None if draws.control is None else draws.control.own_shape
+    return Reshaping(draws.shift, densities, draws.own_shape, linear)
 
 
 def _stage_edges(scales: Float[np.ndarray, " axes"], span: float) -> list[int]:
@@ -92,6 +113,6 @@ def paths_of(random: np.random.Generator, frame: Frame, draws: Ellipses, span: f
     def part(rows: slice) -> Paths:
         own = take_rows(draws, rows)
         stages = [_stage(frame, own, times[rows], slice(*ends)) for ends in pairwise(edges)]
-        return Paths(own.weights, stages)
+        return Paths(own.weights, stages, _reshaping(own))
 
     return join_rows(share_out(part, chunks_of(count)))

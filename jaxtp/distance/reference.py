@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.types import PerPoint
+from jaxtp._runtime.types import Array, PerPoint
 from jaxtp.distance.frame import MOST_AXES, Frame, frame_of
-from jaxtp.distance.observables import Coupling, Roots, Tangents
+from jaxtp.distance.observables import Coupling, Roots, Tangents, radii_of
 from jaxtp.distance.sides import LawSide
 from jaxtp.finite.observables import Observable
+from jaxtp.finite.own_shapes import shapes_about
 from jaxtp.finite.problem import Problem
 from jaxtp.kernels.kernel import kernel_diag
 from jaxtp.laws.law import Law
 from jaxtp.laws.marginals import Marginals
+from jaxtp.laws.shapes import Shapes
 from jaxtp.layers.moments import jitter
+from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process.process import Process
 
 _MOST_ENTRIES = 2**25  # Of all the draws' roots together.
@@ -32,11 +35,13 @@ class Reference(NamedTuple):
     """The limit's marginals, and unless they are all that is wanted, its joint law.
 
     `blur` is the mean scale that jitter gives to the draws at points where the limit has none.
+    `sigma2` is the limit's posterior, if each draw has a standard law of its own.
     """
 
     marginals: LawSide
     blur: float
     frames: Frames | None
+    sigma2: ScalePrior | None = None
 
     @property
     def axes(self) -> int:
@@ -45,14 +50,23 @@ class Reference(NamedTuple):
 
     def observables(self, dtype: np.dtype) -> list[Observable]:
         """What the distances to it need of each draw."""
+        with_shape = self.sigma2 is not None
         if self.frames is None:
-            return [Tangents()]
+            return [Tangents(with_shape=with_shape)]
         exact, followed = self.frames.exact, self.frames.followed
         whitener = followed.whitener.astype(dtype)
         root = (exact.axes * exact.scales) @ exact.axes.T
         mean_radius = np.array(self.marginals.table.mean_size * math.sqrt(math.pi / 2), dtype)
-        coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype), mean_radius)
-        return [Tangents(whitener), Roots(whitener), coupling]
+        radii = None if self.sigma2 is None else to_host(radii_of(self.sigma2))
+        coupling = Coupling(exact.loc.astype(dtype), root.astype(dtype), mean_radius, radii)
+        return [Tangents(whitener, with_shape=with_shape), Roots(whitener), coupling]
+
+    def shapes(self, problem: Problem, drawn: Array | None) -> Shapes | None:
+        """How the laws of draws with these shapes differ from the limit's, if they do."""
+        if self.sigma2 is None or drawn is None:
+            return None
+        base = float(np.asarray(self.sigma2.shape))
+        return shapes_about(problem, self.marginals.table.law, base, drawn)
 
 
 def count_axes(problem: Problem, num_samples: int) -> int:
@@ -64,7 +78,7 @@ def count_axes(problem: Problem, num_samples: int) -> int:
 
 def _side(marginals: Marginals) -> LawSide:
     marginals = to_host(marginals)
-    return LawSide.of(Law.single(marginals.law, marginals.loc, marginals.scale))
+    return LawSide.of(Law.single(marginals.law.tabulated(), marginals.loc, marginals.scale))
 
 
 def _blur(side: LawSide, rounding: PerPoint) -> float:
@@ -80,12 +94,14 @@ def reference_of(problem: Problem, limit: Process, most_axes: int) -> Reference:
     # and so a direction with little more, as between repeated points, is rounding.
     added = float(to_host(limit.sigma2).scale) * jitter(diagonal, train)[train:]
     rounding = (2 + net.depth) * added
+    sigma2 = limit.sigma2 if len(problem.x) and limit.sigma2.shape is not None else None
     if not problem.joint:
         side = _side(limit.predict(problem.x_test))
-        return Reference(side, _blur(side, rounding), None)
+        return Reference(side, _blur(side, rounding), None, sigma2)
     joint = to_host(limit.joint(problem.x_test))
     side = _side(joint.marginals)
     scale_matrix = joint.scale_matrix + np.diag(added)
-    followed = frame_of(joint.law, joint.loc, scale_matrix, rounding)
-    exact = frame_of(joint.law, joint.loc, joint.scale_matrix)
-    return Reference(side, _blur(side, rounding), Frames(exact, followed.longest(most_axes)))
+    followed = frame_of(side.table.law, joint.loc, scale_matrix, rounding)
+    exact = frame_of(side.table.law, joint.loc, joint.scale_matrix)
+    frames = Frames(exact, followed.longest(most_axes))
+    return Reference(side, _blur(side, rounding), frames, sigma2)

@@ -19,7 +19,6 @@ from jaxtp._runtime.precision import to_host
 from jaxtp._runtime.progress import Report
 from jaxtp._runtime.types import Inputs, Targets
 from jaxtp.finite.driver import AnyRun
-from jaxtp.finite.problem import standard_law
 from jaxtp.finite.proposals import proposal_cost
 from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
@@ -95,7 +94,7 @@ def _log_mean(values: Float[np.ndarray, "draws rows outputs"], groups: int) -> J
 
 
 def _finite_predictions(run: AnyRun, y: PerValue, groups: int) -> _Predictions:
-    law = standard_law(run.problem)
+    law, shapes = run.laws()
     table, sizes = CdfTable(law), group_sums(np.ones(run.store.count), groups)
 
     def block(rows: slice) -> _Predictions:
@@ -104,9 +103,14 @@ def _finite_predictions(run: AnyRun, y: PerValue, groups: int) -> _Predictions:
         )
         scale = np.hypot(scale, noise[:, None], dtype=np.float64)[..., None]
         z = (y[rows] - loc) / scale
+        log_density, below = np.asarray(law.log_prob(z * z)), table.cdf(z)
+        if shapes is not None:
+            own_shape = np.asarray(run.column(lambda record: record.own_shape))[:, None, None]
+            log_density += shapes.log_ratio(1).at(own_shape, np.abs(z))
+            below = shapes.cdf(own_shape, z, below)
         return _Predictions(
-            _log_mean(np.asarray(law.log_prob(z * z)) - np.log(scale), groups),
-            jackknife_mean(group_sums(table.cdf(z), groups), sizes),
+            _log_mean(log_density - np.log(scale), groups),
+            jackknife_mean(group_sums(below, groups), sizes),
             jackknife_mean(group_sums(np.asarray(loc, np.float64), groups), sizes),
         )
 
@@ -159,7 +163,7 @@ def score_held_out(
     finite = _finite_predictions(extended, y, groups)
     exact = to_host(limit.predict(held_out.x, noisy=True))
     loc, scale = (np.asarray(each, np.float64) for each in (exact.loc, exact.scale))
-    law = Law.single(exact.law, loc, scale)
+    law = Law.single(exact.law.tabulated(), loc, scale)
     return {
         "nll": _nll(finite.log_density, np.asarray(law.log_prob(y))).mapped(offset=math.log(unit)),
         "rmse": _rmse(finite.mean, loc, y).mapped(factor=unit),

@@ -15,6 +15,7 @@ from jaxtp._runtime.trees import join_rows
 from jaxtp._runtime.types import Array, PerDraw
 from jaxtp.distance.observables import Control
 from jaxtp.laws.law import Components, Law
+from jaxtp.laws.shapes import Shapes
 from jaxtp.laws.table import CdfTable
 
 Grid = Float[np.ndarray, " nodes"]
@@ -59,9 +60,16 @@ def _as_columns(values: Array) -> Float[np.ndarray, "draws columns"]:
 
 
 class LawSide:
-    """A mixture on the host, whose components are the draws and share the law of `table`."""
+    """A mixture on the host, whose components are the draws and have the law of `table`.
 
-    def __init__(self, table: CdfTable, components: Components) -> None:
+    If they have shapes of their own, `shapes` says how their laws differ from that.
+    """
+
+    def __init__(
+        self, table: CdfTable, components: Components, shapes: Shapes | None = None
+    ) -> None:
+        self.shapes = shapes
+        self._own_shape = np.asarray(components.own_shape, np.float64)
         scale = np.broadcast_to(components.scale, components.loc.shape)
         self.weights = np.asarray(components.weights, np.float64)
         self.loc = _as_columns(components.loc)
@@ -71,7 +79,7 @@ class LawSide:
     @classmethod
     def of(cls, law: Law) -> "LawSide":
         """The side of a law."""
-        return cls(CdfTable(law.standard), join_rows(list(law.blocks)))
+        return cls(CdfTable(law.standard), join_rows(list(law.blocks)), law.shapes)
 
     @property
     def columns(self) -> int:
@@ -93,7 +101,10 @@ class LawSide:
         for total, group in zip(sums, members, strict=True):
             for rows in np.array_split(group, len(group) // _CHUNK + 1):
                 z = (grid - self.loc[rows, column, None]) / self.scale[rows, column, None]
-                total += self.weights[rows] @ self.table.cdf(z)
+                below = self.table.cdf(z)
+                if self.shapes is not None:
+                    below = self.shapes.cdf(self._own_shape[rows, None], z, below)
+                total += self.weights[rows] @ below
         return sums
 
     def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
@@ -114,10 +125,13 @@ class LawSide:
         return self.table.variance if self.table.has_variance else 0.0
 
     def _powers(self, centre: PerColumn, groups: int) -> Powers:
+        variances = np.full(len(self.weights), self._variance)
+        if self.shapes is not None and self.table.has_variance:
+            variances = self.shapes.variance(self._own_shape)
         sums = []
         for rows in np.array_split(np.arange(len(self.weights)), groups):
             offsets = self.loc[rows] - centre
-            squares = offsets**2 + self._variance * self.scale[rows] ** 2
+            squares = offsets**2 + variances[rows, None] * self.scale[rows] ** 2
             sums.append([self.weights[rows] @ offsets, self.weights[rows] @ squares])
         return np.array(sums)
 
@@ -132,8 +146,11 @@ class LawSide:
 class ControlledSide(LawSide):
     """The same with less noise: the limit's first-order change along `control` is taken off."""
 
-    def __init__(self, components: Components, limit: LawSide, control: Control) -> None:
-        super().__init__(limit.table, components)
+    def __init__(
+        self, components: Components, limit: LawSide, control: Control, shapes: Shapes | None = None
+    ) -> None:
+        super().__init__(limit.table, components, shapes)
+        self._shape_change = np.asarray(control.own_shape, np.float64)
         self._limit = limit
         self._loc_change = _as_columns(control.loc)
         self._scale_change = _as_columns(control.scale)
@@ -145,6 +162,10 @@ class ControlledSide(LawSide):
         by_loc = group_sums(self._loc_change[:, column], groups)[:, None]
         by_scale = group_sums(self._scale_change[:, column], groups)[:, None]
         linear = -self._limit.table.density(z) * (by_loc + z * by_scale) / scale
+        if (shapes := self.shapes) is not None:
+            below = self.table.cdf(z)
+            slope, _ = shapes.slopes(lambda shape: shapes.cdf(shape, z, below))
+            linear += np.outer(group_sums(self._shape_change, groups), slope)
         return controlled(sums, group_sums(self.weights, groups), linear)
 
     def _powers(self, centre: PerColumn, groups: int) -> Powers:
@@ -152,6 +173,11 @@ class ControlledSide(LawSide):
         sums, weights = super()._powers(centre, groups), group_sums(self.weights, groups)
         by_loc = group_sums(self._loc_change, groups)
         by_scale = 2 * self._variance * self._limit.scale * group_sums(self._scale_change, groups)
+        if self.shapes is not None and self.table.has_variance:
+            slope, _ = self.shapes.slopes(self.shapes.variance)
+            by_scale += np.outer(
+                group_sums(self._shape_change, groups), slope * self._limit.scale**2
+            )
         first = controlled(sums[:, 0], weights, by_loc)
         return np.stack([first, controlled(sums[:, 1], weights, by_scale)], axis=1)
 

@@ -4,9 +4,11 @@ W₁ depends on p_n − p_∞ alone. So on one cloud with density q, the excess 
 transported from where it is positive to where it is negative.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -28,6 +30,7 @@ from jaxtp.distance.densities import ROUNDING, Densities, Probes, probes_at, sum
 from jaxtp.distance.ellipses import Change, Ellipses, chunks_of, squared_norms
 from jaxtp.distance.frame import Cloud, Frame
 from jaxtp.distance.gap import NOT_CONVERGED, Finding, judged
+from jaxtp.laws.shapes import MOST_LOG_RATIO
 
 _SMALLEST_CLOUD = 16
 _MOST_UNBALANCED = 0.25
@@ -51,12 +54,20 @@ def _linear_excess(frame: Frame, change: Change, cloud: Cloud) -> Float[np.ndarr
     shifting = np.einsum("gao,cao->gc", change.shift, cloud, optimize=True)
     stretching = np.einsum("gab,cao,cbo->gc", change.scale_matrix, cloud, cloud, optimize=True)
     swelling = cloud.shape[2] * np.trace(change.scale_matrix, axis1=1, axis2=2)
-    return -slope * (2 * shifting + stretching) - swelling[:, None] / 2
+    linear = -slope * (2 * shifting + stretching) - swelling[:, None] / 2
+    if frame.shapes is not None and change.own_shape is not None:
+        ratio = frame.shapes.log_ratio(frame.dim)
+        by_shape, _ = frame.shapes.slopes(lambda shape: ratio.at(np.array(shape), np.sqrt(square)))
+        linear += np.outer(change.own_shape, by_shape)
+    return linear
 
 
-def _density(probes: Probes, chunk: tuple[PerDraw, Densities]) -> Array:
-    weights, densities = chunk
-    return dot(weights, densities.at(probes))
+def _density(probes: Probes, chunk: tuple[PerDraw, tuple[Densities, Array | None]]) -> Array:
+    weights, (densities, own_shape) = chunk
+    values = densities.at(probes)
+    if own_shape is not None:
+        values *= jnp.exp(jnp.minimum(densities.by_shape(probes, own_shape), MOST_LOG_RATIO))
+    return dot(weights, values)
 
 
 def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> Jackknifed:
@@ -69,9 +80,12 @@ def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> Jackkni
     square = squared_norms(cloud) / frame.widening**2
     log_jacobian = np.full(len(cloud), -frame.dim * math.log(frame.widening))
     probes = probes_at(frame, cloud, len(frame.scales), square, log_jacobian)
+    if frame.shapes is not None:
+        probes = dataclasses.replace(probes, by_shape=frame.shapes.log_ratio(frame.dim))
     limit = np.exp(frame.log_density(cloud) - frame.log_density(cloud, frame.widening))
     weights = group_sums(draws.weights, groups)
-    sums = np.asarray(sum_by_group(_density, probes, draws.weights, densities, groups))
+    laws = densities, draws.own_shape
+    sums = np.asarray(sum_by_group(_density, probes, draws.weights, laws, groups))
     sums -= np.outer(weights, limit)
     if (change := draws.group_control(groups)) is not None:
         sums = controlled(sums, weights, limit * _linear_excess(frame, change, cloud))

@@ -22,7 +22,8 @@ from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.sources import Prepared
 from jaxtp.expansion.steps import carry_up
 from jaxtp.finite.budget import work_of
-from jaxtp.finite.problem import Problem, standard_law
+from jaxtp.finite.problem import Problem
+from jaxtp.laws.shapes import Shapes
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
@@ -131,12 +132,13 @@ def draw_to_precision(
     problem: Problem,
     prepared: Prepared,
     reference: Reference,
+    shapes: Shapes | None,
     options: ExpansionOptions,
     report: Report,
 ) -> Drawn:
     """Draw until `marginal` meets `rtol`, or the budget is spent."""
     run = _Run(random, problem, prepared, options.keep_kernels)
-    law, depth = standard_law(problem), len(prepared.sources)
+    depth = len(prepared.sources)
     allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)
     most_at_once = max(int(_MOST_BATCH_WORK / run.block_work), 4)
     adding = np.full(depth, _first_blocks(problem))
@@ -153,7 +155,7 @@ def draw_to_precision(
                 run.draw(layer, min(blocks - start, most_at_once), advance)
         shares = list(run.shares.values())
         effects = weighted_sum([share.effects for share in shares], np.ones(depth))
-        marginal = marginal_term(reference, law, effects)
+        marginal = marginal_term(reference, shapes, effects)
         value, se = marginal.mean
         if max(se, marginal.noise) <= marginal.rounding:
             return Drawn(shares, run.finish_kernels(), ())

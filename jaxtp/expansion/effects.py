@@ -37,6 +37,9 @@ class Effects(NamedTuple):
         loc_scatter: The covariance of the whitened location between axes, averaged over outputs.
         log_evidence: The change in the log evidence.
         evidence_variance: E[ℓ²], the variance of the log evidence under the prior.
+        shape_variance: The variance of the standard law's shape.
+        loc_with_shape: The covariance of that with the location.
+        square_with_shape: Its covariance with the squared scale.
     """
 
     mean: Move
@@ -46,13 +49,17 @@ class Effects(NamedTuple):
     loc_scatter: AxisMatrix
     log_evidence: Scalar
     evidence_variance: Scalar
+    shape_variance: Scalar
+    loc_with_shape: Targets
+    square_with_shape: PerPoint
 
 
 class Probed(NamedTuple):
-    """Each probe's first-order change in the whitened location and scale matrix."""
+    """Each probe's first-order change in the whitened location, the scale matrix and the shape."""
 
     shift: Float[Array, "probes axes outputs"]
     matrix: Float[Array, "probes axes axes"]
+    own_shape: Float[Array, " probes"]
 
 
 class Batch(NamedTuple):
@@ -103,8 +110,11 @@ def _probe_effects(readout: Readout, changed: Array) -> tuple[Effects, Probed]:
         # The last column's squared length has the mean tr(A⁻¹K₁A⁻¹K₁).
         log_evidence=by_quadratic + outputs / 4 * jnp.sum(white[:, -1] ** 2),
         evidence_variance=jnp.zeros_like(by_quadratic),
+        shape_variance=move.own_shape**2,
+        loc_with_shape=move.loc * move.own_shape,
+        square_with_shape=move.square * move.own_shape,
     )
-    return effects, Probed(shift, move.matrix)
+    return effects, Probed(shift, move.matrix, move.own_shape)
 
 
 def _block(request: Request, key: Key, index: Count) -> Batch:

@@ -21,6 +21,7 @@ from jaxtp.distance.limit import limit_of
 from jaxtp.distance.reference import count_axes, reference_of
 from jaxtp.expansion.accuracy import biases
 from jaxtp.expansion.driver import draw_to_precision
+from jaxtp.expansion.joint import SHAPE_REACH
 from jaxtp.expansion.results import Expansion, Terms
 from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, needed_bytes
 from jaxtp.expansion.sources import prepare
@@ -83,9 +84,13 @@ def expansion_of(
     kept_probes = problem.model.net.depth * GROUPS * KEPT_PROBES
     reference = reference_of(problem, limit_of(problem), count_axes(problem, kept_probes))
     assert reference.frames is not None
-    frame = reference.frames.followed
+    shapes = None
+    if reference.sigma2 is not None:
+        near = np.asarray(reference.sigma2.shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
+        shapes = reference.shapes(problem, near)
+    frame = reference.frames.followed._replace(shapes=shapes)
     prepared = prepare(problem, frame, report)
-    drawn = draw_to_precision(random, problem, prepared, reference, options, report)
+    drawn = draw_to_precision(random, problem, prepared, reference, shapes, options, report)
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))
     return Expansion(

@@ -26,6 +26,7 @@ from jaxtp.expansion.shares import Share, weighted_sum
 # How far a typical probe, and the farthest, may move the whitened law.
 _TYPICAL_MOVE = 0.05
 _LARGEST_MOVE = 0.3
+SHAPE_REACH = _TYPICAL_MOVE + _LARGEST_MOVE
 _HIDDEN_MOVE = 300  # In its scales, times the width. Rare neurons can move a short axis so far.
 _NOISY = "It is not clear of its noise. Lower rtol, or use fewer test points."
 
@@ -52,6 +53,7 @@ def _stand_in(frame: Frame, effects: Effects, probed: Probed) -> tuple[Ellipses,
 
     squares = np.sum(probed.shift**2, axis=(2, 3)) + np.sum(probed.matrix**2, axis=(2, 3))
     drift = np.sqrt(np.sum(mean_shift**2, axis=(1, 2)) + np.sum(mean_matrix**2, axis=(1, 2)))
+    squares, drift = squares + probed.own_shape**2, np.hypot(drift, effects.mean.own_shape)
     width = max(
         squares.mean() / _TYPICAL_MOVE**2,
         squares.max() / _LARGEST_MOVE**2,
@@ -63,21 +65,25 @@ def _stand_in(frame: Frame, effects: Effects, probed: Probed) -> tuple[Ellipses,
     matrix = np.eye(axes) + mean_matrix[:, None, None] / width + signs * probed.matrix[:, :, None]
     draws = 2 * groups * count
     root = np.linalg.cholesky(matrix.reshape(draws, axes, axes))
-    return Ellipses(
-        np.full(draws, 1 / draws), shift.reshape(draws, axes, outputs), root, None
-    ), width
+    own_shape = None
+    if frame.shapes is not None:
+        centre = frame.shapes.base + effects.mean.own_shape[:, None, None] / width
+        own_shape = np.ravel(centre + signs.ravel() * probed.own_shape[:, :, None])
+    weights = np.full(draws, 1 / draws)
+    return Ellipses(weights, shift.reshape(draws, axes, outputs), root, None, own_shape), width
 
 
 def joint_term(
     random: np.random.Generator,
     reference: Reference,
+    frame: Frame,
     effects: Effects,
     probed: Probed,
     marginal: MarginalDistance,
 ) -> dict[str, Finding]:
     """`joint_lower` and `joint_upper`."""
     assert reference.frames is not None
-    exact, frame = reference.frames
+    exact = reference.frames.exact
     limit = Limit(frame, reference.marginals.table)
     of_marginals = _coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)

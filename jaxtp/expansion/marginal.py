@@ -8,7 +8,7 @@ from jaxtp.distance.reference import Reference
 from jaxtp.distance.sides import Extent, Grid, LawSide
 from jaxtp.expansion.effects import Effects
 from jaxtp.expansion.shape import GROUPS
-from jaxtp.laws.standard import StandardLaw
+from jaxtp.laws.shapes import Shapes
 
 _STEP = 1e-4
 _ROUNDING = 1e-7  # Of the derivatives of the kernel, relative to the scale of f.
@@ -17,9 +17,10 @@ _ROUNDING = 1e-7  # Of the derivatives of the kernel, relative to the scale of f
 class _ShiftedSide:
     """The limit's marginals plus their 1/n term at n = 1, which need not be distributions."""
 
-    def __init__(self, limit: LawSide, law: StandardLaw, effects: Effects) -> None:
+    def __init__(self, limit: LawSide, shapes: Shapes | None, effects: Effects) -> None:
         self._limit = limit
-        self._law = law
+        self._law = limit.table.law
+        self._shapes = shapes
         self._effects = effects
 
     @property
@@ -47,11 +48,22 @@ class _ShiftedSide:
         square = uu + z * uv + z**2 * vv / 4
         slope = (self._density(z + _STEP) - self._density(z - _STEP)) / (2 * _STEP)
         change = self._density(z) * mean + slope * square / 2
-        return jackknife_mean(self._limit.cdf(column, grid, groups).whole + change, np.ones(groups))
+        below = self._limit.cdf(column, grid, groups).whole
+        if (shapes := self._shapes) is not None:
+            by_shape, bend = shapes.slopes(lambda shape: shapes.cdf(shape, z, below))
+            ratio = shapes.log_ratio(1)
+            tilt, _ = shapes.slopes(lambda shape: ratio.at(np.array(shape), np.abs(z)))
+            with_z = -effects.loc_with_shape[:, point, output, None] / scale
+            with_z = with_z - z * effects.square_with_shape[:, point, None] / (2 * scale**2)
+            change += np.outer(effects.mean.own_shape, by_shape)
+            change += np.outer(effects.shape_variance, bend / 2) + self._density(z) * tilt * with_z
+        return jackknife_mean(below + change, np.ones(groups))
 
 
-def marginal_term(reference: Reference, law: StandardLaw, effects: Effects) -> MarginalDistance:
+def marginal_term(
+    reference: Reference, shapes: Shapes | None, effects: Effects
+) -> MarginalDistance:
     """The marginal distances, from each group's effects."""
     limit = reference.marginals
-    distance = marginal_distance(_ShiftedSide(limit, law, effects), limit, GROUPS)
+    distance = marginal_distance(_ShiftedSide(limit, shapes, effects), limit, GROUPS)
     return distance._replace(rounding=_ROUNDING * float(limit.scale.mean()))

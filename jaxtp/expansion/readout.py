@@ -40,11 +40,15 @@ class Blocks(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A change in the location of f, its squared scales and its whitened scale matrix."""
+    """A change in the location of f, its squared scales and its whitened scale matrix.
+
+    `own_shape` is that in ln q, on which some priors' standard law depends.
+    """
 
     loc: Targets
     square: PerPoint
     matrix: AxisMatrix
+    own_shape: Scalar
 
 
 class Readout(NamedTuple):
@@ -58,6 +62,7 @@ class Readout(NamedTuple):
         whitened_spread: S along the axes.
         scale: The factor that turns S into the scale matrix of f.
         log_marginal: The part of the log evidence that is not a determinant.
+        shape: ln q, or zero if the standard law does not depend on it.
     """
 
     columns: Columns
@@ -67,6 +72,7 @@ class Readout(NamedTuple):
     whitened_spread: AxisMatrix
     scale: Slopes
     log_marginal: Slopes
+    shape: Slopes
 
     @property
     def outputs(self) -> int:
@@ -89,7 +95,7 @@ class Readout(NamedTuple):
         stretch = self.scale.first * change.quadratic
         square = self.scale.value * change.diagonal + stretch * self.spread
         matrix = self.scale.value * change.matrix + stretch * self.whitened_spread
-        return Move(change.loc, square, matrix)
+        return Move(change.loc, square, matrix, self.shape.first * change.quadratic)
 
     def second_move(self, first: Blocks, second: Blocks) -> Move:
         """The law's second-order change, from the blocks' first- and second-order ones."""
@@ -98,11 +104,16 @@ class Readout(NamedTuple):
         bend = self.scale.second * first.quadratic**2 / 2
         square = linear.square + stretch * first.diagonal + bend * self.spread
         matrix = linear.matrix + stretch * first.matrix + bend * self.whitened_spread
-        return Move(linear.loc, square, matrix)
+        own_shape = linear.own_shape + self.shape.second * first.quadratic**2 / 2
+        return Move(linear.loc, square, matrix, own_shape)
 
 
 def _slopes(fn: Callable[[Scalar], Array], at: Scalar) -> Slopes:
     return Slopes(fn(at), jax.grad(fn)(at), jax.grad(jax.grad(fn))(at))
+
+
+def _shape_of(sigma2: ScalePrior, quadratic: Scalar) -> Scalar:
+    return 0 * quadratic if sigma2.shape is None else sigma2.shape
 
 
 @jax.jit
@@ -126,6 +137,7 @@ def _linearised(
         whitened_spread=dot(dot(whitener, spread), whitener.T),
         scale=_slopes(lambda q: prior.updated(y.size, q).scale, quadratic),
         log_marginal=_slopes(lambda q: prior.log_marginal(y.size, q), quadratic),
+        shape=_slopes(lambda q: _shape_of(prior.updated(y.size, q), q), quadratic),
     )
     alpha = solved[:, : y.shape[1]]
     gradient = -readout.log_marginal.first * dot(alpha, alpha.T) - y.shape[1] / 2 * precision

@@ -78,7 +78,7 @@ class Shifts:
         self._weights = min(widths) / np.array(widths)
         effects = weighted_sum([share.effects for share in terms.drawn.shares], self._weights)
         self._effects = effects
-        self._marginal = marginal_term(terms.reference, terms.frame.law, effects)
+        self._marginal = marginal_term(terms.reference, terms.frame.shapes, effects)
 
         self.marginal = scaled(self._marginal.mean, self._unit)
         self.max_marginal = scaled(self._marginal.largest, self._unit)
@@ -86,8 +86,14 @@ class Shifts:
         self.mean_shift, self.mean_shift_se = self._with_errors(effects.mean.loc)
         self.std_shift = self.std_shift_se = None
         if math.isfinite(ratio := float(terms.frame.law.variance)):
-            std = math.sqrt(ratio) * terms.reference.marginals.scale.reshape(terms.frame.loc.shape)
+            scale = terms.reference.marginals.scale.reshape(terms.frame.loc.shape)
+            std = math.sqrt(ratio) * scale
             variance = effects.loc_variance + ratio * effects.mean.square[..., None]
+            if (shapes := terms.frame.shapes) is not None:
+                slope, bend = shapes.slopes(shapes.variance)
+                by_shape = slope * effects.mean.own_shape + bend * effects.shape_variance / 2
+                variance += np.multiply.outer(by_shape, scale**2)
+                variance += slope * effects.square_with_shape[..., None]
             self.std_shift, self.std_shift_se = self._with_errors(variance / (2 * std))
         self.reasons = reasons
 
@@ -109,7 +115,7 @@ class Shifts:
         """`marginal` if that hidden layer alone were finite. The layers' effects may cancel."""
         terms = self._terms
         alone = (
-            marginal_term(terms.reference, terms.frame.law, share.effects).mean
+            marginal_term(terms.reference, terms.frame.shapes, share.effects).mean
             for share in terms.drawn.shares
         )
         return tuple(scaled(each, 1 / n) for each, n in zip(alone, self._widths, strict=True))
@@ -119,7 +125,9 @@ class Shifts:
         terms = self._terms
         probed = summed_probes(terms.drawn.shares, self._weights)
         random = np.random.default_rng(terms.seed)
-        return joint_term(random, terms.reference, self._effects, probed, self._marginal)
+        return joint_term(
+            random, terms.reference, terms.frame, self._effects, probed, self._marginal
+        )
 
     def _bound(self, name: str) -> Estimate | None:
         estimate = self._joint[name].estimate

@@ -64,7 +64,10 @@ def _empty_batch(sampler: AnySampler) -> Batch:
     observed = {each.name: each.blank() for each in problem.observables}
     f = some if problem.joint else None
     steps = Steps(some, some) if isinstance(sampler, Chains) else None
-    return Batch(Record(some, some, some, some, some, dict(observed), f, steps=steps), some, some)
+    record = Record(some, some, some, some, some, dict(observed), f, steps=steps)
+    if problem.model.prior.updated(problem.y.size, 1.0).shape is not None:
+        record = record._replace(own_shape=some)
+    return Batch(record, some, some)
 
 
 def _fits(saved: np.ndarray, fresh: np.ndarray) -> bool:

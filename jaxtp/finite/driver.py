@@ -18,7 +18,8 @@ from jaxtp.finite.checkpoint import Checkpoint, Progress, restore, take_snapshot
 from jaxtp.finite.diagnostics import BUDGET_SPENT, with_cause
 from jaxtp.finite.kernel_means import Kernels, RunningMean
 from jaxtp.finite.observables import Observable
-from jaxtp.finite.problem import Problem, standard_law
+from jaxtp.finite.own_shapes import DrawnLaws, check_describable, drawn_laws
+from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch, Record, not_finite
 from jaxtp.finite.rounding import rounding_error, rounding_problems
 from jaxtp.finite.samplers.base import Sampler, State, Summary, Tally
@@ -104,6 +105,10 @@ class Run(Generic[State]):
         """The logarithms of the records' weights, in the same order."""
         return self.store.log_weights[self.order]
 
+    def laws(self) -> DrawnLaws:
+        """The standard laws of its draws."""
+        return drawn_laws(self.problem, self.column(lambda record: record.own_shape))
+
     def summary(self) -> Summary:
         """The sampler's own account, with checks of the budget and of the precision."""
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
@@ -134,7 +139,8 @@ def start_run(
     report: Report = silent,
 ) -> AnyRun:
     """A run of the chosen method, which has drawn nothing yet but what the checkpoint holds."""
-    standard_law(problem)  # Refuse a prior that the records cannot describe before any work.
+    check_describable(problem)
+    problem = problem.for_sampling()
     sampler = choose_sampler(key, problem, options, allow_weights, report)
     sampler = sampler.with_problem(problem.observing(sampler.observable_of(observables)))
     start = Progress(Tally(options.num_samples), sampler.init(), batch=None)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from jaxtp._runtime.display import numbers_of
 from jaxtp._runtime.trees import join_rows, take_rows
 from jaxtp._runtime.types import Shape
+from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.store import Store
 from jaxtp.laws.law import Components, Law
 from jaxtp.laws.marginals import as_probability, as_values
-from jaxtp.laws.standard import StandardLaw
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +25,10 @@ class _StoredComponents:
     noisy: bool
 
     def __iter__(self) -> Iterator[Components]:
-        blocks = self.store.blocks(lambda record: (record.loc, record.scale, record.noise_scale))
-        for loc, scale, noise_scale in blocks:
+        blocks = self.store.blocks(
+            lambda record: (record.loc, record.scale, record.noise_scale, record.own_shape)
+        )
+        for loc, scale, noise_scale, own_shape in blocks:
             if self.noisy:
                 scale = np.hypot(scale, noise_scale[:, None])
             yield Components(
@@ -35,6 +37,7 @@ class _StoredComponents:
                 scale=np.asarray(scale, np.float64).reshape(
                     *scale.shape, *[1] * (len(self.shape) - 1)
                 ),
+                own_shape=own_shape,
             )
 
 
@@ -47,12 +50,14 @@ class Mixture:
     def __init__(
         self,
         store: Store,
-        standard: StandardLaw,
+        laws: DrawnLaws,
         shape: Shape,
         order: Int[np.ndarray, " draws"],
         noisy: bool = False,
     ) -> None:
-        self._law = Law(standard, _StoredComponents(store, shape, noisy), store.count)
+        self._law = Law(
+            laws.standard, _StoredComponents(store, shape, noisy), store.count, laws.shapes
+        )
         self._shape = shape
         self._order = order
 
@@ -65,7 +70,10 @@ class Mixture:
     ) -> tuple[
         float, Float[np.ndarray, "draws points *outputs"], Float[np.ndarray, "draws points"]
     ]:
-        """The degrees of freedom, and each draw's location and its scale at each point."""
+        """The degrees of freedom, and each draw's location and its scale at each point.
+
+        Under `ScaleMixture` each draw also has a standard law of its own, which these leave out.
+        """
         (whole,) = law_by_chain(self).blocks
         scale = np.reshape(whole.scale, whole.loc.shape[:2])
         return float(self._law.standard.df), np.asarray(whole.loc), scale
@@ -107,4 +115,4 @@ class Mixture:
 def law_by_chain(mixture: Mixture) -> Law:
     """The mixture's law in memory, with chains end to end."""
     whole = join_rows(list(mixture._law.blocks))
-    return Law.of(mixture._law.standard, take_rows(whole, mixture._order))
+    return Law.of(mixture._law.standard, take_rows(whole, mixture._order), mixture._law.shapes)

@@ -23,7 +23,7 @@ from jaxtp.finite.evidence import evidence_of
 from jaxtp.finite.kernel_means import Kernels, require_room_for_kernels
 from jaxtp.finite.mixture import Mixture
 from jaxtp.finite.observables import Observable
-from jaxtp.finite.problem import build_problem, standard_law
+from jaxtp.finite.problem import build_problem
 from jaxtp.finite.samplers.choice import warn_of_budget
 from jaxtp.finite.samplers.importance import Importance
 from jaxtp.finite.trace import LeftOut, Trace, inference_data
@@ -100,7 +100,7 @@ def collect(run: AnyRun) -> Draws:
         hidden = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), stacked.hidden)
         weights = Weights(unstack(stacked._replace(hidden=hidden)), np.log(sigma2))
     y = np.asarray(problem.shaped(problem.y))
-    trace = Trace(np.asarray(problem.x), y, standard_law(problem), run.store, run.order)
+    trace = Trace(np.asarray(problem.x), y, run.laws(), run.store, run.order)
     kernels = None if run.kernels is None else run.kernels.result()
     return Draws(
         f=None if f is None else np.asarray(problem.shaped(f)),

@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import Width, as_inputs, as_widths
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import fresh, is_traced, to_host
+from jaxtp._runtime.precision import fresh, is_traced
 from jaxtp._runtime.types import Array, Inputs, Targets
 from jaxtp.finite.observables import Observable
-from jaxtp.laws.standard import StandardLaw
 from jaxtp.layers.layer import Points
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.model.network import MLP, check_features, count_activations, scaled_inputs
@@ -78,6 +77,11 @@ class Problem(eqx.Module):
         """The same problem with these observables."""
         return dataclasses.replace(self, observables=tuple(observables))
 
+    def for_sampling(self) -> "Problem":
+        """The same problem, with its prior in the form that is quick in a sampler's steps."""
+        model = Model(self.model.net, self.model.prior.for_sampling(self.y))
+        return dataclasses.replace(self, model=model)
+
     def training(self) -> "Problem":
         """The same problem with no test points."""
         return dataclasses.replace(self.at(self.x_test[:0], joint=True), outputs_axis=True)
@@ -85,19 +89,6 @@ class Problem(eqx.Module):
     def shaped(self, values: Array) -> Array:
         """Results with their last axis, the outputs, just when `y` came with one."""
         return values if self.outputs_axis else values[..., 0]
-
-
-def standard_law(problem: Problem) -> StandardLaw:
-    """The law of (f − loc) / scale given the hidden layers, which all draws share."""
-    prior, count = problem.model.prior, problem.y.size
-    law = to_host(prior.updated(count, 0.0).standard_law)
-    if count and not eqx.tree_equal(law, to_host(prior.updated(count, 1.0).standard_law)):
-        raise JaxtpError(
-            f"Finite networks cannot use {type(prior).__name__}: its posterior's standard_law "
-            "depends on the quadratic form, so each draw would need its own. "
-            "condition() can use it."
-        )
-    return law
 
 
 def _hidden_layer_model(net: MLP, layer: int) -> Model:

@@ -42,6 +42,7 @@ class Record(NamedTuple):
         observed: What each observable kept, by its name.
         f: A draw of f; `None` with `marginals_only`.
         weights: The network's weights, if they are kept.
+        own_shape: The shape of its standard law, as in `Shapes`, unless all draws share one law.
         steps: For a chain's draws, once they are on the host.
     """
 
@@ -54,6 +55,7 @@ class Record(NamedTuple):
     f: Float[Array, "*draws points outputs"] | None = None
     weights: StackedWeights | None = None
     steps: Steps | None = None
+    own_shape: Float[Array, "*draws"] | None = None
 
 
 class Batch(NamedTuple):
@@ -73,10 +75,11 @@ class Readout(NamedTuple):
 
 def not_finite(problem: Problem) -> NumericalError:
     """The error for a draw that holds NaN or infinity."""
+    other = problem.model.prior.failure()
     return NumericalError(
         f"A draw is not finite in {problem.x.dtype}: its kernel is singular or overflows, or σ² "
         "does. Standardise x and y, or raise `noise_ratio` or the prior's shape `a`"
-        f"{or_float64(problem.x.dtype)}."
+        f"{or_float64(problem.x.dtype)}." + (f" Otherwise: {other}" if other else "")
     )
 
 
@@ -119,7 +122,8 @@ def record_draw(
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
     noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
-    return Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
+    record = Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
+    return record._replace(own_shape=given.sigma2.shape)
 
 
 def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:

@@ -96,6 +96,6 @@ def worst_case(target: Target) -> Survey:
     if not len(target.problem.x):
         return EVEN
     problem, prior = target.problem, target.problem.model.prior
-    surprise = max(float(np.mean(problem.y**2) / prior.scale), 1) ** 2
+    surprise = float(np.fmax(np.mean(problem.y**2) / prior.scale, 1)) ** 2  # A vague one has none.
     variance = problem.y.shape[1] ** 2 * _crowding(target) * surprise / float(prior.noise_ratio)
     return Survey(math.exp(-variance), variance)

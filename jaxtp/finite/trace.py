@@ -11,9 +11,9 @@ from jaxtp._runtime.trees import Tree, take_rows
 from jaxtp._runtime.types import Key, PerPoint
 from jaxtp.finite.mixture import Mixture
 from jaxtp.finite.observables import HiddenDraw, Observable
+from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.records import Record
 from jaxtp.finite.store import Store
-from jaxtp.laws.standard import StandardLaw
 
 
 class LeftOut(Observable):
@@ -31,18 +31,18 @@ class LeftOut(Observable):
 
 
 class Trace(NamedTuple):
-    """The training data, the draws' standard law, their records, and the order by chain."""
+    """The training data, the draws' standard laws, their records, and the order by chain."""
 
     x: Float[np.ndarray, "rows features"]
     y: Float[np.ndarray, " rows *outputs"]
-    law: StandardLaw
+    laws: DrawnLaws
     store: Store
     order: Int[np.ndarray, " draws"]
 
     def mixture(self, noisy: bool = False) -> Mixture:
         """The marginal laws of f, or of new observations if `noisy`."""
         points = next(self.store.blocks(lambda record: record.scale[:0])).shape[1]
-        return Mixture(self.store, self.law, (points, *self.y.shape[1:]), self.order, noisy)
+        return Mixture(self.store, self.laws, (points, *self.y.shape[1:]), self.order, noisy)
 
     def column(self, pick: Callable[[Record], Tree]) -> Tree:
         """A part of every record, with chains end to end."""

@@ -21,13 +21,16 @@ from jaxtp.expansion.readout import Move
 from jaxtp.expansion.results import Expansion, Terms, terms_of
 from jaxtp.expansion.shares import KernelMean, Share
 from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.store import Store
 from jaxtp.finite.trace import LeftOut, Trace
 from jaxtp.io.files import DamagedFileError, Header, check_version, write_archive
+from jaxtp.laws.atoms import Atoms, TabulatedLaw
 from jaxtp.laws.law import Law
-from jaxtp.laws.standard import StandardLaw, StandardNormal
+from jaxtp.laws.shapes import ShapeGrid, Shapes
+from jaxtp.laws.standard import StandardNormal
 from jaxtp.laws.student import StandardT
 from jaxtp.model.weights import Weights
 
@@ -51,16 +54,32 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     }
 
 
-def _law_values(law: StandardLaw) -> Header:
+def _laws_content(laws: DrawnLaws) -> _Content:
+    law, shapes = laws
     if type(law) is StandardNormal:
-        return {"name": "normal"}
+        return _Content({"name": "normal"}, {})
     if type(law) is StandardT:
-        return {"name": "student_t", "df": float(law.df)}
-    raise JaxtpError(f"Only normal and Student-t laws can be saved, got {type(law).__name__}.")
+        return _Content({"name": "student_t", "df": float(law.df)}, {})
+    if not isinstance(law, TabulatedLaw):
+        raise JaxtpError(f"Only the built-in priors' laws can be saved, got {type(law).__name__}.")
+    # As arrays, since JSON has no infinity.
+    own = {"atoms": law.atoms, "df": law.df, "variance": law.variance}
+    arrays = {"law": own, "shapes": None if shapes is None else shapes.grid}
+    return _Content({"name": "scale_mixture"}, named_leaves(arrays))
 
 
-def _law_from(values: Header) -> StandardLaw:
-    return StandardNormal() if values["name"] == "normal" else StandardT(np.array(values["df"]))
+def _laws_from(values: Header, arrays: Arrays) -> DrawnLaws:
+    if values["name"] == "normal":
+        return DrawnLaws(StandardNormal())
+    if values["name"] == "student_t":
+        return DrawnLaws(StandardT(np.array(values["df"])))
+    own, grid = _under("law", arrays), _under("shapes", arrays)
+    law = TabulatedLaw(Atoms(**_under("atoms", own)), float(own["df"]), float(own["variance"]))
+    if not grid:
+        return DrawnLaws(law)
+    atoms = Atoms(**_under("atoms", grid))
+    shapes = ShapeGrid(grid["shapes"], atoms, grid["variances"], float(grid["base"]))
+    return DrawnLaws(law, Shapes(shapes, law))
 
 
 def _diagnostics_from(values: Header) -> Diagnostics:
@@ -92,17 +111,17 @@ def _gap_from(header: Header, arrays: Arrays) -> Gap:
 
 def _draws_content(draws: Draws) -> _Content:
     trace = trace_of(draws)
+    laws = _laws_content(trace.laws)
     header = {
-        "law": _law_values(trace.law),
+        "law": laws.header,
         "diagnostics": dataclasses.asdict(draws.diagnostics),
         "log_evidence": draws.log_evidence,
         "num_chains": draws.num_chains,
     }
     arrays = {name: vars(draws)[name] for name in ("f", "x_test", "kernels", "kernels_se")}
     arrays["records"] = trace.column(lambda record: record._replace(f=None, weights=None))
-    return _Content(
-        header, named_leaves(arrays | {"x": trace.x, "y": trace.y, "weights": draws.weights})
-    )
+    arrays |= {"x": trace.x, "y": trace.y, "weights": draws.weights}
+    return _Content(header, named_leaves(arrays) | laws.arrays)
 
 
 def _weights_from(arrays: Arrays) -> Weights | None:
@@ -123,10 +142,11 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         sigma2=kept["sigma2"],
         observed={LeftOut.name: kept[f"observed.{LeftOut.name}"]} if len(arrays["x"]) else {},
         steps=Steps(**steps) if steps else None,
+        own_shape=kept.get("own_shape"),
     )
     order = np.arange(len(record.sigma2))
     store = Store(Batch(record, np.zeros(len(order)), order))
-    trace = Trace(arrays["x"], arrays["y"], _law_from(header["law"]), store, order)
+    trace = Trace(arrays["x"], arrays["y"], _laws_from(header["law"], arrays), store, order)
     return Draws(
         f=arrays.get("f"),
         sigma2=kept["sigma2"],
@@ -146,8 +166,9 @@ def _expansion_content(expansion: Expansion) -> _Content:
     terms = terms_of(expansion)
     drawn, reference = terms.drawn, terms.reference
     assert reference.frames is not None
+    laws = _laws_content(DrawnLaws(terms.frame.law, terms.frame.shapes))
     header = {
-        "law": _law_values(terms.frame.law),
+        "law": laws.header,
         "depth": len(drawn.shares),
         "shape": terms.shape,
         "seed": terms.seed,
@@ -163,17 +184,27 @@ def _expansion_content(expansion: Expansion) -> _Content:
         "frames": frames,
         "marginals": {"loc": reference.marginals.loc[0], "scale": reference.marginals.scale[0]},
     }
-    return _Content(header, named_leaves(arrays))
+    return _Content(header, named_leaves(arrays) | laws.arrays)
 
 
 def _share_from(arrays: Arrays) -> Share:
+    if "probed.own_shape" not in arrays:  # It was saved before any law had a shape.
+        likes = {
+            "probed.own_shape": arrays["probed.shift"].sum(axis=(2, 3)),
+            "effects.mean.own_shape": arrays["effects.log_evidence"],
+            "effects.shape_variance": arrays["effects.log_evidence"],
+            "effects.loc_with_shape": arrays["effects.loc_variance"],
+            "effects.square_with_shape": arrays["effects.square_variance"],
+        }
+        arrays = arrays | {name: np.zeros_like(like) for name, like in likes.items()}
     flat = {name: each for name, each in _under("effects", arrays).items() if "." not in name}
     effects = Effects(mean=Move(**_under("effects.mean", arrays)), **flat)
     return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
 
 
 def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
-    law, layers = _law_from(header["law"]), range(header["depth"])
+    law, shapes = _laws_from(header["law"], arrays)
+    layers = range(header["depth"])
 
     def frame(name: str) -> Frame:
         own = _under(f"frames.{name}", arrays)
@@ -192,7 +223,7 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
         Terms(
             drawn=Drawn(shares, kernels, tuple(header["missed_rtol"])),
             reference=Reference(marginals, header["blur"], frames),
-            frame=frames.followed,
+            frame=frames.followed._replace(shapes=shapes),
             shape=tuple(header["shape"]),
             seed=header["seed"],
             biases=tuple(header["biases"]),

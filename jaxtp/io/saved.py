@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxtp._options.models import FAMILY_OPTIONS, PRIORS
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._version import __version__
 from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
@@ -41,10 +42,15 @@ def save(path: str | os.PathLike[str], model: object) -> None:
     if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
         raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
     check_named(model.prior)
+    if (description := describe_model(model))["prior"] not in list(PRIORS):
+        raise JaxtpError(
+            f"{model.prior!r} cannot be saved: its distribution is not one of the families "
+            f"{', '.join(FAMILY_OPTIONS)}. Use one of them, or pickle the model."
+        )
     header: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "jaxtp": __version__,
-        "model": describe_model(model),
+        "model": description,
     }
     arrays = {}
     if isinstance(fitted, Regressor):

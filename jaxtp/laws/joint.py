@@ -1,4 +1,4 @@
-"""The joint law of a Student-t or Gaussian process at some points."""
+"""The joint law of a process at some points."""
 
 import math
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Joint(eqx.Module):
-    """The joint law at several points: multivariate Student-t or normal.
+    """The joint law at several points: Student-t, normal, or under `ScaleMixture` elliptical.
 
     Outputs are uncorrelated and share the scale matrix and one σ².
 
@@ -44,13 +44,13 @@ class Joint(eqx.Module):
 
     @property
     def df(self) -> Array | float:
-        """The degrees of freedom; infinite for a Gaussian process."""
+        """The degrees of freedom: the order from which there are no moments. It may be infinite."""
         return self.law.df
 
     @property
     @usual_promotion()
     def covariance(self) -> Square:
-        """scale_matrix × df / (df − 2), between points. It is not finite for df ≤ 2."""
+        """That between points: for a Student-t, scale_matrix × df / (df − 2). It needs df > 2."""
         return self.scale_matrix * self.law.variance
 
     @property
@@ -66,7 +66,7 @@ class Joint(eqx.Module):
             f"{count:,} draws at {len(self.loc):,} points",
             "Draw them in batches, each with its own key.",
         )
-        return _sample(as_key(key), self, count)
+        return self.law.checked(_sample(as_key(key), self, count))
 
     @usual_promotion()
     def log_prob(self, value: ArrayLike) -> Array:

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.special
 from jaxtyping import Float
@@ -15,6 +16,7 @@ from jaxtyping import Float
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.precision import namespace
 from jaxtp._runtime.types import Array
+from jaxtp.laws.shapes import Shapes
 from jaxtp.laws.standard import StandardLaw
 
 _NEWTON_STEPS = 100
@@ -26,6 +28,7 @@ class Components(NamedTuple):
     weights: Float[Array, " components"]
     loc: Float[Array, " components *shape"]
     scale: Float[Array, "components *#shape"]
+    own_shape: Float[Array, " components"] | None = None  # As in `Shapes`.
 
     def before(self, ndim: int) -> "Components":
         """The same with the components' axis in front of `ndim` others, or of `shape`."""
@@ -35,7 +38,7 @@ class Components(NamedTuple):
             front = (1,) * (ndim + 1 - values.ndim)
             return values.reshape(len(values), *front, *values.shape[1:])
 
-        return Components(padded(self.weights), padded(self.loc), padded(self.scale))
+        return jax.tree.map(padded, self)
 
     def standardise(self, value: Array) -> tuple[Array, Array]:
         """(value − loc) / scale and that scale, with one for a scale of zero."""
@@ -55,16 +58,20 @@ class Law:
         blocks: The components, whose weights sum to one. They may be read from a file a block
             at a time, so that memory does not grow with their number.
         count: The number of components.
+        shapes: How the components' standard laws differ from `standard`, if they do.
     """
 
     standard: StandardLaw
     blocks: Iterable[Components]
     count: int
+    shapes: Shapes | None = None
 
     @classmethod
-    def of(cls, standard: StandardLaw, components: Components) -> "Law":
+    def of(
+        cls, standard: StandardLaw, components: Components, shapes: Shapes | None = None
+    ) -> "Law":
         """The law of components that are in memory."""
-        return cls(standard, (components,), len(components.weights))
+        return cls(standard, (components,), len(components.weights), shapes)
 
     @classmethod
     def single(cls, standard: StandardLaw, loc: Array, scale: Array) -> "Law":
@@ -89,9 +96,14 @@ class Law:
     @functools.cached_property
     def variance(self) -> Array:
         """The variance, which may be infinite or NaN."""
-        return self._average(
-            lambda block: (block.loc - self.centre) ** 2 + self.standard.variance * block.scale**2
-        )
+
+        def each(block: Components) -> Array:
+            ratio = self.standard.variance
+            if self.shapes is not None and block.own_shape is not None:
+                ratio = self.shapes.variance(block.own_shape)
+            return (block.loc - self.centre) ** 2 + ratio * block.scale**2
+
+        return self._average(each)
 
     @property
     def std(self) -> Array:
@@ -103,7 +115,10 @@ class Law:
 
         def each(block: Components) -> Array:
             z, _ = block.standardise(value)
-            return namespace(z).where(block.scale == 0, z >= 0, self.standard.cdf(z))
+            below = self.standard.cdf(z)
+            if self.shapes is not None and block.own_shape is not None:
+                below = self.shapes.cdf(block.own_shape, z, below)
+            return namespace(z).where(block.scale == 0, z >= 0, below)
 
         return self._average(each, value.ndim)
 
@@ -115,6 +130,8 @@ class Law:
             z, scale = block.standardise(value)
             xp = namespace(z)
             density = self.standard.log_prob(z * z) - xp.log(scale)
+            if self.shapes is not None and block.own_shape is not None:
+                density += self.shapes.log_ratio(1).at(block.own_shape, np.abs(z))
             density = xp.where(block.scale == 0, xp.where(z == 0, np.inf, -np.inf), density)
             if self.count == 1:
                 return density[0]
@@ -138,6 +155,10 @@ class Law:
             block = block.before(q.ndim)
             ends = block.loc + block.scale * z
             low, high = np.minimum(low, ends.min(axis=0)), np.maximum(high, ends.max(axis=0))
+        if self.shapes is not None:  # A component's own quantile may lie outside.
+            margin = high - low + self._average(lambda block: block.scale, q.ndim) * (1 + np.abs(z))
+            while (self.cdf(low) > q).any() or (self.cdf(high) < q).any():
+                low, high, margin = low - margin, high + margin, 2 * margin
         tolerance = 1e-9 * (high - low)
         value = np.asarray(self._average(lambda block: block.loc + block.scale * z, q.ndim))
         for _ in range(_NEWTON_STEPS):

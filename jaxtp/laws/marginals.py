@@ -1,4 +1,4 @@
-"""The marginals of a Student-t or Gaussian process: the public face of a one-component `Law`."""
+"""The marginals of a process: the public face of a one-component `Law`."""
 
 import equinox as eqx
 import jax
@@ -41,6 +41,8 @@ def as_values(value: ArrayLike, shape: Shape) -> Array:
 class Marginals(eqx.Module):
     """The law at each point: `loc + scale × t`, with t a standard Student-t or normal.
 
+    Under `ScaleMixture`, t is a normal times σ over the geometric mean of σ.
+
     Every attribute has shape (points,) or (points, outputs), and arguments broadcast against
     it. A moment that does not exist is infinite (the variance for 1 < df ≤ 2) or NaN (the
     mean and variance for df ≤ 1).
@@ -63,7 +65,7 @@ class Marginals(eqx.Module):
 
     @property
     def df(self) -> Array | float:
-        """The degrees of freedom; infinite for a Gaussian process."""
+        """The degrees of freedom: the order from which there are no moments. It may be infinite."""
         return self.law.df
 
     @property
@@ -75,7 +77,7 @@ class Marginals(eqx.Module):
     @property
     @usual_promotion()
     def variance(self) -> Array:
-        """The variance: scale² df / (df − 2)."""
+        """The variance. For a Student-t it is scale² df / (df − 2)."""
         return self._law.variance
 
     @property
@@ -86,15 +88,17 @@ class Marginals(eqx.Module):
 
     def cdf(self, value: ArrayLike) -> jax.Array:
         """P(f ≤ value)."""
-        return _cdf(self, as_values(value, self.loc.shape))
+        value = as_values(value, self.loc.shape)
+        return self.law.checked(_cdf(self, value), value)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
         """The log density."""
-        return _log_prob(self, as_values(value, self.loc.shape))
+        value = as_values(value, self.loc.shape)
+        return self.law.checked(_log_prob(self, value), value)
 
     def quantile(self, q: ArrayLike) -> jax.Array:
         """The value below which f lies with probability `q`."""
-        return _quantile(self, as_values(as_probability(q, "q"), self.loc.shape))
+        return self.law.checked(_quantile(self, as_values(as_probability(q, "q"), self.loc.shape)))
 
     def interval(self, level: ArrayLike = 0.95) -> tuple[jax.Array, jax.Array]:
         """The lower and upper ends of the central interval with probability `level`."""

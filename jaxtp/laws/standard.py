@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,11 +11,19 @@ import numpy as np
 import scipy.special
 
 from jaxtp._runtime.display import with_numbers
-from jaxtp._runtime.precision import float_dtype, on_host
+from jaxtp._runtime.precision import float_dtype, on_host, to_host
 from jaxtp._runtime.types import Array, Key, Shape
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
+
+Result = TypeVar("Result", bound=Array)
+
+
+class RadialDensity(Protocol):
+    """As much of a standard law as its density."""
+
+    def log_prob(self, square: Array, dim: int = 1) -> Array: ...
 
 
 class StandardLaw(eqx.Module):
@@ -68,6 +76,18 @@ class StandardLaw(eqx.Module):
     @abc.abstractmethod
     def to_numpyro(self, loc: Array, lower: Array) -> "Distribution":
         """The law of `loc + lower @ t` in NumPyro."""
+
+    def tabulated(self) -> "StandardLaw":
+        """The same law on the host, in a form that answers quickly in NumPy."""
+        return to_host(self)
+
+    def in_dimensions(self, dim: int) -> RadialDensity:
+        """Its density in this many dimensions, in a form that is quick under `jit`."""
+        return self
+
+    def checked(self, result: Result, argument: Array | float = 0.0) -> Result:
+        """A function's result, unless that can be seen to have failed."""
+        return result
 
     def sample(self, key: Key, count: int, shape: Shape, dtype: np.dtype) -> Array:
         """`count` draws of this shape, each with a radius of its own."""

@@ -5,6 +5,7 @@ import inspect
 from typing import Any, TypeAlias
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxtp._options.models import PRIORS
@@ -12,8 +13,9 @@ from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array
-from jaxtp.model import priors  # noqa: F401 (This registers the built-in priors.)
+from jaxtp.model import families, priors  # noqa: F401 (These register the built-in priors.)
 from jaxtp.model.network import MLP
+from jaxtp.model.scale_mixture import ScaleMixture
 from jaxtp.model.scale_prior import ScalePrior
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
@@ -24,7 +26,7 @@ class Model(eqx.Module):
 
     Args:
         net: The network g.
-        prior: The law of σ² and the size of the noise: `InverseGamma` or `Fixed`.
+        prior: The law of σ² and the size of the noise: `InverseGamma`, `Fixed` or `ScaleMixture`.
     """
 
     net: MLP
@@ -37,7 +39,12 @@ class Model(eqx.Module):
         check_net(self.net)
         if not isinstance(self.prior, ScalePrior):
             raise JaxtpError(
-                f"prior must be InverseGamma, Fixed or another ScalePrior, got {self.prior!r}."
+                f"prior must be InverseGamma, Fixed or another ScalePrior, got {self.prior!r}. "
+                "A NumPyro distribution goes inside ScaleMixture."
+            )
+        if isinstance(self.prior, ScaleMixture) and self.prior.is_posterior:
+            raise JaxtpError(
+                "A ScaleMixture's posterior cannot be a model's prior. Use Process.update."
             )
 
 
@@ -63,14 +70,15 @@ def check_noisy(model: Model) -> None:
         )
 
 
-def hyperparameters(model: Model) -> dict[str, Array]:
-    """The model's numbers by name, in the order of its leaves."""
-    return {
+def hyperparameters(*parts: MLP | ScalePrior) -> dict[str, Array]:
+    """The fields that are arrays, by name. A `ScaleMixture`'s distribution is not among them."""
+    fields = {
         field.name: getattr(part, field.name)
-        for part in (model.net, model.prior)
+        for part in parts
         for field in dataclasses.fields(part)
         if not field.metadata.get("static")
     }
+    return {name: value for name, value in fields.items() if jax.tree_util.all_leaves([value])}
 
 
 def describe_model(model: Model) -> Description:
@@ -78,14 +86,16 @@ def describe_model(model: Model) -> Description:
     return {
         "depth": model.net.depth,
         "activation": [activation.name for activation in model.net.activation],
-        "prior": model.prior.name,
-        **{name: np.asarray(value).tolist() for name, value in hyperparameters(model).items()},
+        "prior": None,  # It keeps this place.
+        **{name: np.asarray(value).tolist() for name, value in hyperparameters(model.net).items()},
+        **model.prior.describe(),
     }
 
 
 def model_defaults(description: Description) -> Description:
     """The values that the network and the prior take where a description leaves them out."""
-    parts = (MLP, PRIORS[description["prior"]])
+    name = description["prior"]
+    parts = (MLP, PRIORS[name]) if name in list(PRIORS) else (MLP,)
     return {
         parameter.name: parameter.default
         for part in parts
@@ -98,5 +108,6 @@ def build_model(description: Description) -> Model:
     """The inverse of `describe_model`."""
     of_net = dict(description)
     kind = PRIORS[of_net.pop("prior")]
-    of_prior = {each.name: of_net.pop(each.name) for each in kind.options if each.name in of_net}
-    return Model(MLP(**of_net), kind(**of_prior))  # type: ignore[arg-type]
+    names = [each.name for each in kind.options] + ["num_nodes"]
+    of_prior = {name: of_net.pop(name) for name in names if name in of_net}
+    return Model(MLP(**of_net), kind.from_options(**of_prior))

@@ -15,7 +15,8 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
     """A NumPyro model, `fn(x, y=None)`, of the network at this width.
 
     Its sites are `sigma2`, the whitened `w1`, `b1`, … (the readout is last), the deterministic
-    `f` and the observed `y`. `out_size` is the number of outputs when `y` is not given.
+    `f` and the observed `y`. `out_size` is the number of outputs when `y` is not given. Under a
+    `ScaleMixture` on σ, the site that is sampled is `sigma`, and `sigma2` is deterministic.
     """
     check_model(model)
     check_noisy(model)

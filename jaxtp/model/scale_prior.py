@@ -1,9 +1,10 @@
 """What a prior on σ² is."""
 
 import abc
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
+import numpy as np
 
 from jaxtp._options.models import PRIORS
 from jaxtp._options.option import Option
@@ -11,6 +12,7 @@ from jaxtp._options.sweeps import names_in_use
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.types import Array, Key, Scalar, Targets
+from jaxtp.laws.shapes import ShapeGrid
 from jaxtp.laws.standard import StandardLaw
 
 
@@ -26,12 +28,14 @@ class ScalePrior(eqx.Module):
         name: The value of `prior` that chooses it.
         options: One for each field, which is also an argument of the class. Fields are arrays.
         noise_field: The field that `fit` raises when the kernel plus the noise is singular.
+        is_listed: Whether its options describe it, so that it can be chosen by name.
         noise_ratio: The noise variance over σ²; a field or a property.
     """
 
     name: eqx.AbstractClassVar[str]
     options: eqx.AbstractClassVar[tuple[Option, ...]]
     noise_field: ClassVar[str] = "noise_ratio"
+    is_listed: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # A type checker lets a field or a property override only a property.
 
@@ -46,7 +50,7 @@ class ScalePrior(eqx.Module):
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
-        if "name" not in vars(cls):
+        if "name" not in vars(cls) or not cls.is_listed:
             return
         if not hasattr(cls, "options"):
             raise JaxtpError(f"{cls.__name__} needs `options`, with an Option for each field.")
@@ -67,7 +71,7 @@ class ScalePrior(eqx.Module):
     @property
     @abc.abstractmethod
     def standard_law(self) -> StandardLaw:
-        """The law of σ z at unit scale. The samplers need it not to depend on `quadratic`."""
+        """The law of σ z at unit scale. If it depends on `quadratic`, the samplers need `shape`."""
 
     @abc.abstractmethod
     def updated(self, count: Array | int, quadratic: Array | float) -> Self:
@@ -80,6 +84,44 @@ class ScalePrior(eqx.Module):
     @abc.abstractmethod
     def sample_log(self, key: Key) -> Scalar:
         """A draw of ln σ²."""
+
+    @classmethod
+    def from_options(cls, **values: Any) -> Self:
+        """The prior with these values of its options."""
+        return cls(**values)
+
+    def describe(self) -> dict[str, object]:
+        """Its name as `prior`, and its options, as JSON values."""
+        values = {each.name: np.asarray(getattr(self, each.name)).tolist() for each in self.options}
+        return {"prior": self.name, **values}
+
+    def tail_order(self, count: int) -> float:
+        """The order from which σ has no moments, given this many values."""
+        return float(self.updated(count, 0.0).standard_law.df)
+
+    def for_sampling(self, y: Targets) -> Self:
+        """The same, in a form that is quick to update with these targets under any kernel."""
+        return self
+
+    def failure(self) -> str | None:
+        """Why `log_marginal` may be NaN at a finite quadratic form, if it may."""
+        return None
+
+    @property
+    def shape(self) -> Scalar | None:
+        """A posterior's shape, as in `Shapes`, if its standard law depends on the quadratic form.
+
+        A prior that has one also defines `shape_grid` and `log_quantile`.
+        """
+        return None
+
+    def shape_grid(self, count: int, base: float, low: float, high: float) -> ShapeGrid:
+        """The standard laws given `count` values, at the shapes from `low` to `high` and `base`."""
+        raise NotImplementedError
+
+    def log_quantile(self, level: Scalar) -> Scalar:
+        """The ln σ² below which it has this probability."""
+        raise NotImplementedError
 
     def log_prob_log(self, log_sigma2: Scalar) -> Scalar:
         """The log density of ln σ². Only `log_density` needs it."""

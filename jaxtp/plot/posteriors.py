@@ -48,7 +48,9 @@ def make_picture(
     if isinstance(reference, Process):
         x, y = observed(reference)
         marginals = to_host(reference.predict(x_test))
-        law = Law.single(marginals.law, marginals.loc, marginals.scale)  # NumPy compiles nothing.
+        law = Law.single(
+            marginals.law.tabulated(), marginals.loc, marginals.scale
+        )  # NumPy compiles nothing.
     else:
         trace = trace_of(reference)
         x, y, law = trace.x, trace.y, law_by_chain(reference.predictive)

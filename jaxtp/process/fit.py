@@ -28,6 +28,7 @@ from jaxtp.process.starts import MAGNIFICATIONS, try_finer_starts
 FIT_ROWS = 2000
 MAX_RESTARTS = 10_000
 _PADDING = 64
+_DISTRIBUTION = "distribution"  # A `ScaleMixture`'s parameters, which are always held.
 _HUGE_VARIANCE = 1e5
 _SINGULAR = "The kernel plus the noise is singular. Give a larger noise, and standardise x and y."
 
@@ -70,15 +71,20 @@ def _on_all_rows(
 
 def _spread_out(model: Model, fixed: set[str], features: int) -> tuple[Model, np.ndarray]:
     """The model with a value for each layer and feature to be fitted, and each entry's name."""
-    values = {name: np.array(value, float) for name, value in hyperparameters(model).items()}
+    own = hyperparameters(model.net, model.prior)
+    values = {name: np.array(value, float) for name, value in own.items()}
     # The default, ("a",), must also suit a prior that has no a.
-    for name in sorted(fixed - {"a", *values}):
+    for name in sorted(fixed - {"a", _DISTRIBUTION, *values}):
         raise unknown("parameter", name, values)
     sizes = {"weight_var": model.net.depth, "bias_var": model.net.depth, "input_scale": features}
     for name in sizes.keys() - fixed:
         values[name] = np.broadcast_to(values[name], sizes[name])
-    names = np.concatenate([np.full(value.size, name) for name, value in values.items()])
-    return jax.tree.unflatten(jax.tree.structure(model), values.values()), names
+    leaves, names = [], []
+    for path, leaf in jax.tree.leaves_with_path(model):
+        name = path[1].name if path[1].name in values else _DISTRIBUTION
+        leaves.append(values.get(name, np.array(leaf, float)))
+        names += [name] * leaves[-1].size
+    return jax.tree.unflatten(jax.tree.structure(model), leaves), np.array(names)
 
 
 def _random(key: Key | None, stream: int) -> np.random.Generator:
@@ -109,7 +115,8 @@ def fit(
 
     Each layer gets its own variances and each feature its own input scale. Parameters are
     fitted through their logarithms, so one that starts at zero stays there. If it does not
-    converge because parameters run away, it names them in a warning.
+    converge because parameters run away, it names them in a warning. The distribution of a
+    `ScaleMixture` is held, and the readout's variances and the noise set the scale.
 
     Args:
         model: Where to start.
@@ -143,7 +150,7 @@ def fit(
     factors = as_parameter(magnifications, "magnifications", positive=True, vector=True).ravel()
     held = {fixed} if isinstance(fixed, str) else set(fixed)
     start, names = _spread_out(model, held, x.shape[1])
-    free = ~np.isin(names, list(held))
+    free = ~np.isin(names, [*held, _DISTRIBUTION])
     is_noise = names == model.prior.noise_field
     noise_scale = as_noise_scale(noise_scale, len(x))
     subset = random_subset(key, len(x), max_rows)
@@ -164,7 +171,7 @@ def fit(
             minima = [minimise(objective, start, max_steps, report) for start in starts]
             best = min(minima, key=lambda minimum: minimum.loss)
             if not math.isfinite(best.loss):
-                raise NumericalError(_SINGULAR)
+                raise NumericalError(f"{_SINGULAR} {model.prior.failure() or ''}".strip())
             best = try_finer_starts(objective, names, best, factors.tolist(), max_steps, report)
             runaway = find_runaway(objective, best, names)
         fitted = objective.model(best.theta.astype(np.float64))

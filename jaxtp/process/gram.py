@@ -152,8 +152,8 @@ def extend(
     return _conditioned(prior, lower, white, rows, _sums(lower, white))
 
 
-def is_accurate(conditioned: Conditioned, kernel_rounding: Scalar, margin: float = 1.0) -> Array:
-    """Whether the evidence is finite and every pivot stands clear of its rounding error.
+def is_factorised(conditioned: Conditioned, kernel_rounding: Scalar, margin: float = 1.0) -> Array:
+    """Whether every pivot stands clear of its rounding error.
 
     `kernel_rounding` is the relative error of the kernel's own entries.
     """
@@ -161,4 +161,10 @@ def is_accurate(conditioned: Conditioned, kernel_rounding: Scalar, margin: float
     relative = jnp.maximum(jnp.finfo(lower.dtype).eps, kernel_rounding / 2)
     rounding = relative * jnp.sum(lower**2, axis=1)
     clear = jnp.diag(lower) ** 2 > 16 * margin * len(lower) ** 0.5 * rounding
-    return clear.all() & jnp.isfinite(conditioned.log_evidence)
+    return clear.all()
+
+
+def is_accurate(conditioned: Conditioned, kernel_rounding: Scalar, margin: float = 1.0) -> Array:
+    """Whether the evidence is finite too."""
+    is_finite = jnp.isfinite(conditioned.log_evidence)
+    return is_factorised(conditioned, kernel_rounding, margin) & is_finite

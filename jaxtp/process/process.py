@@ -46,11 +46,11 @@ class Rows(eqx.Module):
 
 
 class Process(eqx.Module):
-    """A Student-t or Gaussian process, as `condition` returns it.
+    """A Student-t, Gaussian or elliptical process, as `condition` returns it.
 
     Attributes:
-        ok: False if the factorisation failed or lost all its digits. Outside `jit` and `vmap`
-            that raises instead.
+        ok: False if the factorisation failed or lost all its digits, or an integral over σ² has
+            not converged. Outside `jit` and `vmap` that raises instead.
     """
 
     _prior: ScalePrior
@@ -106,7 +106,9 @@ class Process(eqx.Module):
 
     def loo(self) -> Marginals:
         """The law of each observation, noise included, given all the other rows."""
-        return _loo(self)
+        result = _loo(self)
+        result.law.checked(result.scale)
+        return result
 
     def update(
         self, x: ArrayLike, y: ArrayLike, *, noise_scale: ArrayLike | None = None
@@ -281,6 +283,10 @@ def _checked(process: Process) -> Process:
     if is_traced(process.ok) or process.ok:
         return process
     rows = process._rows
+    if (reason := process._prior.failure()) and gram.is_factorised(
+        process._conditioned, process._rounding
+    ):
+        raise NumericalError(reason)
     if not is_traced(rows, process._prior):
         exact = np.flatnonzero(np.asarray(rows.noise(process._prior)) == 0)
         seen: dict[tuple[float, ...], int] = {}

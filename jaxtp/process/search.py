@@ -48,7 +48,7 @@ class Objective(NamedTuple):
         xp = namespace(theta)
         leaves, structure = jax.tree.flatten(self.start)
         ends = np.cumsum([leaf.size for leaf in leaves])
-        factors = xp.split(xp.exp(theta * self.free), ends[:-1])
+        factors = xp.split(xp.exp(xp.where(self.free, theta, 0)), ends[:-1])
         moved = [
             xp.asarray(leaf * factor.reshape(leaf.shape))
             for leaf, factor in zip(leaves, factors, strict=True)

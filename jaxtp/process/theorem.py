@@ -49,7 +49,7 @@ def theorem_conditions(model: Model, x: ArrayLike, y: ArrayLike) -> TheoremCondi
     """
     check_model(model)
     if not isinstance(model.prior, InverseGamma):
-        raise JaxtpError("The conditions concern an InverseGamma prior; Fixed needs none.")
+        raise JaxtpError("The conditions concern an InverseGamma prior, and no other.")
     check_noisy(model)
     x, y, _, _ = as_data(x, y)
     with driver_precision() as dtype:

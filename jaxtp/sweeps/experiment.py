@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtp import datasets
-from jaxtp._options.models import NETWORK, prior_options
+from jaxtp._options.models import FAMILY_OPTIONS, NETWORK, prior_options
 from jaxtp._options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptions, Tables
 from jaxtp._runtime.checks import as_count, as_inputs
 from jaxtp._runtime.errors import JaxtpError, unknown
@@ -49,13 +49,21 @@ def _choose_prior(given: Description, base: Description) -> str:
         return str(given["prior"])
     taken = {name: sum(each.name in given for each in options) for name, options in priors.items()}
     default = base.get("prior", "inverse_gamma")
-    return max([default, *priors], key=lambda name: taken[name])
+    best = [name for name in priors if taken[name] == max(taken.values())]
+    if default in best:
+        return str(default)
+    if len(set(best) & FAMILY_OPTIONS.keys()) > 1:
+        raise JaxtpError(f"Choose the prior with --prior: these options suit {', '.join(best)}.")
+    return best[0]
 
 
 def model_from(given: Description, base: Description | None = None) -> Model:
     """The model with these settings, and otherwise those of `base` or the defaults."""
     base = base or {}
     prior = _choose_prior(given, base)
+    if prior != base.get("prior", prior):  # One family's `scale` says nothing of another's.
+        kept = {"noise_ratio", *(each.name for each in NETWORK)}
+        base = {name: value for name, value in base.items() if name in kept}
     values = {
         each.name: given.get(each.name, base.get(each.name, each.default))
         for each in (*NETWORK, *prior_options()[prior])
