@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -71,5 +72,8 @@ def registries(monkeypatch):
 
 @pytest.fixture(scope="module", autouse=True)
 def _release_programs():
+    """Modules share compiled programs, until thousands of them threaten the memory mappings."""
     yield
-    jax.clear_caches()  # Thousands of loaded programs would exhaust the memory mappings.
+    mappings = Path("/proc/self/maps")
+    if not mappings.exists() or mappings.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

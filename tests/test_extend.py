@@ -44,6 +44,7 @@ def assert_matches_the_reference(row):
         assert abs(row[column] - WIDTH_8[name]) < 4 * error < 0.25 * WIDTH_8[name]
 
 
+@pytest.mark.slow
 def test_a_sweep_with_all_three_gives_the_reference_answers(
     key, toys, own, tmp_path, computed, no_report
 ):

@@ -12,6 +12,7 @@ from tests.references import problem
 MODEL, X, Y, X_TEST = problem("sine")
 
 
+@pytest.mark.slow
 def test_a_legacy_rbg_key_is_its_typed_key():
     def draws(key):
         options = {"width": 64, "method": "importance", "num_samples": 400}

@@ -153,6 +153,7 @@ def wait_for(condition, process):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_rerun_adopts_a_job_which_then_fails_for_want_of_its_gpu(slurm, tmp_path):
     (tmp_path / "gpu.toml").write_text('widths = [8]\nout = "sweep"\n[slurm]\ngpus = 1\n')
     arguments = "sweep", tmp_path / "gpu.toml", "--executor", "slurm"

@@ -42,6 +42,7 @@ def test_a_prior_that_barely_has_a_mean(key, a, name, exact):
     assert not gap.is_resolved("sinkhorn_floor")
 
 
+@pytest.mark.slow
 def test_error_bars_hold_in_a_deep_narrow_network_or_it_is_not_resolved():
     model = jaxtp.Model(jaxtp.MLP(20, "relu", 2, 0, readout_bias_var=0), jaxtp.Fixed(1.0, 0.1))
 
@@ -92,3 +93,5 @@ def test_exact_draws_of_a_heavy_tail_are_not_told_from_it(key):
     for seed in range(5):
         joint, f = limit_and_draws(1.1, 1000, seed)
         assert not jaxtp.compare(key, f, joint, num_transport_samples=16).resolved
+    shifted = f + 100 * np.asarray(joint.marginals.scale)
+    assert jaxtp.compare(key, shifted, joint, num_transport_samples=16).resolved

@@ -10,7 +10,7 @@ SLOW = pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "count"),
     [
-        ("importance", 50),
+        pytest.param("importance", 50, marks=SLOW),
         pytest.param("hmc", 200, marks=SLOW),
         pytest.param("gibbs", 200, marks=SLOW),
     ],

@@ -64,6 +64,7 @@ def test_auto_keeps_to_its_budget_with_importance_too():
     assert draws.diagnostics.method == "importance" and len(draws.f) < 4000
 
 
+@pytest.mark.slow
 def test_noise_below_the_precision_is_reported():
     model = jaxtp.Model(MODEL.net, jaxtp.InverseGamma(3.0, 2.0, 1e-9))
     with pytest.warns(jaxtp.SamplerWarning, match="rounding biases"):

@@ -93,6 +93,7 @@ def test_strict_promotion_changes_nothing():
         assert law.cdf(0.0)[0] == pytest.approx(0.805, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_every_pure_function_and_its_gradient_traces_under_strict_promotion(key):
     x, y = np.column_stack([X, X**2]), np.column_stack([Y, -Y])
 

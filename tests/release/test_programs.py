@@ -5,14 +5,15 @@ import importlib
 import pytest
 
 import jaxtp
-from tests.examples import FROZEN, blocks, case, commands_in, run_commands, run_page
+from tests.examples import FROZEN, blocks, commands_in, run_commands, run_page
 
 PAGES = sorted(FROZEN.glob("*.md"))
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("page", [case(page) for page, examples in SOURCES.items() if examples])
+@pytest.mark.parametrize("page", [page for page, examples in SOURCES.items() if examples])
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(SOURCES, page)

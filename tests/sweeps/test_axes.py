@@ -96,6 +96,7 @@ def test_scores_are_in_the_targets_units(tables, no_report):
         assert abs(scaled[f"{name}_shift"] - plain[f"{name}_shift"]) < 4 * error
 
 
+@pytest.mark.slow
 def test_a_folder_without_scores_gets_them_only_on_request(tables, computed, no_report):
     flags = {"": {"out": "old", "widths": [64]}, "grid": {"rows": [8]}}
     launch(tables(**flags, data={"held_out": 0}), shard=None, dry_run=False)

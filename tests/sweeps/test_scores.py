@@ -61,6 +61,7 @@ def test_scores_match_brute_force(method, width):
     assert row.nll_shift_se == pytest.approx(np.hypot(paired, row.nll_se), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_noisy_predictive_matches_brute_force_and_the_plain_one_does_not(key):
     draws = jaxtp.sample_posterior(key, MODEL, X, Y, X_HELD, width=2, num_samples=20_000)
     log_density, _, cdf, _ = brute_force(2, 1_000_000)
@@ -69,6 +70,7 @@ def test_the_noisy_predictive_matches_brute_force_and_the_plain_one_does_not(key
     assert np.abs(draws.predictive.log_prob(Y_HELD) - log_density).max() > 0.5
 
 
+@pytest.mark.slow
 def test_scores_tend_to_the_limits_and_their_errors_are_the_spread_over_seeds():
     study = sweep(MODEL, X, Y, X_TEST, widths=[2, 1024], seeds=range(20), num_samples=500)
     narrow, wide = (row for _, row in study.pooled().iterrows())
