@@ -29,6 +29,11 @@ def reach_of(dtype: np.dtype) -> float:
     return 300.0 if dtype == np.float64 else 40.0
 
 
+def tolerance_of(dtype: np.dtype) -> float:
+    """The relative error that an integral may have."""
+    return max(_TOLERANCE, 1000 * float(jnp.finfo(dtype).eps))
+
+
 def _stretch(nodes: PerNode, values: PerNode, depth: float) -> tuple[Scalar, Scalar]:
     """The ends of the stretch within `depth` of the peak, each one node further out."""
     near = values >= values.max() - depth
@@ -99,7 +104,7 @@ class Rule(NamedTuple):
         # Doubling the nodes once more gains at least as much as it did the time before.
         error = of_half * of_half / jnp.maximum(of_quarter, of_half + eps)
         outside = (terms[0] + terms[-1]) * len(terms) / DEPTH
-        allowed = max(_TOLERANCE, 1000 * eps) + 10 * eps * jnp.abs(self._peak)
+        allowed = tolerance_of(terms.dtype) + 10 * eps * jnp.abs(self._peak)
         return jnp.where(error + outside <= allowed * terms.sum(), 1, jnp.nan).astype(terms.dtype)
 
     @property

@@ -195,7 +195,7 @@ class Tangents(Observable):
             kernel = stack.readout.covariance(moments)
             given = given_kernel(problem, kernel)
             values = Tangent(given.loc, given.scale, None)
-            if (shape := given.sigma2.shape) is not None:
+            if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
             if self.whitener is None:
                 return values

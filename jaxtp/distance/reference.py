@@ -65,7 +65,7 @@ class Reference(NamedTuple):
         """How the laws of draws with these shapes differ from the limit's, if they do."""
         if self.sigma2 is None or drawn is None:
             return None
-        base = float(np.asarray(self.sigma2.shape))
+        base = float(np.asarray(self.sigma2.own_shape))
         return shapes_about(problem, self.marginals.table.law, base, drawn)
 
 
@@ -94,7 +94,7 @@ def reference_of(problem: Problem, limit: Process, most_axes: int) -> Reference:
     # and so a direction with little more, as between repeated points, is rounding.
     added = float(to_host(limit.sigma2).scale) * jitter(diagonal, train)[train:]
     rounding = (2 + net.depth) * added
-    sigma2 = limit.sigma2 if len(problem.x) and limit.sigma2.shape is not None else None
+    sigma2 = limit.sigma2 if len(problem.x) and limit.sigma2.own_shape is not None else None
     if not problem.joint:
         side = _side(limit.predict(problem.x_test))
         return Reference(side, _blur(side, rounding), None, sigma2)

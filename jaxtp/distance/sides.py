@@ -69,7 +69,7 @@ class LawSide:
         self, table: CdfTable, components: Components, shapes: Shapes | None = None
     ) -> None:
         self.shapes = shapes
-        self._own_shape = np.asarray(components.own_shape, np.float64)
+        self._own_shape = np.asarray(() if shapes is None else components.own_shape, np.float64)
         scale = np.broadcast_to(components.scale, components.loc.shape)
         self.weights = np.asarray(components.weights, np.float64)
         self.loc = _as_columns(components.loc)

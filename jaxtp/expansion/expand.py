@@ -86,7 +86,7 @@ def expansion_of(
     assert reference.frames is not None
     shapes = None
     if reference.sigma2 is not None:
-        near = np.asarray(reference.sigma2.shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
+        near = np.asarray(reference.sigma2.own_shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
         shapes = reference.shapes(problem, near)
     frame = reference.frames.followed._replace(shapes=shapes)
     prepared = prepare(problem, frame, report)

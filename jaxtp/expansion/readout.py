@@ -113,7 +113,7 @@ def _slopes(fn: Callable[[Scalar], Array], at: Scalar) -> Slopes:
 
 
 def _shape_of(sigma2: ScalePrior, quadratic: Scalar) -> Scalar:
-    return 0 * quadratic if sigma2.shape is None else sigma2.shape
+    return 0 * quadratic if sigma2.own_shape is None else sigma2.own_shape
 
 
 @jax.jit

@@ -24,7 +24,7 @@ class DrawnLaws(NamedTuple):
 def check_describable(problem: Problem) -> None:
     """Refuse a prior whose draws' laws differ in a way that their records would not show."""
     prior, count = problem.model.prior, problem.y.size
-    if not count or type(prior).shape is not ScalePrior.shape:
+    if not count or type(prior).own_shape is not ScalePrior.own_shape:
         return
     laws = (to_host(prior.updated(count, quadratic).standard_law) for quadratic in (0.0, 1.0))
     if not eqx.tree_equal(*laws):

@@ -123,7 +123,7 @@ def record_draw(
     }
     noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
     record = Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
-    return record._replace(own_shape=given.sigma2.shape)
+    return record._replace(own_shape=given.sigma2.own_shape)
 
 
 def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:

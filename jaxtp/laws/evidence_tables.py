@@ -1,6 +1,6 @@
 """A prior's integrals as splines in ln q, for samplers, which need them at every step.
 
-A look-up takes a thousandth of the time of an integral, and agrees with it to about 1e-9.
+A look-up takes a thousandth of the time of an integral, and agrees with it to about 1e-8.
 """
 
 import math

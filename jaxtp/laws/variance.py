@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtp._numerics.line_integral import DEPTH, PerNode, Rule, reach_of, rule_for
+from jaxtp._numerics.line_integral import DEPTH, PerNode, Rule, reach_of, rule_for, tolerance_of
 from jaxtp._runtime.devices import on_accelerator
 from jaxtp._runtime.precision import cast
 from jaxtp._runtime.types import Array, Scalar
@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 # The logarithm of a factor on the prior, as a function of ln σ².
 Factor = Callable[[PerNode], PerNode]
 NOT_CONVERGED = (
-    "The integral over σ² has not converged. The prior may have a kink or narrow modes: raise "
-    "num_nodes in ScaleMixture. Or σ² has mass beyond 10^±130 (10^±17 in float32), as under a very "
-    "vague prior with no data, or when every target is zero."
+    "The integral over σ² has not converged. If every target is zero, or a very vague prior has no "
+    "data, σ² has mass beyond 10^±130 (10^±17 in float32): give a tighter prior. If the density "
+    "has a kink or narrow modes, raise num_nodes in ScaleMixture. If it is infinite at an end "
+    "above zero, rounding loses the mass there: use float64, or a milder density."
 )
 _AT_ONCE = 4096
+_NEAR_END = 1000  # In units of rounding.
+_MARGIN = 10  # On the change of a density within one such unit of an end.
 
 
 class _Point(NamedTuple):
@@ -81,7 +84,24 @@ class VarianceLaw(eqx.Module):
             log_prior = own.distribution.log_prob(point.value).astype(dtype) + point.log_slope
             return log_prior + factor(point.log_sigma2)
 
-        return rule_for(integrand, dtype, self.num_nodes, depth)
+        rule = rule_for(integrand, dtype, self.num_nodes, depth)
+        low = self.distribution.support.lower_bound
+        if not self.is_bounded and isinstance(low, float) and not low:
+            return rule
+        is_spoilt = jax.lax.stop_gradient(own)._lost_at_ends(rule) > tolerance_of(dtype)
+        return rule._replace(log_terms=jnp.where(is_spoilt, jnp.nan, rule.log_terms))
+
+    def _lost_at_ends(self, rule: Rule) -> Scalar:
+        """A bound on the share of an integral that is wrong because values round near an end."""
+        rule = jax.lax.stop_gradient(rule)
+        value, support = self._point(rule.nodes).value, self.distribution.support
+        eps = jnp.finfo(value.dtype).eps
+        inwards = jnp.where(value < support.lower_bound * (1 + _NEAR_END * eps), 2 * eps, 0)
+        if self.is_bounded:
+            inwards -= jnp.where(value > support.upper_bound * (1 - _NEAR_END * eps), 2 * eps, 0)
+        nudged = (value * (1 + inwards)).astype(value.dtype)
+        change = self.distribution.log_prob(nudged) - self.distribution.log_prob(value)
+        return _MARGIN * jnp.sum(jnp.where(inwards != 0, rule.weights * jnp.abs(change), 0))
 
     def log_marginal(self, count: Array, quadratic: Array) -> Array:
         """The log density of `count` normal values whose squares sum to `quadratic`."""
@@ -105,8 +125,11 @@ class VarianceLaw(eqx.Module):
         if self.is_bounded:
             return jnp.array(jnp.inf, dtype)
         own = jax.lax.stop_gradient(self.in_dtype(dtype))
-        v = reach_of(dtype) * jnp.array([0.5, 0.75, 1.0], dtype)
-        nearer, further = -jnp.diff(own.distribution.log_prob(jnp.exp(v)) + v) / jnp.diff(v)
+        v = reach_of(dtype) * jnp.array([0.2, 0.4, 0.6, 0.8, 1.0], dtype)
+        slopes = -jnp.diff(own.distribution.log_prob(jnp.exp(v)) + v) / jnp.diff(v)
+        # The furthest two that are finite, since a density of a small scale overflows early.
+        last = jnp.max(jnp.where(jnp.isfinite(slopes), jnp.arange(len(slopes)), 1)).clip(1)
+        nearer, further = slopes[last - 1], slopes[last]
         # Rounded, since an order such as the Cauchy's is just that at which a moment is lost.
         order = jnp.round(2 * further / self.power, 8 if dtype == np.float64 else 2)
         is_power_law = jnp.isfinite(further) & (further < 1.1 * nearer)

@@ -21,12 +21,16 @@ def _check_support(distribution: "Distribution") -> None:
         raise JaxtpError(
             f"{name} is discrete, and the prior must be continuous. For one value of σ², use Fixed."
         )
+    if name == "ImproperUniform":
+        raise JaxtpError(
+            "An improper prior has no evidence. Give a vague one, such as a log-normal."
+        )
     low = getattr(support, "lower_bound", -np.inf)
     if not is_traced(low) and not np.all(low >= 0):
         raise JaxtpError(
-            f"{name} has the support {support}, which reaches below zero. Truncate it with "
-            "numpyro.distributions.TruncatedDistribution(..., low=0). If it is a positive law "
-            "under an AffineTransform, give that domain=constraints.positive."
+            f"{name} has the support {support}, which reaches below zero. Give a law of positive "
+            "values, such as TruncatedNormal(..., low=0). If it is one under an AffineTransform, "
+            "give that domain=constraints.positive."
         )
 
 
@@ -45,9 +49,17 @@ def checked_distribution(distribution: object) -> "Distribution":
             "there is one σ². Give it scalar parameters, or use vmap or a sweep's grid for several."
         )
     _check_support(distribution)
-    return jax.tree.map(
+    checked = jax.tree.map(
         lambda leaf: leaf if is_traced(leaf) else np.array(leaf, np.float64), distribution
     )
+    try:
+        jax.eval_shape(checked.log_prob, 1.0)
+    except AttributeError as error:
+        raise JaxtpError(
+            f"{type(distribution).__name__} loses its attribute {error.name!r} under jit. "
+            "Name it in the class's arg_constraints or pytree_data_fields."
+        ) from None
+    return checked
 
 
 def is_bounded(distribution: "Distribution") -> bool:

@@ -1,21 +1,30 @@
 """The `ScaleMixture` priors that settings files, flags and saved models know by name."""
 
 import hashlib
-import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxtp._options.models import FAMILY_OPTIONS, PRIORS
 from jaxtp._options.option import Option
-from jaxtp._runtime.checks import as_parameter
+from jaxtp._runtime.checks import as_floats, as_parameter
 from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._runtime.precision import is_traced
+from jaxtp._runtime.types import Scalar
 from jaxtp.model.distributions import describe_distribution
 from jaxtp.model.scale_mixture import NUM_NODES, ScaleMixture
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
+
+
+def _as_loc(value: ArrayLike) -> Scalar:
+    loc = as_floats(value, "loc")
+    if loc.ndim or not (is_traced(loc) or np.isfinite(loc)):
+        raise JaxtpError(f"loc must be a finite number, got {value!r}.")
+    return loc
 
 
 class Family:
@@ -46,10 +55,9 @@ class Family:
         for name in values.keys() - {"noise_ratio", "on", "num_nodes"}:
             raise unknown(f"parameter of {cls.name},", name, own)
         for name, value in own.items():
-            if name != "loc":
-                own[name] = as_parameter(value, name, positive=True)
-            elif not isinstance(value, int | float) or not math.isfinite(value):
-                raise JaxtpError(f"loc must be a finite number, got {value!r}.")
+            own[name] = (
+                _as_loc(value) if name == "loc" else as_parameter(value, name, positive=True)
+            )
         return ScaleMixture(cls.distribution_class()(**own), **values)
 
 

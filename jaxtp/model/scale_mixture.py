@@ -160,7 +160,7 @@ class ScaleMixture(ScalePrior):
         return float(self.law.tail_order(float_dtype())) + count
 
     @property
-    def shape(self) -> Scalar | None:
+    def own_shape(self) -> Scalar | None:
         count, quadratic = self._seen()
         return None if isinstance(count, int) and not count else jnp.log(quadratic + 1e-30)
 

@@ -71,7 +71,7 @@ class ScalePrior(eqx.Module):
     @property
     @abc.abstractmethod
     def standard_law(self) -> StandardLaw:
-        """The law of σ z at unit scale. If it depends on `quadratic`, the samplers need `shape`."""
+        """The law of σ z at unit scale. If it depends on `quadratic`, define `own_shape`."""
 
     @abc.abstractmethod
     def updated(self, count: Array | int, quadratic: Array | float) -> Self:
@@ -108,7 +108,7 @@ class ScalePrior(eqx.Module):
         return None
 
     @property
-    def shape(self) -> Scalar | None:
+    def own_shape(self) -> Scalar | None:
         """A posterior's shape, as in `Shapes`, if its standard law depends on the quadratic form.
 
         A prior that has one also defines `shape_grid` and `log_quantile`.

@@ -52,6 +52,7 @@ def _choose_prior(given: Description, base: Description) -> str:
     best = [name for name in priors if taken[name] == max(taken.values())]
     if default in best:
         return str(default)
+    best = [name for name in best if name not in FAMILY_OPTIONS] or best
     if len(set(best) & FAMILY_OPTIONS.keys()) > 1:
         raise JaxtpError(f"Choose the prior with --prior: these options suit {', '.join(best)}.")
     return best[0]
@@ -68,6 +69,8 @@ def model_from(given: Description, base: Description | None = None) -> Model:
         each.name: given.get(each.name, base.get(each.name, each.default))
         for each in (*NETWORK, *prior_options()[prior])
     }
+    if "num_nodes" in base:
+        values["num_nodes"] = base["num_nodes"]
     per_layer = [given.get(name) for name in ("activation", "weight_var", "bias_var")]
     lengths = [len(value) for value in per_layer if isinstance(value, list)]
     if lengths and "depth" not in given:
@@ -94,11 +97,15 @@ def _models(
         asked |= of_model.keys()
     used = {name for model in models.values() for name in describe_model(model)}
     if idle := sorted(asked - used):
+        chosen = dict.fromkeys(describe_model(model)["prior"] for model in models.values())
         takes = [
-            f"the prior {name} takes {', '.join(each.name for each in options)}"
-            for name, options in prior_options().items()
+            f"the prior {name} takes {', '.join(each.name for each in prior_options()[name])}"
+            for name in chosen
         ]
-        raise JaxtpError(f"{' and '.join(idle)} would have no effect: {'; '.join(takes)}.")
+        raise JaxtpError(
+            f"{' and '.join(idle)} would have no effect: {'; '.join(takes)}. Choose another with "
+            "--prior."
+        )
     return models
 
 

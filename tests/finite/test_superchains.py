@@ -65,8 +65,9 @@ def test_eight_draws_a_chain_match_the_reference(key, method):
     draws = jaxtp.sample_posterior(key, *problem(name), **options)
     assert draws.diagnostics.ok and draws.num_chains == 512
     assert worst_score(draws, entry) < 4
+    # This posterior is far from the prior, where chains start, so eight steps cannot reach it.
     with pytest.warns(jaxtp.SamplerWarning, match="R-hat"):
-        jaxtp.sample_posterior(key, *problem(name), num_warmup=0, **options)
+        jaxtp.sample_posterior(key, *problem("surface"), num_warmup=0, **options)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from scipy import stats
 import jaxtp
 from jaxtp import Model, ScaleMixture
 from jaxtp.model.model import describe_model
-from jaxtp.sweeps.experiment import build_experiment
+from jaxtp.sweeps.experiment import build_experiment, model_from
 from jaxtp.sweeps.schema import read_settings
 from tests.references import DATA, problem
 
@@ -110,6 +110,44 @@ def test_an_integral_that_has_not_converged_is_refused_and_the_remedy_works():
         jaxtp.condition(model(), X, Y)
     assert not jax.jit(jaxtp.condition)(model(), X, Y).ok
     assert jaxtp.condition(model(num_nodes=16_384), X, Y).ok
+
+
+@SLOW
+def test_mass_that_rounding_loses_at_an_end_is_refused():
+    assert jaxtp.condition(Model(NET, ScaleMixture(dist.Beta(0.5, 0.5), 0.1)), X, Y).ok
+    with pytest.raises(jaxtp.NumericalError, match="infinite at an end"):
+        jaxtp.condition(Model(NET, ScaleMixture(dist.Beta(2.0, 0.3), 0.1)), X, Y)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 0.01, 1e4])
+def test_a_tail_is_seen_in_float32_at_any_scale(scale):
+    law = ScaleMixture(dist.HalfCauchy(scale), on="sigma").law
+    with jax.enable_x64(False):
+        assert law.tail_order(np.dtype(np.float32)) == 1
+
+
+def test_classes_that_cannot_serve_are_named():
+    class Forgetful(dist.Distribution):
+        support = dist.constraints.positive
+
+        def __init__(self, rate):
+            self.rate = rate
+            super().__init__()
+
+        def log_prob(self, value):
+            return jnp.log(self.rate) - self.rate * value
+
+    with pytest.raises(jaxtp.JaxtpError, match="loses its attribute 'rate'"):
+        ScaleMixture(Forgetful(2.0))
+    with pytest.raises(jaxtp.JaxtpError, match="improper"):
+        ScaleMixture(dist.ImproperUniform(dist.constraints.positive, (), ()))
+
+
+def test_a_saved_model_keeps_its_nodes_and_a_noise_ratio_means_the_inverse_gamma():
+    saved = Model(NET, ScaleMixture.named("log_normal", loc=np.float32(0.5), num_nodes=512))
+    assert model_from({"scale": 2.0}, describe_model(saved)).prior.law.num_nodes == 512
+    fixed = describe_model(Model(NET, jaxtp.Fixed(1.0, 0.1)))
+    assert isinstance(model_from({"noise_ratio": 0.2}, fixed).prior, jaxtp.InverseGamma)
 
 
 @SLOW
