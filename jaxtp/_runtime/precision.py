@@ -89,11 +89,14 @@ def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
             "Call it outside; kernel, condition and wasserstein can be traced."
         )
     name = dtype_name(dtype, local_devices()[0].platform)
+    # Drivers spread their own batches over the devices. But a thread that has left a mesh shares
+    # no compilation with the others, so it is left only if there is one.
+    has_mesh = not jax.sharding.get_abstract_mesh().empty
     with (
         jax.enable_x64(name == "float64"),
         jax.default_matmul_precision("highest"),
         usual_promotion(),
-        jax.set_mesh(None),  # Drivers spread their own batches over the devices.
+        jax.set_mesh(None) if has_mesh else contextlib.nullcontext(),
     ):
         yield np.dtype(name)
 

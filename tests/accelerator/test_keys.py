@@ -1,4 +1,4 @@
-"""Keys of every kind."""
+"""Keys of every kind, and the settings that drivers run under."""
 
 import jax
 import numpy as np
@@ -7,6 +7,8 @@ import pytest
 import jaxtp
 from jaxtp._numerics.random import normal_block
 from jaxtp._runtime.checks import as_key
+from jaxtp._runtime.cores import in_background
+from jaxtp._runtime.precision import driver_precision
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -52,3 +54,13 @@ def test_the_noise_needs_no_bitcast_of_64_bits(key):
     text = jax.export.export(noise, platforms=["tpu"])(key).mlir_module()
     bitcasts = [line.partition(" : ")[2] for line in text.splitlines() if "bitcast_convert" in line]
     assert bitcasts and not any("f64" in types or "i64" in types for types in bitcasts)
+
+
+def test_a_drivers_threads_share_their_compilations(compilations):
+    """Leaving a mesh must not make this thread's settings differ from the others'."""
+    double = jax.jit(lambda values: 2 * values)
+    with driver_precision():
+        double(X)
+        before = compilations()
+        in_background(lambda: double(X)).result()
+    assert compilations() == before
