@@ -109,7 +109,12 @@ class Readout(NamedTuple):
 
 
 def _slopes(fn: Callable[[Scalar], Array], at: Scalar) -> Slopes:
-    return Slopes(fn(at), jax.grad(fn)(at), jax.grad(jax.grad(fn))(at))
+    # One pass, since `fn` may hold an integral that is slow to compile.
+    def with_slope(quadratic: Scalar) -> tuple[Scalar, Scalar]:
+        return jax.jvp(fn, (quadratic,), (jnp.ones_like(quadratic),))
+
+    (value, first), (_, second) = jax.jvp(with_slope, (at,), (jnp.ones_like(at),))
+    return Slopes(value, first, second)
 
 
 def _shape_of(sigma2: ScalePrior, quadratic: Scalar) -> Scalar:
