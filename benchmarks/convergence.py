@@ -15,8 +15,9 @@ import numpy as np
 import jaxtp
 from benchmarks.common import RESULTS
 from benchmarks.problems import OTHER_PRIORS
-from jaxtp import MLP, Fixed, InverseGamma, Model, ScaleMixture
+from jaxtp import MLP, Fixed, InverseGamma, Model, ScaleMixture, Sequential
 from jaxtp.distance.gap import JOINT_DISTANCES
+from jaxtp.layers import Conv, Dense, Flatten, Residual
 from jaxtp.plot.canvas import grid, save_figure
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.paper import GAUSSIAN, STUDENT
@@ -25,6 +26,30 @@ from tests.references import problem
 
 WIDTHS = [2**power for power in range(3, 12)]
 QUICK = ("Student-t, Figure 2", "Gaussian, same network and noise ratio", "Prior, readout")
+
+
+def other_networks(sine):
+    from sklearn.datasets import load_digits
+
+    block, readout = Residual("erf", Dense(2.0, 0.5)), Dense(1.0, 1.0)
+    residual = Sequential(Dense(5.0, 5.0), block, block, "erf", readout)
+    convolutional = Sequential(
+        Conv(3, 2.0, 0.1), "relu", Conv(3, 2.0, 0.1, strides=2), "relu", Flatten(), readout
+    )
+    digits = load_digits()
+    images, is_odd = digits.images[:16, ..., None] / 8 - 1, 2.0 * (digits.target[:8] % 2) - 1
+    return {
+        "Residual": (
+            Model(residual, STUDENT.prior),
+            sine,
+            {"widths": WIDTHS[1:6], "num_samples": 40_000},
+        ),
+        "Convolutional": (
+            Model(convolutional, STUDENT.prior),
+            (images[:8], is_odd, images[8:]),
+            {"widths": WIDTHS[1:6]},
+        ),
+    }
 
 
 def cases(table, target):
@@ -71,6 +96,7 @@ def cases(table, target):
     for name, (family, values) in OTHER_PRIORS.items():
         other = ScaleMixture.named(family, noise_ratio=0.1, **values)
         found[name] = (Model(STUDENT.net, other), sine, {})
+    found |= other_networks(sine)
     if table:
         flags = {"data": {"path": table, "target": target, "rows": 40}}
         split = build_experiment(overridden(read_settings(None), flags)).data["default"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jaxtp._version import __version__
 
 if TYPE_CHECKING:
-    from jaxtp import datasets, plot
+    from jaxtp import datasets, layers, plot
     from jaxtp._load import load
     from jaxtp._runtime.errors import (
         FitWarning,
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from jaxtp.model.numpyro_model import numpyro_model
     from jaxtp.model.priors import Fixed, InverseGamma
     from jaxtp.model.scale_mixture import ScaleMixture
+    from jaxtp.model.sequential import Sequential
     from jaxtp.model.weights import Weights, apply, log_density, sample_weights
     from jaxtp.process.fit import fit
     from jaxtp.process.process import condition
@@ -67,6 +68,7 @@ _MODULES = {
     "model.numpyro_model": ("numpyro_model",),
     "model.priors": ("Fixed", "InverseGamma"),
     "model.scale_mixture": ("ScaleMixture",),
+    "model.sequential": ("Sequential",),
     "model.weights": ("Weights", "apply", "log_density", "sample_weights"),
     "process.fit": ("fit",),
     "process.process": ("condition",),
@@ -87,6 +89,7 @@ __all__ = [
     "PrecisionWarning",
     "SamplerWarning",
     "ScaleMixture",
+    "Sequential",
     "TooLargeError",
     "Weights",
     "__version__",
@@ -99,6 +102,7 @@ __all__ = [
     "fit",
     "kernel",
     "kernel_diag",
+    "layers",
     "leaky_relu",
     "load",
     "log_density",
@@ -116,7 +120,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("datasets", "extend", "plot", "sklearn"):
+    if name in ("datasets", "extend", "layers", "plot", "sklearn"):
         return importlib.import_module(f"jaxtp.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -25,6 +25,10 @@ def documented():
         yield name, getattr(importlib.import_module(module), name)
 
 
+def is_layer(name):
+    return name in jaxtp.layers.__all__
+
+
 def signature(name, fn):
     """A line for each parameter, so that a new one adds a line and changes none."""
     yield name
@@ -41,12 +45,14 @@ def public_api():
         if not inspect.isclass(value):
             yield from signature(name, value)
         elif not issubclass(value, Exception):
-            if name in jaxtp.__all__ or name == "StudentTRegressor":
+            if name in jaxtp.__all__ or name == "StudentTRegressor" or is_layer(name):
                 yield from signature(
                     name, value.__new__ if issubclass(value, tuple) else value.__init__
                 )
             fields = inspect.get_annotations(value)
             members = PRIOR_MEMBERS.get(name, vars(value))
+            if is_layer(name):  # Its methods are for jaxtp itself.
+                continue
             if name == "ScaleMixture":
                 fields = ["noise_ratio"]
             for member in sorted({*fields, *members}):
@@ -68,7 +74,8 @@ def test_the_public_api_is_as_pinned():
 
 
 def test_every_public_name_is_documented():
-    assert set(jaxtp.__all__) - dict(documented()).keys() == {"__version__", "datasets", "plot"}
+    names = {*jaxtp.__all__, *jaxtp.layers.__all__}
+    assert names - dict(documented()).keys() == {"__version__", "datasets", "layers", "plot"}
 
 
 if __name__ == "__main__":

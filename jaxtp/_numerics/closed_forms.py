@@ -4,17 +4,20 @@ Each is named after its φ. The arguments broadcast, so that work on the varianc
 row, not once a pair.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 
 from jaxtp._numerics.special import arcsin, safe_rsqrt, safe_sqrt
 from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array
 
 PairKernel = Callable[[Array, Array, Array], Array]
+_ROUNDINGS = 16  # A correlation this few units of rounding below one is taken for one.
 
 # tanh(z) = Σ weight erf(scale z) to 4.4e-9 for every z: a minimax fit with weights summing to one.
 TANH_SCALES = (
@@ -84,15 +87,20 @@ def relu(var1: Array, var2: Array, cov: Array) -> Array:
     return cov * quadrant + sine * (safe_sqrt(var1) * safe_sqrt(var2))
 
 
-@relu.defjvp
+@functools.partial(relu.defjvp, symbolic_zeros=True)
 @usual_promotion()
 def _relu_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     # The two terms have infinite slopes at repeated and opposite rows; their sum does not.
     (var1, var2, cov), (dvar1, dvar2, dcov) = primals, tangents
     quadrant, sine = _relu_parts(var1, var2, cov)
-    stretch = safe_sqrt(var2) * (safe_rsqrt(var1) * dvar1)
-    stretch += safe_sqrt(var1) * (safe_rsqrt(var2) * dvar2)
-    return relu(var1, var2, cov), quadrant * dcov + 0.5 * sine * stretch
+    # There the slope would magnify rounding to its square root, so equal rows get theirs exactly.
+    is_same = correlation(var1, var2, cov) > 1 - _ROUNDINGS * jnp.finfo(cov.dtype).eps
+    quadrant, sine = jnp.where(is_same, 0.5, quadrant), jnp.where(is_same, 0, sine)
+    terms = [] if isinstance(dcov, SymbolicZero) else [quadrant * dcov]
+    for own, other, change in [(var1, var2, dvar1), (var2, var1, dvar2)]:
+        if not isinstance(change, SymbolicZero):
+            terms.append(sine * (safe_sqrt(other) * (0.5 * safe_rsqrt(own) * change)))
+    return relu(var1, var2, cov), sum(terms, start=jnp.zeros_like(quadrant))
 
 
 def leaky_relu(slope: float, var1: Array, var2: Array, cov: Array) -> Array:

@@ -59,6 +59,7 @@ _ON = Option(
     "on", str, "sigma2", f"Whether {', '.join(_PARAMETERS)} are laws of sigma2 or of sigma."
 )
 FAMILY_OPTIONS = {name: (*own, _NOISE_RATIO, _ON) for name, own in _PARAMETERS.items()}
+LAYERS = Option("layers", list[str | dict[str, Any]], None, "The layers of a Sequential network.")
 SAVED_MODEL = Option(
     "path", str, None, "A saved model, with the table it was fitted on.", flags=("--model",)
 )

@@ -4,7 +4,7 @@ import dataclasses
 from types import GenericAlias
 
 from jaxtp._options.limits import MAX_WORKERS
-from jaxtp._options.models import NETWORK, SAVED_MODEL, model_options
+from jaxtp._options.models import LAYERS, NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
 from jaxtp._options.sampling import AUTO, DistanceOptions
 
@@ -47,7 +47,9 @@ class DataOptions(Options):
     """`[data]`."""
 
     path: str | None = option(
-        None, "A table. Default: the built-in sine problem.", flags=("--data",)
+        None,
+        "A table, or an .npz file of arrays. Default: the built-in sine problem.",
+        flags=("--data",),
     )
     target: str | None = option(None, "The column to predict.")
     features: list[str] | None = option(
@@ -98,7 +100,7 @@ _DATA_AXES = (
 def names_in_use() -> set[str]:
     """The keys and flags that a prior's options must leave alone."""
     groups = (SweepOptions, DataOptions, DistanceOptions, RunOptions)
-    options = [*NETWORK, *(each for group in groups for each in group.described())]
+    options = [*NETWORK, LAYERS, *(each for group in groups for each in group.described())]
     others = {"prior", "model", "data", "data_seed", "shard", "dry_run", "help"}
     return others | {each.name for each in options}
 
@@ -120,7 +122,7 @@ def file_options() -> dict[str, tuple[Option, ...]]:
     return {
         TOP: SweepOptions.described(),
         "data": DataOptions.described(),
-        "model": (*model, SAVED_MODEL),
+        "model": (*model, LAYERS, SAVED_MODEL),
         "grid": tuple(axes),
         "sampler": _sampler_options(),
         "run": RunOptions.described(),

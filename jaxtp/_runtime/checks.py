@@ -81,13 +81,27 @@ def as_rows(value: ArrayLike, name: str, columns: str) -> Array:
     return array[:, None] if array.ndim == 1 else array
 
 
+def _as_points(value: ArrayLike, name: str) -> Inputs:
+    """Vectors, sequences or images, with the features or the channels last."""
+    array = as_floats(value, name)
+    if array.ndim <= 2:
+        return as_rows(array, name, "features")
+    if array.ndim > 4 or 0 in array.shape[1:]:
+        raise JaxtpError(
+            f"{name} must have shape (rows, features), (rows, length, channels) or (rows, height, "
+            f"width, channels), got {array.shape}."
+        )
+    return array
+
+
 def as_inputs(x: ArrayLike, name: str, like: Inputs | None = None) -> Inputs:
-    """Finite inputs of shape (rows, features), with as many features as `like`."""
-    rows = as_rows(x, name, "features")
-    if like is not None and rows.shape[1] != like.shape[1]:
+    """Finite inputs, whose rows have the shape of those of `like`."""
+    rows = _as_points(x, name)
+    if like is not None and rows.shape[1:] != like.shape[1:]:
+        each = ", ".join(map(str, like.shape[1:]))
         raise JaxtpError(
             f"{name} has shape {np.shape(x)}, but the other inputs have shape {like.shape}, so "
-            f"it must be (rows, {like.shape[1]}). One point is one row: (1, {like.shape[1]})."
+            f"it must be (rows, {each}). One point is one row: (1, {each})."
         )
     check_finite(rows, name)
     return rows
@@ -115,7 +129,7 @@ def as_data(x: ArrayLike | None, y: ArrayLike | None, mask: ArrayLike | None = N
     if mask is not None:  # A masked entry is then refused like NaN: only in a row that counts.
         x, y = _masked_as_nan(x), _masked_as_nan(y)
     y = as_floats(y, "y")
-    inputs = as_rows(x, "x", "features")
+    inputs = _as_points(x, "x")
     targets = as_rows(y, "y", "outputs")
     if len(inputs) != len(targets):
         raise JaxtpError(f"x has {len(inputs)} rows but y has {len(targets)}; they must match.")

@@ -12,7 +12,7 @@ Key: TypeAlias = jax.Array
 
 Scalar: TypeAlias = Float[Array, ""]
 Count: TypeAlias = Int[Array, ""] | int
-Inputs: TypeAlias = Float[Array, "points features"]
+Inputs: TypeAlias = Float[Array, "points *positions features"]
 Targets: TypeAlias = Float[Array, "points outputs"]
 PerPoint: TypeAlias = Float[Array, " points"]
 Square: TypeAlias = Float[Array, "points points"]

@@ -25,7 +25,7 @@ def _table_flags() -> list[TableFlag]:
         for table, options in file_options().items()
         for each in options
         if table in ("data", "model") or each.name in _OTHER_KEYS.get(table, ())
-        if each.name != "held_out"
+        if each.name not in ("held_out", "layers")
     ]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxtp._options.models import LAYERS
 from jaxtp._options.option import Value
 from jaxtp._options.sweeps import file_options
 from jaxtp._runtime.errors import JaxtpError
@@ -17,6 +18,7 @@ def _table_flags() -> list[TableFlag]:
         for table, options in file_options().items()
         if table not in ("grid", "slurm")
         for option in options
+        if option is not LAYERS
     ]
 
 

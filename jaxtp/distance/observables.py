@@ -19,7 +19,6 @@ from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Integration, Layer
 from jaxtp.layers.moments import Gram, gram_of, jitter
 from jaxtp.layers.stack import Place
-from jaxtp.model.network import finite_stack
 from jaxtp.model.scale_prior import ScalePrior
 
 _COUPLED_DRAWS = 8
@@ -174,8 +173,7 @@ class Tangents(Observable):
         return jax.lax.cond(self.running, lambda: self._tangent(draw), lambda: zero)
 
     def _tangent(self, draw: HiddenDraw) -> Tangent:
-        problem = draw.problem
-        stack = finite_stack(problem.model.net, problem.widths)
+        problem, stack = draw.problem, draw.stack
 
         def step(
             layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
@@ -201,7 +199,7 @@ class Tangents(Observable):
                 return values
             return values._replace(scale_matrix=_whitened(self.whitener, problem, kernel, given))
 
-        inputs = gram_of(problem.inputs, problem.points.anchors)
+        inputs = gram_of(problem.inputs, problem.points.anchors, crossed=stack.is_crossed)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
         last, _ = stack.fold(step, first, draw.layers)
         _, tangent = jax.jvp(law, (last.limit,), (last.change,))

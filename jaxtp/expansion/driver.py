@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,12 +15,12 @@ from jaxtp._runtime.precision import to_host
 from jaxtp._runtime.progress import Report
 from jaxtp._runtime.trees import count_rows, take_rows
 from jaxtp.distance.reference import Reference
+from jaxtp.expansion.channels import PreparedChannels
 from jaxtp.expansion.effects import Batch, Effects, Request, completed, draw_batch
 from jaxtp.expansion.marginal import marginal_term
-from jaxtp.expansion.shape import GROUPS, batch_bytes, block_shape, block_work
+from jaxtp.expansion.shape import GROUPS, Sizes, batch_bytes, block_shape, block_work
 from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.sources import Prepared
-from jaxtp.expansion.steps import carry_up
 from jaxtp.finite.budget import work_of
 from jaxtp.finite.problem import Problem
 from jaxtp.laws.shapes import Shapes
@@ -45,14 +45,18 @@ class _Run:
     """The draws so far."""
 
     def __init__(
-        self, random: np.random.Generator, problem: Problem, prepared: Prepared, keep_kernels: bool
+        self,
+        random: np.random.Generator,
+        problem: Problem,
+        prepared: Prepared | PreparedChannels,
+        keep_kernels: bool,
     ) -> None:
         self._random = random
         self._prepared = prepared
         self._train = len(problem.x)
-        self.shape = block_shape(problem.points)
-        self.block_work = block_work(problem.points, problem.y.shape[1])
-        size = batch_bytes(problem.points, problem.x.dtype)
+        self.shape = block_shape(Sizes.of(problem))
+        self.block_work = block_work(Sizes.of(problem), problem.y.shape[1])
+        size = batch_bytes(Sizes.of(problem), problem.x.dtype)
         self._at_once = batch_size(size, _MOST_BATCH_WORK / 4, GROUPS)
         self.shares: dict[int, Share] = {}
         self.kernels = None
@@ -66,16 +70,14 @@ class _Run:
             return None
         return [[share.finish() for share in shares] for shares in self.kernels]
 
-    def _carried(self, layer: int, batch: Batch, blocks: int) -> Effects:
+    def _carried(self, layer: int, batch: Batch[Any], blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
-        prepared, fluctuation = self._prepared, batch.fluctuation
-        for above in range(layer, len(prepared.sources)):
-            if above > layer:
-                fluctuation = carry_up(prepared.steps[above - 1], fluctuation)
-            if self.kernels is not None:
-                on_train = np.asarray(fluctuation.mean)[: self._train, : self._train]
+        prepared = self._prepared
+        for above, mean in enumerate(prepared.mean_changes(layer, batch.fluctuation), layer):
+            if self.kernels is not None and above < len(self.kernels):
+                on_train = np.asarray(mean)[: self._train, : self._train]
                 self.kernels[above][layer].add(on_train, blocks)
-        return completed(batch.effects, fluctuation.mean, prepared.sources[-1], prepared.readout)
+        return completed(batch.effects, mean, prepared.gradient, prepared.readout)
 
     def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
         """Add this many blocks to each of a layer's groups, and tell `advance` as they are done."""
@@ -116,21 +118,22 @@ def _allotted(shares: list[Share], reference: Reference, total: float) -> np.nda
 
 
 def _first_blocks(problem: Problem) -> int:
-    return math.ceil(_FIRST_NEURONS / block_shape(problem.points).neurons)
+    return math.ceil(_FIRST_NEURONS / block_shape(Sizes.of(problem)).neurons)
 
 
 def least_budget(problem: Problem) -> float:
     """The budget that the first round takes, which is drawn whatever the budget."""
     depth = problem.model.net.depth
-    drawing = depth * _first_blocks(problem) * block_work(problem.points, problem.y.shape[1])
+    drawing = depth * _first_blocks(problem) * block_work(Sizes.of(problem), problem.y.shape[1])
     carrying = depth * (depth - 1) / 2 * _CARRY_WORK
-    return GROUPS * (drawing + carrying) / work_of(1, GROUPS)
+    roots = depth * Sizes.of(problem).channel ** 3 / 4
+    return (GROUPS * (drawing + carrying) + roots) / work_of(1, GROUPS)
 
 
 def draw_to_precision(
     random: np.random.Generator,
     problem: Problem,
-    prepared: Prepared,
+    prepared: Prepared | PreparedChannels,
     reference: Reference,
     shapes: Shapes | None,
     options: ExpansionOptions,

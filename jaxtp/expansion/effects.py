@@ -8,22 +8,21 @@ are quadratic, and take *probes*: sums of a few neurons' δ with random signs, s
 covariance. Both use the same neurons, whose noise in the two partly cancels.
 """
 
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float, UInt32
 
-from jaxtp._numerics.random import normal_arrays
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Count, Key, PerPoint, Scalar, Square, Targets
 from jaxtp.distance.frame import AxisMatrix
 from jaxtp.expansion.neurons import Neurons
 from jaxtp.expansion.readout import Move, Readout
 from jaxtp.expansion.shape import KEPT_PROBES, BlockShape
-from jaxtp.expansion.sources import Source
-from jaxtp.expansion.steps import Fluctuation
+
+Change = TypeVar("Change")
 
 
 class Effects(NamedTuple):
@@ -62,26 +61,34 @@ class Probed(NamedTuple):
     own_shape: Float[Array, " probes"]
 
 
-class Batch(NamedTuple):
+class Batch(NamedTuple, Generic[Change]):
     """Means over neurons. `effects` still lacks what comes through the mean change in K′."""
 
-    fluctuation: Fluctuation
+    fluctuation: Change
     effects: Effects
     probed: Probed
+
+
+class AnySource(Protocol):
+    """A hidden layer of the limit, whose neurons can be drawn."""
+
+    def block(self, request: "Request", key: Key, index: Count) -> Batch[Any]:
+        """The means over one block of them."""
 
 
 class Request(eqx.Module):
     """A number of blocks of neurons to draw from a layer. It may be traced."""
 
-    source: Source
+    source: AnySource
     readout: Readout
     blocks: Count
     shape: BlockShape = eqx.field(static=True)
 
 
-def _probes(
+def probes_of(
     neurons: Neurons, signs: Float[Array, "probes per_probe"], moments: Square
 ) -> Float[Array, "probes points points"]:
+    """The probes that these neurons make, with these signs."""
     count = len(signs)
     # Neighbours may be copies of one candidate, so they go to different probes.
     values = jnp.moveaxis(neurons.values.reshape(len(moments), -1, count), 2, 0)
@@ -117,39 +124,23 @@ def _probe_effects(readout: Readout, changed: Array) -> tuple[Effects, Probed]:
     return effects, Probed(shift, move.matrix, move.own_shape)
 
 
-def _block(request: Request, key: Key, index: Count) -> Batch:
-    source, readout, shape = request.source, request.readout, request.shape
-    shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
-    shapes += source.neurons.noise_shapes(shape.neurons, shape.candidates)
-    for_signs, for_trace, *noise = normal_arrays(key, index, shapes, source.moments.dtype)
-    neurons = source.neurons.draw(noise, alpha=readout.columns[:, : readout.outputs])
-    values, moments = neurons.values, source.moments
-    ell = jnp.sum(values * dot(source.gradient, values), axis=0)
-    ell -= jnp.sum(source.gradient * moments)
-    tilts = neurons.weights * ell / shape.neurons
-
-    probes = _probes(neurons, jnp.sign(for_signs), moments)
-    diagonals = jnp.diagonal(probes, axis1=1, axis2=2)
-    fluctuation = Fluctuation(
-        mean=dot(values * tilts, values.T) - tilts.sum() * moments,
-        squares=jnp.mean(probes**2, axis=0),
-        with_diagonal=jnp.mean(probes * diagonals[:, :, None], axis=0),
-        diagonals=dot(diagonals.T, diagonals) / shape.probes,
-    )
-    xi = jnp.pad(dot(jnp.sign(for_trace), readout.inverse_root), (0, len(readout.spread)))
-    changed = dot(jax.vmap(source.to_kernel.of)(probes), jnp.column_stack([readout.columns, xi]))
+def effects_of_probes(
+    readout: Readout, probes: Float[Array, "probes points points"], signs: Float[Array, " train"]
+) -> tuple[Effects, Probed]:
+    """The mean effects of these first-order changes in K′. Random `signs` estimate a trace."""
+    xi = jnp.pad(dot(signs, readout.inverse_root), (0, len(readout.spread)))
+    changed = dot(probes, jnp.column_stack([readout.columns, xi]))
     each, probed = jax.vmap(_probe_effects, (None, 0))(readout, changed)
-    effects = jax.tree.map(lambda leaf: leaf.mean(axis=0), each)
-    return Batch(fluctuation, effects._replace(evidence_variance=dot(tilts, ell)), probed)
+    return jax.tree.map(lambda leaf: leaf.mean(axis=0), each), probed
 
 
-def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch:
+def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch[Any]:
     """The means over the blocks, with the last `KEPT_PROBES` probes; zeros if there are fewer."""
     key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     per_block = request.shape.probes
 
-    def add(index: Count, total: Batch) -> Batch:
-        new = _block(request, key, index)
+    def add(index: Count, total: Batch[Any]) -> Batch[Any]:
+        new = request.source.block(request, key, index)
         place = index * per_block % KEPT_PROBES
         fluctuation, effects = jax.tree.map(
             lambda old, more: old + more / request.blocks,
@@ -163,17 +154,19 @@ def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch:
         )
         return Batch(fluctuation, effects, probed)
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(_block, request, key, 0))
+    empty = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(lambda: request.source.block(request, key, 0))
+    )
     slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)
     return jax.lax.fori_loop(0, request.blocks, add, empty._replace(probed=slots))
 
 
 @jax.jit
-def completed(effects: Effects, mean: Square, last: Source, readout: Readout) -> Effects:
-    """A batch's effects, with those of the `mean` change in the moments of the `last` layer."""
-    change = readout.blocks(readout.columns, dot(last.to_kernel.of(mean), readout.columns))
+def completed(effects: Effects, mean: Square, gradient: Square, readout: Readout) -> Effects:
+    """A batch's effects, with those of the `mean` change in K′. ln Z has this `gradient` in K′."""
+    change = readout.blocks(readout.columns, dot(mean, readout.columns))
     # The mean has E[ℓ K₁], which gives the evidence E[ℓ²]. It has only half of that.
-    by_mean = jnp.sum(last.gradient * mean) - effects.evidence_variance / 2
+    by_mean = jnp.sum(gradient * mean) - effects.evidence_variance / 2
     return effects._replace(
         mean=jax.tree.map(jnp.add, effects.mean, readout.move(change)),
         log_evidence=effects.log_evidence + by_mean,

@@ -12,7 +12,7 @@ from jaxtp._options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOpti
 from jaxtp._options.option import takes
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import as_key
-from jaxtp._runtime.errors import SamplerWarning, TooLargeError, check_limit
+from jaxtp._runtime.errors import JaxtpError, SamplerWarning, TooLargeError, check_limit
 from jaxtp._runtime.memory import available_memory, require_memory
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report, show_progress
@@ -20,16 +20,27 @@ from jaxtp._runtime.types import Key
 from jaxtp.distance.limit import limit_of
 from jaxtp.distance.reference import count_axes, reference_of
 from jaxtp.expansion.accuracy import biases
+from jaxtp.expansion.channels import prepare_channels
 from jaxtp.expansion.driver import draw_to_precision
 from jaxtp.expansion.joint import SHAPE_REACH
 from jaxtp.expansion.results import Expansion, Terms
-from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, needed_bytes
+from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, Sizes, needed_bytes
 from jaxtp.expansion.sources import prepare
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.layers.layer import Points
-from jaxtp.model.model import Model
+from jaxtp.model.model import Model, check_model
+from jaxtp.model.network import limit_stack
 
 _SHARE_OF_MEMORY = 0.6
+
+
+def check_expandable(model: Model) -> None:
+    """Refuse a network whose layers do not each act alone."""
+    if limit_stack(model.net, model.net.depth).is_tied:
+        raise JaxtpError(
+            "The 1/n term is not known for a network with Residual or LayerNorm, which tie its "
+            "neurons together. Sample it instead, with distance_to_limit or a sweep."
+        )
 
 
 def _check_size(problem: Problem, keep_kernels: bool) -> None:
@@ -41,9 +52,10 @@ def _check_size(problem: Problem, keep_kernels: bool) -> None:
     depth = problem.model.net.depth
     check_limit(depth, MOST_DEPTH, "The depth for the 1/n term", "Sample the network instead.")
     require_memory(
-        needed_bytes(problem.points, depth, keep_kernels),
+        needed_bytes(Sizes.of(problem), keep_kernels),
         f"The 1/n term of {depth} hidden layers on {len(problem.x):,} rows",
-        "Use fewer rows" + (", or keep_kernels=False." if keep_kernels else "."),
+        ("Use fewer rows" if problem.x.ndim == 2 else "Use fewer rows or positions")
+        + (", or keep_kernels=False." if keep_kernels else "."),
     )
 
 
@@ -52,12 +64,14 @@ def expansion_bytes(problem: Problem) -> float:
     depth = problem.model.net.depth
     probes = depth * GROUPS * KEPT_PROBES
     of_probes = 16 * probes * count_axes(problem, probes) ** 2
-    return needed_bytes(problem.points, depth, keep_kernels=False) + of_probes
+    return needed_bytes(Sizes.of(problem), keep_kernels=False) + of_probes
 
 
 def most_rows(model: Model, test_rows: int) -> int:
     """The most training rows that fit well in memory, without `keep_kernels`."""
-    each = needed_bytes(Points(total=1, anchors=1, train=1), model.net.depth, keep_kernels=False)
+    each = needed_bytes(
+        Sizes(Points(total=1, anchors=1, train=1), model.net.depth), keep_kernels=False
+    )
     return math.isqrt(int(_SHARE_OF_MEMORY * available_memory() / each)) - test_rows
 
 
@@ -70,6 +84,8 @@ def problem_of(
     options: ExpansionOptions,
 ) -> Problem:
     """Check the arguments of `expand`."""
+    check_model(model)
+    check_expandable(model)
     sampler = SamplerOptions(out_size=options.out_size)
     return build_problem(model, x, y, x_test, width=1, dtype=dtype, options=sampler)
 
@@ -78,6 +94,7 @@ def expansion_of(
     key: Key, problem: Problem, options: ExpansionOptions, report: Report
 ) -> Expansion:
     """The 1/n term of a checked problem, whose widths are ignored."""
+    check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
     _check_size(problem, options.keep_kernels)
     random = random_source(key)
@@ -89,7 +106,7 @@ def expansion_of(
         near = np.asarray(reference.sigma2.own_shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
         shapes = reference.shapes(problem, near)
     frame = reference.frames.followed._replace(shapes=shapes)
-    prepared = prepare(problem, frame, report)
+    prepared = (prepare if problem.x.ndim == 2 else prepare_channels)(problem, frame, report)
     drawn = draw_to_precision(random, problem, prepared, reference, shapes, options, report)
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))

@@ -17,6 +17,7 @@ from jaxtp._runtime.precision import cast, driver_precision, is_traced
 from jaxtp._runtime.types import Array
 from jaxtp.kernels.kernel import kernel
 from jaxtp.model.model import Model, check_model, check_noisy
+from jaxtp.model.network import limit_stack
 from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process.process import Process, condition, training_data
 
@@ -109,8 +110,12 @@ def proportional_limit(
     check_model(model)
     if is_traced(model, x, y):
         raise JaxtpError("proportional_limit runs on the host, and cannot be traced.")
+    if not limit_stack(model.net, model.net.depth).is_plain:
+        raise JaxtpError(
+            "The proportional limit is for networks of Dense layers and activations alone."
+        )
     widths = as_widths(width, model.net.depth, drawn=False)
-    data = training_data(x, y, out_size=None, features=1)
+    data = training_data(x, y, out_size=None)
     if data.y.shape[1] != 1:
         raise JaxtpError(
             f"The proportional limit is for one output, and y has {data.y.shape[1]}. expand() "

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtp.expansion.neurons import LEADING_AXES
+from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Points
+from jaxtp.model.network import limit_stack
 
 GROUPS = 32  # Independent repeats, whose spread gives the errors.
 KEPT_PROBES = 64  # Of each group and layer, for the joint bounds.
@@ -31,34 +33,80 @@ def _power_of_two(near: float, least: int, most: int) -> int:
     return int(np.clip(2.0 ** round(math.log2(max(near, 1))), least, most))
 
 
-def block_shape(points: Points) -> BlockShape:
+class Sizes(NamedTuple):
+    """What decides the cost.
+
+    Attributes:
+        points: The training and test points.
+        depth: The number of hidden layers.
+        positions: The most that a hidden layer has; zero for vectors.
+        moments: The moments of all the hidden layers, for each pair of points.
+    """
+
+    points: Points
+    depth: int
+    positions: int = 0
+    moments: int = 0
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Sizes":
+        """Those of a problem, whatever its widths."""
+        net, points = problem.model.net, problem.points
+        if problem.x.ndim == 2:
+            return cls(points, net.depth)
+        stack, sizes = limit_stack(net, net.depth), (problem.x.shape[1:], (1,) * net.depth)
+        shapes = [size.leaving for layer, size, _ in stack.sized(*sizes) if layer.averages]
+        positions = max(math.prod(shape[:-1]) for shape in shapes)
+        return cls(points, net.depth, positions, stack.count_moments(*sizes))
+
+    @property
+    def channel(self) -> int:
+        """The values of one channel, in a network with positions."""
+        return self.positions * self.points.total
+
+    @property
+    def entries(self) -> int:
+        """The entries that a probe passes through, in such a network."""
+        return self.moments * self.points.total**2
+
+
+def block_shape(sizes: Sizes) -> BlockShape:
     """More points make a probe dearer against a neuron, and a neuron against a candidate."""
-    total = points.total
+    total, train = sizes.points.total, sizes.points.train
+    if sizes.positions:
+        probes = _power_of_two(2**17 / sizes.entries, 1, KEPT_PROBES)
+        return BlockShape(probes, per_probe=_power_of_two(sizes.channel / 4, 4, 32), candidates=1)
     return BlockShape(
         probes=_power_of_two(2**17 / total**2, 1, KEPT_PROBES),
         per_probe=_power_of_two(total / 4, 4, 128),
-        candidates=_power_of_two(math.sqrt(points.train) / 2, 4, 16) if points.train else 1,
+        candidates=_power_of_two(math.sqrt(train) / 2, 4, 16) if train else 1,
     )
 
 
-def block_work(points: Points, outputs: int) -> float:
+def block_work(sizes: Sizes, outputs: int) -> float:
     """The work of a block, in roughly nanoseconds of one CPU core."""
-    shape, total = block_shape(points), points.total
-    columns = total - points.train + outputs + 1
+    shape, total = block_shape(sizes), sizes.points.total
+    if sizes.positions:
+        channel = 25 * sizes.channel + 0.07 * sizes.channel**2 + 0.2 * sizes.entries / sizes.depth
+        return shape.neurons * channel + shape.probes * 30 * sizes.entries
+    columns = total - sizes.points.train + outputs + 1
     candidate = 10 * min(LEADING_AXES, total) + 6 * total
     neuron = shape.candidates * candidate + 15 * total + 0.2 * total**2
     return shape.neurons * neuron + shape.probes * total**2 * (10 + 0.1 * columns)
 
 
-def batch_bytes(points: Points, dtype: np.dtype) -> float:
+def batch_bytes(sizes: Sizes, dtype: np.dtype) -> float:
     """The memory that drawing one batch takes."""
-    shape = block_shape(points)
-    neurons = shape.neurons * (shape.candidates + 4)
-    return dtype.itemsize * points.total * ((8 + 2 * shape.probes) * points.total + neurons)
+    shape, total = block_shape(sizes), sizes.points.total
+    neurons = shape.neurons * (shape.candidates + 4) * max(sizes.channel, total)
+    return dtype.itemsize * ((8 + 2 * shape.probes) * max(sizes.entries, total**2) + neurons)
 
 
-def needed_bytes(points: Points, depth: int, keep_kernels: bool) -> float:
+def needed_bytes(sizes: Sizes, keep_kernels: bool) -> float:
     """The peak memory of an expansion, whatever the number of neurons."""
+    depth, points = sizes.depth, sizes.points
     matrices = _MATRICES_A_LAYER * depth + _WORKING_MATRICES
     kernels = depth * (depth + 3) if keep_kernels else 0
-    return 8 * (matrices * points.total**2 + kernels * points.train**2)
+    of_positions = (_WORKING_MATRICES + 2 * depth) * sizes.channel**2
+    of_positions += (_MATRICES_A_LAYER + _WORKING_MATRICES) * sizes.entries
+    return 8 * (matrices * points.total**2 + kernels * points.train**2 + of_positions)

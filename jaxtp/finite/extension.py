@@ -8,6 +8,8 @@ moments. For a standard normal e, the Gaussian covariance identity says
 with u uniform on (0, 1) and ξ standard normal. Here e is one layer's noise and F its moments.
 """
 
+import math
+
 import jax
 
 from jaxtp._runtime.types import Inputs, Key
@@ -20,12 +22,15 @@ from jaxtp.layers.stack import PerLayer, Place, Stack
 
 
 def _shift(layer: Layer, signal: Pulled, anchors: int) -> Gram:
+    def moments(features: Inputs) -> Gram:
+        return gram_of(features, anchors, crossed=signal.moments.layout.crossed)
+
     def activation(z: Inputs) -> Inputs:
         return layer.apply((), z)
 
     # It acts on each entry alone, so its transposed derivative is its derivative.
     values, slope = jax.vjp(activation, signal.nearby)
-    _, shift = jax.jvp(lambda features: gram_of(features, anchors), (values,), slope(signal.pull))
+    _, shift = jax.jvp(moments, (values,), slope(signal.pull))
     return shift
 
 
@@ -42,6 +47,10 @@ def extend_latent(
         if not layer.averages:
             return after, None
         shift = _shift(layer, signal, points.anchors) if isinstance(signal, Pulled) else None
-        return after, LayerDraw(signal.moments, after.moments, shift)
+        flat = None
+        if after.values.ndim > 2:
+            size = math.prod(after.values.shape[1:])
+            flat = gram_of(after.values.reshape(points.total, size), points.anchors)
+        return after, LayerDraw(signal.moments, after.moments, shift, flat)
 
-    return stack.fold(step, Features.of(problem.inputs, points.anchors), sites)
+    return stack.fold(step, Features.of(problem.inputs, points.anchors, stack.is_crossed), sites)

@@ -24,8 +24,8 @@ class Kernels(Observable):
 
     def observe(self, key: Key, draw: HiddenDraw) -> Float[Array, "depth rows rows"]:
         rows = len(draw.problem.x)
-        runs = [run.after.matrix[:, :rows, :rows] for run in draw.layers if run is not None]
-        return jnp.concatenate(runs)
+        runs = [run.flattened or run.after for run in draw.layers if run is not None]
+        return jnp.concatenate([run.matrix[:, :rows, :rows] for run in runs])
 
     def count_numbers(self, problem: Problem) -> int:
         return len(problem.widths) * len(problem.x) ** 2

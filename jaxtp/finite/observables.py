@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtp._runtime.types import Array, Key, PerPoint, Scalar, Square, Targets
 from jaxtp.layers.moments import Gram
-from jaxtp.layers.stack import PerLayer
+from jaxtp.layers.stack import PerLayer, Stack
 from jaxtp.model.scale_prior import ScalePrior
 
 if TYPE_CHECKING:
@@ -44,11 +44,15 @@ class LayerDraw(NamedTuple):
 
     Over the prior, `after` has the mean that the limit gives from `before`. Over the posterior,
     `after` less `shift` has. That is `None` unless an observable needs it, in a posterior draw.
+    Neither mean holds in a network with residual blocks or layer norm.
+
+    Where the layer has positions, `flattened` is the mean of `after` over equal ones.
     """
 
     before: Gram
     after: Gram
     shift: Gram | None = None
+    flattened: Gram | None = None
 
 
 class HiddenDraw(NamedTuple):
@@ -61,6 +65,7 @@ class HiddenDraw(NamedTuple):
         given: The posterior given that kernel.
         sigma2: A draw of σ² from it.
         layers: Each layer's moments, or `None` if it does not average.
+        stack: The network's layers, in the runs by which `layers` are stacked.
     """
 
     problem: "Problem"
@@ -68,6 +73,7 @@ class HiddenDraw(NamedTuple):
     given: Conditional
     sigma2: Scalar
     layers: PerLayer[LayerDraw | None]
+    stack: Stack
 
 
 class Observable(eqx.Module):

@@ -17,7 +17,14 @@ from jaxtp._runtime.types import Array, Inputs, Targets
 from jaxtp.finite.observables import Observable
 from jaxtp.layers.layer import Points
 from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.network import MLP, check_features, count_activations, scaled_inputs
+from jaxtp.model.network import (
+    Network,
+    check_features,
+    check_shape,
+    count_activations,
+    scaled_inputs,
+    up_to_layer,
+)
 from jaxtp.model.priors import Fixed
 from jaxtp.model.stacked import FiniteNetwork
 from jaxtp.process.process import training_data
@@ -67,7 +74,7 @@ class Problem(eqx.Module):
 
     def network(self, widths: tuple[int, ...]) -> FiniteNetwork:
         """The network in weight space."""
-        return FiniteNetwork(self.model.net, self.x.shape[1], widths, self.y.shape[1])
+        return FiniteNetwork(self.model.net, self.x.shape[1:], widths, self.y.shape[1])
 
     def at(self, x_test: Inputs, joint: bool) -> "Problem":
         """The same problem at other test points, with no observables."""
@@ -91,26 +98,14 @@ class Problem(eqx.Module):
         return values if self.outputs_axis else values[..., 0]
 
 
-def _hidden_layer_model(net: MLP, layer: int) -> Model:
+def _hidden_layer_model(net: Network, layer: int) -> Model:
     """The model whose outputs have the law of this hidden layer's pre-activations."""
-    depth = count_activations(net, layer)
-    if depth == 0:
+    if count_activations(net, layer) == 0:
         raise JaxtpError(
             "Hidden layer 1 is exactly Gaussian at every width, with covariance "
             "kernel(net, x, layer=1). Choose a later layer."
         )
-    weight_var = np.broadcast_to(net.weight_var, net.depth)
-    bias_var = np.broadcast_to(net.bias_var, net.depth)
-    below = MLP(
-        depth,
-        net.activation[:depth],
-        weight_var[:depth],
-        bias_var[:depth],
-        readout_weight_var=weight_var[depth],
-        readout_bias_var=bias_var[depth],
-        input_scale=net.input_scale,
-    )
-    return Model(below, Fixed(1.0, 1.0))
+    return Model(up_to_layer(net, layer), Fixed(1.0, 1.0))
 
 
 def build_problem(
@@ -127,13 +122,14 @@ def build_problem(
     check_model(model)
     if is_traced(model, x, y, x_test):
         raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
-    features = as_inputs(x_test, "x_test").shape[1]
-    x, y, _, outputs_axis = training_data(x, y, options.out_size, features)
+    shape = as_inputs(x_test, "x_test").shape[1:]
+    x, y, _, outputs_axis = training_data(x, y, options.out_size, shape)
     x_test = as_inputs(x_test, "x_test", like=x)
     if not len(x_test):
         raise JaxtpError("x_test has no rows: give at least one test point.")
     check_features(model.net, x)
     widths = as_widths(width, model.net.depth)
+    check_shape(model.net, shape, widths)
     if len(x):
         check_noisy(model)
     if options.layer is not None:

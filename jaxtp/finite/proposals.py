@@ -6,6 +6,7 @@ Their neurons are streamed, so that all widths share one compilation, unless a l
 import functools
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Int
@@ -27,17 +28,19 @@ from jaxtp.finite.records import (
 from jaxtp.finite.target import Cost, Target
 from jaxtp.layers.signals import block_sizes
 from jaxtp.layers.stack import count_entries
+from jaxtp.model.network import finite_stack
 
 Numbers = Int[np.ndarray, " draws"]
 _MANY_ROWS = 64
 
 
-class _Shared(NamedTuple):
+class _Shared(eqx.Module):
     """`source` is the target if latents are held. A problem alone fixes no width."""
 
     proposal_key: Key
     slot_key: Key
     source: Problem | Target
+    from_prior: bool = eqx.field(static=True, default=False)  # As in `Target.record`.
 
 
 class _Ticket(NamedTuple):
@@ -54,7 +57,8 @@ def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
     kernel, layers = random_kernel(
         train_keys, test_keys, problem.model.net, problem.widths, problem.inputs, problem.points
     )
-    return record_draw(own_keys[-1], problem, kernel, given_kernel(problem, kernel), layers)
+    stack = finite_stack(problem.model.net, problem.widths)
+    return record_draw(own_keys[-1], problem, kernel, given_kernel(problem, kernel), layers, stack)
 
 
 def _record(shared: _Shared, ticket: _Ticket) -> Record:
@@ -67,7 +71,7 @@ def _record(shared: _Shared, ticket: _Ticket) -> Record:
         latent = problem.network(target.widths).sample(proposal_key, problem.x.dtype).hidden
     else:
         latent = target.sample_latent(proposal_key)
-    return target.record(slot_key, latent)
+    return target.record(slot_key, latent, from_prior=shared.from_prior)
 
 
 def _log_evidence(shared: _Shared, proposal: Count) -> Scalar:
@@ -75,8 +79,8 @@ def _log_evidence(shared: _Shared, proposal: Count) -> Scalar:
 
 
 def needs_latents(target: Target) -> bool:
-    """Whether proposals are held whole: to keep their weights, or to work in feature space."""
-    if target.problem.kept_widths:
+    """Whether proposals are held whole: for their layers, their weights, or feature space."""
+    if target.problem.kept_widths or not target.stack.is_plain:
         return True
     # On few rows, compiling for each width would cost more than feature space saves.
     return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
@@ -105,10 +109,13 @@ def proposal_cost(target: Target, held: bool = False) -> Cost:
 class Proposals:
     """The proposals that a key gives for a target, of which about `wanted` are asked for at a time.
 
-    If `held`, each has a latent, needed or not.
+    If `held`, each has a latent, needed or not. They are to be `weighted`, or else resampled.
     """
 
-    def __init__(self, key: Key, target: Target, wanted: int, held: bool = False) -> None:
+    def __init__(
+        self, key: Key, target: Target, wanted: int, held: bool = False, weighted: bool = False
+    ) -> None:
+        self._weighted = weighted
         self._wanted = wanted
         self._proposal_key, self._slot_key = jax.random.split(key)
         self._target = target
@@ -130,7 +137,9 @@ class Proposals:
 
     def _shared(self, problem: Problem) -> _Shared:
         source = self._target.with_problem(problem) if self._held else problem
-        return _Shared(self._proposal_key, self._slot_key, source)
+        # Where it changes nothing it is left false, so that both uses share a compilation.
+        from_prior = self._weighted and self._held and problem.is_controlled
+        return _Shared(self._proposal_key, self._slot_key, source, from_prior)
 
     def log_evidences(self, start: int, stop: int) -> PerDraw:
         """Weigh the proposals with these numbers, which needs the training points alone."""

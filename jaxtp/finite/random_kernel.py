@@ -1,4 +1,4 @@
-"""The random kernel of a finite network drawn from the prior, at a cost linear in the width."""
+"""The random kernel of a finite network drawn from the prior. An MLP's neurons are streamed."""
 
 import functools
 
@@ -12,18 +12,25 @@ from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Inputs, Key, Square
 from jaxtp.finite.observables import LayerDraw
 from jaxtp.kernels.kernel import check_kernel
-from jaxtp.layers.layer import Layer, Points
+from jaxtp.layers.layer import Layer, Points, Streamed
 from jaxtp.layers.moments import Gram, gram_of
 from jaxtp.layers.signals import Features, Noise, Signal
-from jaxtp.layers.stack import PerLayer, Place
+from jaxtp.layers.stack import PerLayer, Place, count_entries, sample_parameters
 from jaxtp.model.model import check_net
-from jaxtp.model.network import MLP, check_features, count_activations, finite_stack, scaled_inputs
+from jaxtp.model.network import (
+    Network,
+    check_features,
+    check_shape,
+    count_activations,
+    finite_stack,
+    scaled_inputs,
+)
 
 
 def random_kernel(
     train_keys: Key,
     test_keys: Key,
-    net: MLP,
+    net: Network,
     widths: tuple[int, ...] | Array,
     inputs: Inputs,
     points: Points,
@@ -37,6 +44,7 @@ def random_kernel(
     def step(
         layer: Layer, signal: Signal, place: Place, _: None
     ) -> tuple[Signal, LayerDraw | None]:
+        assert isinstance(layer, Streamed)
         noise = Noise(train_keys[place.number], test_keys[place.number], points.train)
         drawn = layer.draw(signal, noise, place.width(widths))
         return drawn, LayerDraw(signal.moments, drawn.moments) if layer.averages else None
@@ -49,8 +57,13 @@ def random_kernel(
 
 @functools.partial(jax.jit, static_argnames="widths")
 @usual_promotion()
-def _sample_kernel(key: Key, net: MLP, x: Inputs, widths: tuple[int, ...]) -> Square:
+def _sample_kernel(key: Key, net: Network, x: Inputs, widths: tuple[int, ...]) -> Square:
     net, x = cast((net, x), float_dtype(x))
+    stack = finite_stack(net, widths)
+    if not stack.is_plain:
+        latent = sample_parameters(key, stack.latent_shapes(x.shape[1:], widths, len(x)), x.dtype)
+        features = stack.latent_features(latent, scaled_inputs(net, x))
+        return stack.readout.covariance(gram_of(features, len(x)).matrix)
     keys = jax.random.split(key, net.depth)
     points = Points(total=len(x), anchors=len(x), train=len(x))
     # Widths that are not traced give loops of known length, which `grad` needs.
@@ -59,7 +72,7 @@ def _sample_kernel(key: Key, net: MLP, x: Inputs, widths: tuple[int, ...]) -> Sq
 
 
 def sample_kernel(
-    key: Key, net: MLP, x: ArrayLike, *, width: Width, layer: int | None = None
+    key: Key, net: Network, x: ArrayLike, *, width: Width, layer: int | None = None
 ) -> jax.Array:
     """What `kernel` gives, for one finite network whose hidden layers are drawn from the prior.
 
@@ -73,8 +86,13 @@ def sample_kernel(
     check_net(net)
     x = as_inputs(x, "x")
     check_features(net, x)
-    widths = as_widths(width, net.depth)[: count_activations(net, layer)]
-    require_memory(
-        4 * len(x) ** 2 * float_dtype(x).itemsize, f"A kernel on {len(x):,} rows", "Use fewer rows."
-    )
+    widths = as_widths(width, net.depth)
+    check_shape(net, x.shape[1:], widths)
+    widths = widths[: count_activations(net, layer)]
+    stack, numbers, remedy = finite_stack(net, widths), 4 * len(x) ** 2, "Use fewer rows."
+    if not stack.is_plain:
+        numbers += 2 * count_entries(stack.latent_shapes(x.shape[1:], widths, len(x)))
+        numbers += 3 * len(x) * stack.count_held(x.shape[1:], widths)
+        remedy = "Use fewer rows, or a smaller width."
+    require_memory(numbers * float_dtype(x).itemsize, f"A kernel on {len(x):,} rows", remedy)
     return check_kernel(_sample_kernel(as_key(key), fresh(net), x, widths))

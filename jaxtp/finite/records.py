@@ -17,7 +17,7 @@ from jaxtp.finite.observables import Conditional, HiddenDraw, Kept, LayerDraw, O
 from jaxtp.finite.problem import Problem
 from jaxtp.layers.layer import Parameters
 from jaxtp.layers.moments import Gram, jitter
-from jaxtp.layers.stack import PerLayer
+from jaxtp.layers.stack import PerLayer, Stack
 from jaxtp.model.stacked import StackedWeights
 
 CHUNK_POINTS = 1024
@@ -106,6 +106,7 @@ def record_draw(
     kernel: Gram,
     given: Conditional,
     layers: PerLayer[LayerDraw | None],
+    stack: Stack,
 ) -> Record:
     """The record of a draw of the hidden layers. The arguments are as in `HiddenDraw`."""
     sigma2_key, noise_key, *observer_keys = jax.random.split(key, 2 + len(problem.observables))
@@ -116,7 +117,7 @@ def record_draw(
         root = cholesky(given.spread, jitter(kernel.diagonal, train)[train:])
         noise = dot(root, jax.random.normal(noise_key, given.loc.shape, given.loc.dtype))
         f = given.loc + jnp.sqrt(sigma2) * noise
-    draw = HiddenDraw(problem, kernel, given, sigma2, layers)
+    draw = HiddenDraw(problem, kernel, given, sigma2, layers, stack)
     observed = {
         observable.name: _observe(observable, own_key, draw)
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)

@@ -18,7 +18,7 @@ from jaxtp.finite.extension import extend_latent
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Readout, Record, count_recorded_points, record_draw
 from jaxtp.layers.layer import Layer, Parameters, Site, Work
-from jaxtp.layers.stack import PerLayer, Place, Stack, sample_parameters
+from jaxtp.layers.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 from jaxtp.model.network import finite_stack, scaled_inputs
 from jaxtp.model.stacked import StackedWeights
 from jaxtp.process.features import condition_on_features
@@ -50,14 +50,22 @@ class Target(eqx.Module):
         """The network's layers."""
         return finite_stack(self.problem.model.net, self.widths)
 
+    @property
+    def _row_shape(self) -> Shape:
+        return self.problem.x.shape[1:]
+
+    @property
+    def _features(self) -> int:
+        """The number that the readout sees."""
+        return self.stack.shape_after(self._row_shape, self.widths)[0]
+
     def with_problem(self, problem: Problem) -> "Target":
         """The same latent, recorded at other test points or with other observables."""
         return dataclasses.replace(self, problem=problem)
 
     def latent_shapes(self) -> PerLayer[list[Shape]]:
         """The shapes of the latent's arrays."""
-        train, features = self.problem.x.shape
-        return self.stack.latent_shapes(features, self.widths, train)
+        return self.stack.latent_shapes(self._row_shape, self.widths, len(self.problem.x))
 
     def sample_latent(self, key: Key) -> Latent:
         """A draw from the prior."""
@@ -70,19 +78,15 @@ class Target(eqx.Module):
     @property
     def in_feature_space(self) -> bool:
         """Whether the readout is conditioned through its features, and not its kernel."""
-        return self.widths[-1] + 1 < len(self.problem.x)
+        return self._features + 1 < len(self.problem.x)
 
     def log_evidence(self, latent: Latent) -> Scalar:
         """ln p(y | latent). The hidden weights serve as a latent too."""
-
-        def step(layer: Layer, features: Inputs, _: Place, own: Parameters) -> tuple[Inputs, None]:
-            return layer.apply_latent(own, features), None
-
         stack, prior, y = self.stack, self.problem.model.prior, self.problem.y
-        features, _ = stack.fold(step, self.training_inputs(), latent)
+        features = stack.latent_features(latent, self.training_inputs())
         if self.in_feature_space:
             return condition_on_features(prior, stack.readout.design(features), y).log_evidence
-        kernel = stack.readout.covariance(row_products(features) / self.widths[-1])
+        kernel = stack.readout.covariance(row_products(features) / features.shape[1])
         return condition_on_gram(prior, kernel, y).log_evidence
 
     def gradient(self, latent: Latent) -> Latent:
@@ -101,28 +105,31 @@ class Target(eqx.Module):
         _, hidden = self.stack.fold(step, self.training_inputs(), latent)
         return hidden
 
-    def _sites(self, latent: Latent) -> PerLayer[Site]:
-        if not self.problem.is_controlled:
+    def _sites(self, latent: Latent, from_prior: bool) -> PerLayer[Site]:
+        if from_prior or not self.problem.is_controlled:
             return [Site(own, None) for own in latent]
         return [Site(*pair) for pair in zip(latent, self.gradient(latent), strict=True)]
 
-    def record(self, key: Key, latent: Latent, readout: Readout | None = None) -> Record:
+    def record(
+        self, key: Key, latent: Latent, readout: Readout | None = None, *, from_prior: bool = False
+    ) -> Record:
         """The record of a latent. All that it leaves open, such as the test points, is drawn.
 
-        With a `readout`, the latent must be the hidden weights, and f is that network's.
+        With a `readout`, the latent must be the hidden weights, and f is that network's. A latent
+        `from_prior` is to be weighted, so its control variate needs no gradient.
         """
         problem, stack, train = self.problem, self.stack, len(self.problem.x)
         weights_key, layers_key, record_key, readout_key = jax.random.split(key, 4)
         if problem.kept_widths:
             latent = self._sample_weights(weights_key, latent)
         layer_keys = jax.random.split(layers_key, len(self.widths))
-        last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent))
+        last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent, from_prior))
         kernel = stack.readout.covariance(last.moments)
         if self.in_feature_space:
             given = given_features(problem, stack.readout.design(last.values))
         else:
             given = given_kernel(problem, kernel)
-        record = record_draw(record_key, problem, kernel, given, layers)
+        record = record_draw(record_key, problem, kernel, given, layers, stack)
         sigma2: Scalar
         if readout is not None:
             weights, sigma2 = readout.weights, jnp.exp(readout.log_sigma2)
@@ -141,7 +148,7 @@ class Target(eqx.Module):
 
     def hidden_work(self) -> Work:
         """The work of the hidden layers."""
-        return self.stack.work(self.problem.x.shape[1], self.widths, self.problem.points)
+        return self.stack.work(self._row_shape, self.widths, self.problem.points)
 
     def count_kept_weights(self) -> int:
         """The number of weights that each record holds."""
@@ -149,7 +156,7 @@ class Target(eqx.Module):
 
     def conditioning_work(self) -> float:
         """The work of the evidence and its gradient, given the last layer's features."""
-        small, large = sorted([len(self.problem.x), self.widths[-1] + 1])
+        small, large = sorted([len(self.problem.x), self._features + 1])
         return small**2 * (0.125 * large + 0.05 * small + 10) + 5e3
 
     def record_work(self) -> float:
@@ -166,13 +173,18 @@ class Target(eqx.Module):
         """The work of one gradient, and the memory of one chain that follows gradients."""
         problem, train = self.problem, len(self.problem.x)
         points = count_recorded_points(problem)
-        numbers = (15 * train + 3 * points) * sum(self.widths) + 3 * self.count_kept_weights()
+        stack = self.stack
+        neurons = stack.count_held(self._row_shape, self.widths)
+        numbers = (15 * train + 3 * points) * neurons + 3 * self.count_kept_weights()
+        if problem.x.ndim > 2:  # A convolution's latent is its weights, which may be most of it.
+            numbers += 8 * count_entries(self.latent_shapes())
         if self.in_feature_space:
             numbers += 4 * (problem.points.anchors - train) ** 2
         else:
             numbers += 8 * points * problem.points.anchors
         if self.control_pays:
-            numbers += 6 * points * (sum(self.widths) + len(self.widths) * problem.points.anchors)
+            moments = stack.count_moments(self._row_shape, self.widths)
+            numbers += 6 * points * (neurons + moments * problem.points.anchors)
         numbers += 2 * problem.count_observed()
         work = self.hidden_work().latent_gradient + self.conditioning_work()
         return Cost(work, numbers * problem.x.itemsize)
@@ -185,11 +197,18 @@ class Target(eqx.Module):
     @property
     def control_pays(self) -> bool:
         """Whether that control variate is valid here, and repays its work."""
+        if self.stack.is_tied:
+            return False
         work = self.hidden_work()
         draw = _GRADIENTS_A_DRAW * work.latent_gradient
         if self.control_gain * draw <= draw + work.latent_gradient + work.control:
             return False
         return self.is_continuous
+
+    @property
+    def controls_held_proposals(self) -> bool:
+        """Whether weighted proposals carry the prior's control variate although they are held."""
+        return self.problem.x.ndim > 2 and self.control_pays
 
     @property
     def is_continuous(self) -> bool:

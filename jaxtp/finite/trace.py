@@ -84,7 +84,8 @@ def inference_data(
         groups["constant_data"]["x"] = trace.x
         groups["observed_data"] = {"y": trace.y}
     outputs = ["output"] if trace.y.ndim == 2 else []
-    dims = {"f": ["point", *outputs], "x": ["row", "feature"], "x_test": ["point", "feature"]}
+    each = [*[[], ["position"], ["down", "across"]][x_test.ndim - 2], "feature"]
+    dims = {"f": ["point", *outputs], "x": ["row", *each], "x_test": ["point", *each]}
     # A row's outputs are left out together, so only the data have an axis for them.
     dims["y"] = ["row"]
     if arviz.__version__.startswith("0."):

@@ -130,6 +130,8 @@ def _parquet_rows(content: io.BytesIO) -> list[Row]:
 def read_rows(path: Path, wanted: set[str]) -> tuple[list[Row], str]:
     """A file's rows and their separator, if any. `wanted` holds folded names."""
     content, suffix = io.BytesIO(path.read_bytes()), path.suffix.lower()
+    if suffix in (".npz", ".npy"):
+        raise JaxtpError(f"{path} holds arrays, not a table. Only sweep and expand read those.")
     try:
         if suffix == ".xlsx":
             return _sheet_rows(path, content, wanted), ""

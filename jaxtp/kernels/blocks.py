@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,25 @@ def _take(rows: Rows, start: Count, size: int) -> Rows:
     return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, size), rows)
 
 
+@jax.custom_jvp
+def _written(output: Array, piece: Array, shares: tuple[Array, Array], corner: Array) -> Array:
+    """`output` with `piece` at `corner`.
+
+    The product of a row's and a column's `shares` sums to one over all the writes to an entry.
+    """
+    return jax.lax.dynamic_update_slice(output, piece, tuple(corner))
+
+
+@_written.defjvp
+def _written_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    # Tangents are added, not written. The gradient of a write would copy the whole matrix.
+    (_, _, (of_rows, of_columns), corner), (output, piece, _, _) = primals, tangents
+    window = jax.lax.ScatterDimensionNumbers((0, 1), (), (0, 1))
+    shared = piece * of_rows[:, None] * of_columns
+    added = jax.lax.scatter_add(output, corner, shared, window, mode="promise_in_bounds")
+    return _written(*primals), added
+
+
 def tile(
     block: Callable[[Rows, Rows], Result], rows1: Rows, rows2: Rows | None, side: int
 ) -> Result:
@@ -50,18 +69,30 @@ def tile(
 
     starts1, size1 = _starts(length1, side)
     starts2, size2 = _starts(length2, side)
-    corners = np.array([(i, j) for i in starts1 for j in starts2 if j >= i or not symmetric])
+    corners = np.array(
+        [
+            (i, j, row * size1 - i, column * size2 - j)
+            for row, i in enumerate(starts1)
+            for column, j in enumerate(starts2)
+            if j >= i or not symmetric
+        ]
+    )
 
     @jax.checkpoint  # A gradient recomputes each block instead of storing all its layers.
     def compute(i: Count, j: Count) -> Result:
         return block(_take(rows1, i, size1), _take(others, j, size2))
 
     def write(outputs: Result, corner: Array) -> tuple[Result, None]:
-        i, j = corner
+        i, j, shared_rows, shared_columns = corner
 
         def place(output: Array, piece: Array) -> Array:
-            output = jax.lax.dynamic_update_slice(output, piece, (i, j))
-            return jax.lax.dynamic_update_slice(output, piece.T, (j, i)) if symmetric else output
+            of_rows = (jnp.arange(size1) >= shared_rows).astype(piece.dtype)
+            of_columns = (jnp.arange(size2) >= shared_columns).astype(piece.dtype)
+            if not symmetric:
+                return _written(output, piece, (of_rows, of_columns), jnp.stack([i, j]))
+            of_rows = jnp.where(i == j, of_rows / 2, of_rows)
+            output = _written(output, piece, (of_rows, of_columns), jnp.stack([i, j]))
+            return _written(output, piece.T, (of_columns, of_rows), jnp.stack([j, i]))
 
         # The barrier makes XLA compute the block once, apart from its two writes.
         return jax.tree.map(place, outputs, jax.lax.optimization_barrier(compute(i, j))), None

@@ -20,36 +20,57 @@ from jaxtp._runtime.trees import Tree
 from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar
 from jaxtp.kernels.monte_carlo import MonteCarlo
 from jaxtp.kernels.recursion import Entries, Recursion
+from jaxtp.layers.activations import is_continuous
 from jaxtp.layers.layer import Integration
 from jaxtp.model.model import check_net
-from jaxtp.model.network import MLP, check_features, count_activations
+from jaxtp.model.network import Network, check_features, count_activations
 
+KINDS = ("nngp", "ntk")
 METHODS = ("auto", "closed_form", "quadrature", "monte_carlo")
 NUM_SAMPLES = 32_768
+
+
+def _check_has_tangent(net: Network, method: str) -> None:
+    if method == "monte_carlo":
+        raise JaxtpError("The tangent kernel has no Monte Carlo route: use method='auto'.")
+    with jax.ensure_compile_time_eval():
+        jumps = [each for each in dict.fromkeys(net.activation) if not is_continuous(each)]
+    if jumps:
+        raise JaxtpError(
+            f"The activation {jumps[0].name or jumps[0].fn!r} has a jump or no derivative, so the "
+            "network has no tangent kernel."
+        )
 
 
 class Kernel(eqx.Module):
     """A network with a way to compute its kernel. It takes checked inputs."""
 
-    net: MLP
+    net: Network
     key: Key | None
     depth: int = eqx.field(static=True)
     method: str = eqx.field(static=True)
     num_samples: int = eqx.field(static=True)
+    kind: str = eqx.field(static=True, default="nngp")
 
     def __init__(
         self,
-        net: MLP,
+        net: Network,
         layer: int | None = None,
         method: str = "auto",
         key: Key | None = None,
         num_samples: int = NUM_SAMPLES,
+        kind: str = "nngp",
     ) -> None:
         check_net(net)
         if method not in METHODS:
             raise unknown("kernel method", method, METHODS)
         if method == "monte_carlo" and key is None:
             raise JaxtpError("The Monte Carlo kernel needs a key: pass key=jax.random.key(0).")
+        if kind not in KINDS:
+            raise unknown("kind of kernel", kind, KINDS)
+        if kind == "ntk":
+            _check_has_tangent(net, method)
+        self.kind = kind
         self.net = fresh(net)
         self.depth = count_activations(net, layer)
         self.method = method
@@ -59,7 +80,7 @@ class Kernel(eqx.Module):
     def _route(self, rule: Rule = FINE) -> MonteCarlo | Recursion:
         if self.key is not None and self.depth:
             return MonteCarlo(self.key, self.net, self.depth, self.num_samples)
-        return Recursion(self.net, self.depth, Integration(self.method, rule))
+        return Recursion(self.net, self.depth, Integration(self.method, rule), self.kind == "ntk")
 
     def matrix(self, x1: Inputs, x2: Inputs | None = None) -> Array:
         """The kernel between the rows of `x1` and `x2`."""
@@ -120,10 +141,11 @@ def _is_finite(values: Array) -> Array:
 
 
 def kernel(
-    net: MLP,
+    net: Network,
     x1: ArrayLike,
     x2: ArrayLike | None = None,
     *,
+    kind: str = "nngp",
     layer: int | None = None,
     method: str = "auto",
     key: Key | None = None,
@@ -134,8 +156,10 @@ def kernel(
 
     Args:
         net: The network.
-        x1: Inputs of shape (rows, features), or (rows,) for one feature.
+        x1: Inputs of shape (rows, features), or (rows,) for one feature. Sequences and images
+            have shape (rows, length, channels) and (rows, height, width, channels).
         x2: Other inputs; by default `x1`.
+        kind: `nngp` for the covariance, or `ntk` for the tangent kernel in the whitened weights.
         layer: A hidden layer, from 1, for the covariance of its pre-activations.
         method: `closed_form`, `quadrature` or `monte_carlo`. `auto` takes the closed form in
             each layer that has one, and quadrature in the others.
@@ -152,7 +176,7 @@ def kernel(
         k, error = jaxtp.kernel(jaxtp.MLP(2, "elu"), x, return_error=True)
         ```
     """
-    source = Kernel(net, layer, method, key, num_samples)
+    source = Kernel(net, layer, method, key, num_samples, kind)
     x1 = as_inputs(x1, "x1")
     x2 = None if x2 is None else as_inputs(x2, "x2", like=x1)
     check_features(net, x1)
@@ -168,9 +192,10 @@ def kernel(
 
 
 def kernel_diag(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     *,
+    kind: str = "nngp",
     layer: int | None = None,
     method: str = "auto",
     key: Key | None = None,
@@ -178,7 +203,7 @@ def kernel_diag(
     return_error: bool = False,
 ) -> Any:
     """The diagonal of `kernel(net, x)`, with shape (rows,), in linear time."""
-    source = Kernel(net, layer, method, key, num_samples)
+    source = Kernel(net, layer, method, key, num_samples, kind)
     x = as_inputs(x, "x")
     check_features(net, x)
     return check_kernel(_diagonal(source, x, return_error))

@@ -19,10 +19,14 @@ from jaxtp.kernels.blocks import block_side, map_rows, tile
 from jaxtp.kernels.recursion import Entries
 from jaxtp.layers.layer import Layer
 from jaxtp.layers.stack import Place
-from jaxtp.model.network import MLP, finite_stack, scaled_inputs
+from jaxtp.model.network import Network, finite_stack, scaled_inputs
 
 _MAX_WIDTH = 8192
 _SIDE = 256
+
+
+def _side(x: Inputs) -> int:
+    return max(block_side(_SIDE) // math.prod(x.shape[1:-1]), 1)
 
 
 class _Welford(NamedTuple):
@@ -35,7 +39,7 @@ class _Welford(NamedTuple):
 class MonteCarlo:
     """The estimate, with its standard error, after the first `depth` ≥ 1 hidden layers."""
 
-    def __init__(self, key: Key, net: MLP, depth: int, num_samples: int) -> None:
+    def __init__(self, key: Key, net: Network, depth: int, num_samples: int) -> None:
         # Enough networks to judge the error, each wide enough that its 1/width bias is far less.
         count = max(min(max(num_samples // 128, 4), 32), math.ceil(num_samples / _MAX_WIDTH))
         self._keys = jax.random.split(key, (count, depth))
@@ -71,7 +75,7 @@ class MonteCarlo:
         def rows(x: Inputs) -> Entries:
             return self._average(lambda keys: jnp.mean(self._features(keys, x) ** 2, axis=1))
 
-        return map_rows(rows, x, block_side(_SIDE))
+        return map_rows(rows, x, _side(x))
 
     def matrix(self, x1: Inputs, x2: Inputs | None) -> Entries:
         """The kernel between the rows of `x1` and `x2`."""
@@ -82,8 +86,8 @@ class MonteCarlo:
             def moment(keys: Key) -> Array:
                 features = self._features(keys, both)
                 of_rows, of_columns = features[: len(rows)], features[len(both) - len(columns) :]
-                return dot(of_rows, of_columns.T) / self._width
+                return dot(of_rows, of_columns.T) / features.shape[1]
 
             return self._average(moment)
 
-        return tile(block, x1, x2, block_side(_SIDE))
+        return tile(block, x1, x2, _side(x1))

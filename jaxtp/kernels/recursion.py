@@ -1,5 +1,10 @@
-"""The limit's kernel by the layers' own maps on moments, a block at a time."""
+"""The limit's kernel by the layers' own maps on moments, a block at a time.
 
+The tangent kernel Θ needs no map of its own. Each layer takes it through the derivative of its map
+in the covariance, at fixed variances, and a layer that has weights adds its own covariance.
+"""
+
+import math
 from typing import NamedTuple
 
 import jax
@@ -7,17 +12,22 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxtp._runtime.precision import dot
+from jaxtp._runtime.trees import Tree
 from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
 from jaxtp.kernels.blocks import block_side, map_rows, tile
+from jaxtp.layers.affine import Affine
 from jaxtp.layers.layer import Integration, Layer
-from jaxtp.layers.moments import Block, Variances
+from jaxtp.layers.layout import Layout
+from jaxtp.layers.moments import Between
 from jaxtp.layers.stack import PerLayer, Place
-from jaxtp.model.network import MLP, limit_stack, scaled_inputs
+from jaxtp.model.network import Network, limit_stack, scaled_inputs
 
 _CLOSED_FORM_SIDE = 256
 _QUADRATURE_SIDE = 64
 _NUDGE = 4
 _SHALLOW = 8
+
+Variances = Float[Array, "*positions points"]
 
 
 class Entries(NamedTuple):
@@ -27,52 +37,111 @@ class Entries(NamedTuple):
     error: Array | None
 
 
+class _Kernels(NamedTuple):
+    """Some entries of a layer's covariance, and of its tangent kernel if that is wanted."""
+
+    nngp: Between
+    ntk: Array | None
+
+
 class _Rows(NamedTuple):
-    """Inputs, and their variances on entering each layer and on leaving the last.
+    """Inputs, their variances on entering each layer that needs them, and their own kernel.
 
     Those are computed before the blocks. Inside one, XLA would repeat them for every entry.
     """
 
     inputs: Inputs
-    variances: PerLayer[Float[Array, "points repeats"]]
-    last: PerPoint
+    variances: PerLayer[Float[Array, "points repeats *positions"] | None]
+    own: PerPoint
 
 
-def _variances(inputs: Inputs) -> Variances:
-    return Variances(jnp.mean(inputs**2, axis=1))
-
-
-def _pinned(last: Array, products: Array, rows: _Rows, columns: _Rows) -> Array:
-    """The moments `last`, with each row's own variance wherever it meets itself.
+def _pinned(kernel: Array, rows: _Rows, columns: _Rows) -> Array:
+    """The kernel, with each row's own value wherever it meets itself.
 
     In a chaotic network a correlation of one is unstable: rounding grows with every layer, until a
     row seems no more like itself than like any other.
     """
-    first = (_variances(rows.inputs).diagonal[:, None] + _variances(columns.inputs).diagonal) / 2
-    slack = 4 * jnp.finfo(last.dtype).eps * rows.inputs.shape[1] ** 0.5
-    correction = (rows.last[:, None] + columns.last) / 2 - last
-    return last + jax.lax.stop_gradient(jnp.where(products >= (1 - slack) * first, correction, 0))
+    left, right = (each.inputs.reshape(len(each.inputs), -1) for each in (rows, columns))
+    squares = (jnp.sum(left**2, axis=1)[:, None] + jnp.sum(right**2, axis=1)) / 2
+    slack = 4 * jnp.finfo(kernel.dtype).eps * left.shape[1] ** 0.5
+    is_equal = dot(left, right.T) >= (1 - slack) * squares
+    correction = (rows.own[:, None] + columns.own) / 2 - kernel
+    return kernel + jax.lax.stop_gradient(jnp.where(is_equal, correction, 0))
+
+
+def _rows_last(tree: Tree) -> Tree:
+    return jax.tree.map(lambda each: jnp.moveaxis(each, 0, -1), tree)
+
+
+def _ends(block: Between, of_rows: Variances, of_columns: Variances) -> tuple[Array, Array]:
+    """The variances at the two ends of each entry of a block."""
+    left, right = of_rows[..., :, None], of_columns[..., None, :]
+    layout = block.layout
+    if block.entries.ndim == len(layout.axes) + 1:  # The pairs of rows are on one axis.
+        shape = (*layout.positions, block.entries.shape[-1])
+        left, right = (each.reshape(shape) for each in jnp.broadcast_arrays(left, right))
+    return layout.on_left(left), right
 
 
 class Recursion:
     """The deterministic kernel after the first `depth` hidden layers of a network."""
 
-    def __init__(self, net: MLP, depth: int, integration: Integration) -> None:
+    def __init__(self, net: Network, depth: int, integration: Integration, tangent: bool) -> None:
         self._net = net
         self._stack = limit_stack(net, depth)
         self._integration = integration
+        self._tangent = tangent
         self._is_deep = depth > _SHALLOW
+
+    def _layout(self, x: Inputs) -> Layout:
+        return Layout.of(x, self._stack.is_crossed)
+
+    def _side(self, x: Inputs) -> int:
+        """That of a block, in rows. It holds about as many entries whatever the positions."""
         known = all(layer.has_closed_form for layer in self._stack.layers)
-        closed = known and integration.method != "quadrature"
-        self._side = block_side(_CLOSED_FORM_SIDE if closed else _QUADRATURE_SIDE)
+        closed = known and self._integration.method != "quadrature"
+        side = block_side(_CLOSED_FORM_SIDE if closed else _QUADRATURE_SIDE)
+        return max(side // math.isqrt(math.prod(self._layout(x).axes)), 1)
+
+    def _first(self, products: Array, layout: Layout) -> _Kernels:
+        zeros = jnp.zeros_like(products) if self._tangent else None
+        return _Kernels(Between(products, layout=layout), zeros)
+
+    def _through(self, layer: Layer, now: _Kernels, ends: tuple[Array, Array] | None) -> _Kernels:
+        def moved(entries: Array) -> Between:
+            return layer.limit(Between(entries, ends, layout=now.nngp.layout), self._integration)
+
+        if now.ntk is None:
+            return _Kernels(moved(now.nngp.entries), None)
+        after, change = jax.jvp(moved, (now.nngp.entries,), (now.ntk,))
+        is_learnt = isinstance(layer, Affine)
+        return _Kernels(after, change.entries + after.entries if is_learnt else change.entries)
+
+    def _read_out(self, last: _Kernels) -> Array:
+        after = self._through(self._stack.readout, last, None)
+        return after.nngp.entries if after.ntk is None else after.ntk
+
+    def _own(self, inputs: Inputs) -> _Rows:
+        def step(layer: Layer, now: _Kernels, _: Place, __: None) -> tuple[_Kernels, Array | None]:
+            if not layer.needs_gaussian:
+                return self._through(layer, now, None), None
+            layout = now.nngp.layout
+            variances = layout.equal(now.nngp.entries)
+            return self._through(layer, now, (layout.on_left(variances), variances)), variances
+
+        layout = self._layout(inputs)
+        first = self._first(layout.own_products(inputs) / inputs.shape[-1], layout)
+        last, entering = self._stack.fold(step, first, self._stack.no_items)
+        by_row = jax.tree.map(lambda variances: jnp.moveaxis(variances, -1, 0), entering)
+        return _Rows(inputs, by_row, self._read_out(last))
+
+    def _rows(self, x: Inputs) -> _Rows:
+        return map_rows(self._own, scaled_inputs(self._net, x), self._side(x) ** 2)
 
     def diagonal(self, x: Inputs) -> Entries:
         """The kernel of each row with itself."""
-
-        def rows(inputs: Inputs) -> PerPoint:
-            return self._stack.limit(_variances(inputs), self._integration).diagonal
-
-        return Entries(map_rows(rows, scaled_inputs(self._net, x), self._side**2), None)
+        inputs, most = scaled_inputs(self._net, x), self._side(x) ** 2
+        return Entries(map_rows(lambda some: self._own(some).own, inputs, most), None)
 
     def rounding(self, x: Inputs) -> Scalar:
         """Roughly the relative error that rounding makes in the entries of close rows.
@@ -82,46 +151,46 @@ class Recursion:
         """
         eps = jnp.finfo(x.dtype).eps
 
-        def step(layer: Layer, now: Variances, _: Place, __: None) -> tuple[Variances, Scalar]:
-            twins = now.diagonal[:, None] * jnp.array([1, 1 - _NUDGE * eps], x.dtype)
-            same, moved = layer.limit(Block(twins, now, now), self._integration).matrix[0]
-            return Variances(same[None]), jnp.where(same > 0, 1 - moved / same, 0) / _NUDGE
+        def step(layer: Layer, _: None, __: Place, own: Array | None) -> tuple[None, Scalar | None]:
+            if own is None:
+                return None, None
+            variance = own.max(keepdims=True).ravel()
+            twins = Between(variance * jnp.array([1, 1 - _NUDGE * eps], x.dtype), (variance,) * 2)
+            same, moved = layer.limit(twins, self._integration).entries
+            return None, jnp.where(same > 0, 1 - moved / same, 0) / _NUDGE
 
-        longest = _variances(scaled_inputs(self._net, x)).diagonal.max(keepdims=True)
-        _, errors = self._stack.fold(step, Variances(longest), self._stack.no_items)
-        return jnp.concatenate(errors).max(initial=eps)
+        inputs = scaled_inputs(self._net, x)
+        longest = inputs[jnp.argmax(jnp.sum(inputs.reshape(len(x), -1) ** 2, axis=1))]
+        variances = jax.tree.map(lambda each: each[0], self._own(longest[None]).variances)
+        _, errors = self._stack.fold(step, None, variances)
+        return jnp.concatenate(jax.tree.leaves(errors)).max(initial=eps)
 
-    def _with_variances(self, x: Inputs) -> _Rows:
-        def step(layer: Layer, now: Variances, _: Place, __: None) -> tuple[Variances, PerPoint]:
-            return layer.limit(now, self._integration), now.diagonal
+    def _block(self, rows: _Rows, columns: _Rows) -> Array:
+        def step(
+            layer: Layer, now: _Kernels, _: Place, variances: tuple[Variances, Variances] | None
+        ) -> tuple[_Kernels, None]:
+            ends = None if variances is None else _ends(now.nngp, *variances)
+            after = self._through(layer, now, ends)
+            if layer.ends_positions:
+                after = jax.tree.map(lambda entries: entries.reshape(shape), after)
+            return after, None
 
-        def rows(inputs: Inputs) -> _Rows:
-            last, entering = self._stack.fold(step, _variances(inputs), self._stack.no_items)
-            return _Rows(inputs, [variances.T for variances in entering], last.diagonal)
-
-        return map_rows(rows, scaled_inputs(self._net, x), self._side**2)
+        layout, shape = self._layout(rows.inputs), (len(rows.inputs), len(columns.inputs))
+        products = layout.products(rows.inputs / rows.inputs.shape[-1], columns.inputs)
+        if layout.crossed:  # Such blocks have few rows, and a core vectorises over the last axis.
+            products = products.reshape(*layout.axes, math.prod(shape))
+        variances = [
+            None if left is None else _rows_last((left, right))
+            for left, right in zip(rows.variances, columns.variances, strict=True)
+        ]
+        last, _ = self._stack.fold(step, self._first(products, layout), variances)
+        kernel = self._read_out(last)
+        return _pinned(kernel, rows, columns) if self._is_deep and kernel.size else kernel
 
     def matrix(self, x1: Inputs, x2: Inputs | None) -> Entries:
         """The kernel between the rows of `x1` and `x2`."""
-
-        def step(
-            layer: Layer, matrix: Array, _: Place, variances: tuple[PerPoint, PerPoint]
-        ) -> tuple[Array, None]:
-            of_rows, of_columns = map(Variances, variances)
-            return layer.limit(Block(matrix, of_rows, of_columns), self._integration).matrix, None
-
-        def block(rows: _Rows, columns: _Rows) -> Array:
-            products: Array = dot(rows.inputs / rows.inputs.shape[1], columns.inputs.T)
-            pairs = zip(rows.variances, columns.variances, strict=True)
-            last, _ = self._stack.fold(step, products, [(a.T, b.T) for a, b in pairs])
-            if self._is_deep:
-                last = _pinned(last, products, rows, columns)
-            return self._stack.readout.covariance(last)
-
-        own = self._with_variances(x1)
-        others = None if x2 is None else self._with_variances(x2)
-        matrix = tile(block, own, others, self._side)
+        rows = self._rows(x1)
+        matrix = tile(self._block, rows, None if x2 is None else self._rows(x2), self._side(x1))
         if self._is_deep and x2 is None:  # For the derivatives, which pinning leaves as they are.
-            diagonal = self._stack.readout.covariance(own.last)
-            matrix = jnp.fill_diagonal(matrix, diagonal, inplace=False)
+            matrix = jnp.fill_diagonal(matrix, rows.own, inplace=False)
         return Entries(matrix, None)

@@ -1,29 +1,31 @@
-"""The fully connected layer, with its fast paths: Gram space, and circulant weights."""
+"""The fully connected layer, with its fast paths in Gram space."""
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxtp._numerics.products import cross_product, product, row_products
 from jaxtp._numerics.roots import add_diagonal, cholesky, symmetric_root, whiten
 from jaxtp._numerics.special import safe_sqrt
+from jaxtp._runtime.display import numbers_of
 from jaxtp._runtime.precision import dot
-from jaxtp._runtime.trees import Tree
-from jaxtp._runtime.types import Array, Count, Inputs, Key, Scalar, Shape
+from jaxtp._runtime.types import Array, Count, Inputs, Key, Shape
+from jaxtp.layers.affine import Affine, mixed_with_prior
 from jaxtp.layers.layer import (
     AnyMoments,
     Integration,
-    Layer,
     Parameters,
     Points,
     Site,
     Size,
+    Streamed,
     Work,
     standard_normals,
 )
 from jaxtp.layers.moments import Gram, Root, cholesky_root, gram_of, jitter
-from jaxtp.layers.signals import Features, Gaussian, Noise, Pulled, Signal
+from jaxtp.layers.signals import Drawn, Features, Gaussian, Noise, Pulled, Signal
 
 _FEW_FEATURES = 32
 
@@ -38,15 +40,28 @@ def _is_weights(latent: Parameters) -> bool:
     return len(latent) == 2
 
 
-class Dense(Layer):
-    """Weights N(0, weight_var / fan_in) and biases N(0, bias_var). Its parameters are (w, b)."""
+class Dense(Affine, Streamed):
+    """A fully connected layer. On a sequence or an image, it acts at each position alike.
 
-    weight_var: Scalar
-    bias_var: Scalar
+    Args:
+        weight_var: Weights are N(0, weight_var / fan_in).
+        bias_var: Biases are N(0, bias_var).
+    """
 
-    def covariance(self, moments: Tree) -> Tree:
-        """The covariance Σ of each neuron, at any width, given its inputs' second moments."""
-        return jax.tree.map(lambda moment: self.weight_var * moment + self.bias_var, moments)
+    def __init__(self, weight_var: ArrayLike, bias_var: ArrayLike) -> None:
+        super().__init__(weight_var, bias_var)
+
+    def __repr__(self) -> str:
+        return f"Dense({numbers_of(self.weight_var)}, {numbers_of(self.bias_var)})"
+
+    def shape_after(self, shape: Shape, width: int) -> Shape:
+        return (*shape[:-1], width)
+
+    def seen(self, features: Inputs) -> Inputs:
+        return features
+
+    def count_held(self, size: Size) -> int:
+        return size.width
 
     def design(self, features: Inputs) -> Float[Array, "points fan_in+1"]:
         """The matrix that takes the weights, with the bias as last row, to the outputs."""
@@ -63,7 +78,7 @@ class Dense(Layer):
         return gain * dot(features, w) + safe_sqrt(self.bias_var) * b[..., None, :]
 
     def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
-        return self.covariance(moments)
+        return moments.mapped(self.covariance, moments.layout)
 
     def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
         sigma = self.covariance(signal.moments)
@@ -90,15 +105,6 @@ class Dense(Layer):
             weight_gradient=(size.fan_in + 1) * size.width * (12 + 0.125 * train),
             control=rows * size.width * (20 + 0.12 * points.total),
         )
-
-    def apply_random(self, key: Key, features: Inputs, width: int) -> Inputs:
-        """A square matrix of weights is circulant with random signs, and costs n log n, not n²."""
-        if features.shape[1] != width:
-            return super().apply_random(key, features, width)
-        row, bias, coin = jax.random.normal(key, (3, width), features.dtype)
-        spectra = jnp.fft.rfft(jnp.vstack([row, features * jnp.sign(coin)]))
-        mixed = jnp.fft.irfft(spectra[0] * spectra[1:], width)
-        return safe_sqrt(self.weight_var / width) * mixed + safe_sqrt(self.bias_var) * bias
 
     def latent_shapes(self, size: Size, train: int) -> list[Shape]:
         if _in_gram_space(size.fan_in, train):
@@ -131,17 +137,16 @@ class Dense(Layer):
         root, sigma = self._latent_root(site.latent, signal, points.train)
         known = jnp.vstack(site.latent)
         width, dtype = known.shape[1], known.dtype
-        new_key, mix_key, fresh_key = jax.random.split(key, 3)
+        new_key, mix_key = jax.random.split(key)
         new = jax.random.normal(new_key, (root.noise_rows - len(known), width), dtype)
         noise = jnp.vstack([known, new])
         if site.gradient is None:
-            return Features(sigma, root.neurons(noise))
-        mix = jax.random.uniform(mix_key, (width,), dtype)
-        fresh = jax.random.normal(fresh_key, noise.shape, dtype)
+            return Drawn(sigma, root.neurons(noise))
+        (mixed,) = mixed_with_prior(mix_key, (noise,))
         return Pulled(
             sigma,
             root.neurons(noise),
-            nearby=root.neurons(mix * noise + jnp.sqrt(1 - mix**2) * fresh),
+            nearby=root.neurons(mixed),
             pull=dot(root.shared[:, : len(known)], jnp.vstack(site.gradient)),
         )
 

@@ -8,9 +8,9 @@ import equinox as eqx
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.types import Count, Inputs, Shape
+from jaxtp._runtime.types import Count, Inputs
 from jaxtp.layers.activations import Activation, is_continuous
-from jaxtp.layers.layer import AnyMoments, Integration, Layer, Parameters, Points, Size, Work
+from jaxtp.layers.layer import AnyMoments, Integration, Parameters, Points, Size, Streamed, Work
 from jaxtp.layers.signals import BLOCK, Gaussian, Noise, Signal
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
@@ -28,11 +28,15 @@ def pair_kernel(activation: Activation, integration: Integration) -> PairKernel:
     return functools.partial(quadrature.integrate, activation, integration.rule)
 
 
-class Elementwise(Layer):
+class Elementwise(Streamed):
     """Applies an activation to each neuron. Its input must be Gaussian."""
 
     activation: Activation = eqx.field(static=True)
     averages = True
+    needs_gaussian = True
+
+    def __repr__(self) -> str:
+        return repr(self.activation)
 
     @property
     def has_closed_form(self) -> bool:
@@ -41,9 +45,6 @@ class Elementwise(Layer):
     @property
     def is_continuous(self) -> bool:
         return is_continuous(self.activation)
-
-    def weight_shapes(self, size: Size) -> list[Shape]:
-        return []
 
     def apply(self, weights: Parameters, features: Inputs) -> Inputs:
         return self.activation(features)
@@ -59,9 +60,11 @@ class Elementwise(Layer):
     def work(self, size: Size, points: Points) -> Work:
         drawn = BLOCK * math.ceil(size.width / BLOCK)
         each_pair = 100 if self.has_closed_form else _QUADRATURE_WORK
+        gradient = 11 * points.train * math.prod(size.leaving)
+        moments = points.total * points.anchors * size.moments_a_pair
         return Work(
             draw=drawn * points.total * (15 + 0.1 * points.anchors),
-            latent_gradient=11 * points.train * size.width,
-            weight_gradient=11 * points.train * size.width,
-            control=points.total * points.anchors * (0.12 * size.width + each_pair),
+            latent_gradient=gradient,
+            weight_gradient=gradient,
+            control=moments * (0.12 * size.width + each_pair),
         )

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.random import parted
 from jaxtp._runtime.types import Array, Count, Inputs, Key, Shape
+from jaxtp.layers.layout import Layout
 from jaxtp.layers.moments import Moments
 from jaxtp.layers.signals import Features, Noise, Signal
 
@@ -20,10 +21,26 @@ AnyMoments = TypeVar("AnyMoments", bound=Moments)
 
 
 class Size(NamedTuple):
-    """The number of neurons that enter a layer, and the number that leave it."""
+    """The shape of one point as it enters a layer, and as it leaves. Channels are last."""
 
-    fan_in: int
-    width: int
+    entering: Shape
+    leaving: Shape
+    crossed: bool = False  # As in `Layout`.
+
+    @property
+    def fan_in(self) -> int:
+        """The channels that enter."""
+        return self.entering[-1]
+
+    @property
+    def width(self) -> int:
+        """The channels that leave."""
+        return self.leaving[-1]
+
+    @property
+    def moments_a_pair(self) -> int:
+        """The number of its outputs' moments between two points."""
+        return math.prod(Layout(self.leaving[:-1], self.crossed).axes)
 
 
 class Points(NamedTuple):
@@ -74,11 +91,21 @@ class Layer(eqx.Module):
     Those take its weights as a latent too.
 
     Attributes:
-        averages: Whether `draw` replaces an expectation of the limit by a mean over neurons.
-            Only such layers make a finite network's kernel random.
+        averages: Whether a finite one has a mean over neurons where the limit has an expectation.
+        needs_gaussian: Whether its limit holds for Gaussian inputs alone.
+        needs_positions: Whether it takes sequences and images alone.
+        ends_positions: Whether it makes vectors of them.
+        crosses: Whether its limit needs the moments between different positions.
+        ties: Whether it ties neurons to earlier ones or to each other. At a finite width, they
+            are then no longer independent Gaussians given the layer before.
     """
 
     averages: ClassVar[bool] = False
+    needs_gaussian: ClassVar[bool] = False
+    needs_positions: ClassVar[bool] = False
+    ends_positions: ClassVar[bool] = False
+    crosses: ClassVar[bool] = False
+    ties: ClassVar[bool] = False
 
     @property
     def has_closed_form(self) -> bool:
@@ -90,29 +117,40 @@ class Layer(eqx.Module):
         """Whether its outputs are the integral of their derivative."""
         return True
 
-    @abc.abstractmethod
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether its outputs have the positions of its inputs, whatever those are."""
+        return True
+
+    def shape_after(self, shape: Shape, width: int) -> Shape:
+        """The shape of one point's outputs, in a hidden layer of this width."""
+        return shape
+
     def weight_shapes(self, size: Size) -> list[Shape]:
         """The shape of each of its parameters."""
+        return []
 
     @abc.abstractmethod
     def apply(self, weights: Parameters, features: Inputs) -> Inputs:
-        """Its outputs. Leading axes of the weights are batch axes."""
+        """Its outputs. For vectors, leading axes of the weights are batch axes."""
 
     @abc.abstractmethod
     def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
         """The second moments of its outputs at infinite width, from those of its inputs."""
 
-    @abc.abstractmethod
-    def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
-        """Its outputs at a finite width, with its parameters drawn from the prior."""
-
-    @abc.abstractmethod
     def work(self, size: Size, points: Points) -> Work:
         """What it costs. Gradients are taken on the training points alone."""
+        gradient = 4 * points.train * math.prod(size.entering)
+        return Work(2 * points.total * math.prod(size.entering), gradient, gradient, control=0)
+
+    def count_held(self, size: Size) -> int:
+        """The neurons that it adds to a finite network's memory, for each point."""
+        return 0
 
     def apply_random(self, key: Key, features: Inputs, width: int) -> Inputs:
         """Outputs of which each has its law under the prior; they need not be independent."""
-        shapes = self.weight_shapes(Size(features.shape[1], width))
+        shape = features.shape[1:]
+        shapes = self.weight_shapes(Size(shape, self.shape_after(shape, width)))
         return self.apply(tuple(standard_normals(key, shapes, features.dtype)), features)
 
     def latent_shapes(self, size: Size, train: int) -> list[Shape]:
@@ -125,8 +163,17 @@ class Layer(eqx.Module):
 
     def extend(self, key: Key, site: Site, signal: Features, points: Points) -> Features:
         """A draw of its outputs at all the points, given the latent."""
-        return Features.of(self.apply(site.latent, signal.values), points.anchors)
+        values = self.apply(site.latent, signal.values)
+        return Features.of(values, points.anchors, signal.moments.layout.crossed)
 
     def sample_weights(self, key: Key, latent: Parameters, features: Inputs) -> Parameters:
         """A draw of its weights, given the latent and its inputs at the training points."""
         return latent
+
+
+class Streamed(Layer):
+    """A layer that can be drawn from the prior without holding its neurons."""
+
+    @abc.abstractmethod
+    def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
+        """Its outputs at a finite width, with its parameters drawn from the prior."""

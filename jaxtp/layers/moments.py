@@ -7,6 +7,7 @@ takes no points × points matrix.
 """
 
 import abc
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -19,44 +20,55 @@ from jaxtp._numerics.roots import cholesky, whiten
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.types import Array, Inputs, PerPoint, Scalar
+from jaxtp.layers.layout import VECTOR, Layout
 
 
 class Moments(eqx.Module):
     """Some entries of a matrix of second moments, with the diagonal entries that they need."""
 
+    layout: Layout = eqx.field(static=True, default=VECTOR, kw_only=True)
+
     @abc.abstractmethod
     def through(self, pair: PairKernel) -> Self:
         """The moments of φ(z) for a Gaussian z with these, given φ's `pair` kernel."""
 
-
-class Variances(Moments):
-    """The moment of each point with itself."""
-
-    diagonal: PerPoint
-
-    def through(self, pair: PairKernel) -> "Variances":
-        return Variances(pair(self.diagonal, self.diagonal, self.diagonal))
+    @abc.abstractmethod
+    def mapped(self, fn: Callable[[Array], Array], layout: Layout) -> Self:
+        """The moments after a map that treats every pair of points alike, and gives this layout."""
 
 
-class Block(Moments):
-    """The moments between two sets of points."""
+class Between(Moments):
+    """Any entries. The variances at their two ends are given afresh where a layer needs them."""
 
-    matrix: Float[Array, "rows columns"]
-    rows: Variances
-    columns: Variances
+    entries: Array
+    ends: tuple[Array, Array] | None = None
 
-    def through(self, pair: PairKernel) -> "Block":
-        matrix = pair(self.rows.diagonal[:, None], self.columns.diagonal[None], self.matrix)
-        return Block(matrix, self.rows.through(pair), self.columns.through(pair))
+    def through(self, pair: PairKernel) -> "Between":
+        assert self.ends is not None
+        return Between(pair(*self.ends, self.entries), layout=self.layout)
+
+    def mapped(self, fn: Callable[[Array], Array], layout: Layout) -> "Between":
+        return Between(fn(self.entries), layout=layout)
 
 
 class Gram(Moments):
     """The moments between every point and the anchors, and of every point with itself."""
 
-    matrix: Float[Array, "points anchors"]
-    diagonal: PerPoint
+    matrix: Float[Array, "*positions points anchors"]
+    diagonal: Float[Array, "*positions points"]
+
+    def mapped(self, fn: Callable[[Array], Array], layout: Layout) -> "Gram":
+        return Gram(fn(self.matrix), fn(self.diagonal), layout=layout)
+
+    def _through_positions(self, pair: PairKernel) -> "Gram":
+        right = self.layout.equal(self.diagonal)
+        left, anchors = self.layout.on_left(right), self.matrix.shape[-1]
+        matrix = pair(left[..., None], right[..., None, :anchors], self.matrix)
+        return Gram(matrix, pair(left, right, self.diagonal), layout=self.layout)
 
     def through(self, pair: PairKernel) -> "Gram":
+        if self.layout.positions:
+            return self._through_positions(pair)
         # Each pair of anchors is computed once, in a vector that starts with the diagonal.
         points, anchors = self.matrix.shape
         rows, columns = np.tril_indices(points, -1, anchors)
@@ -72,14 +84,17 @@ class Gram(Moments):
         return Gram(values[place], values[:points])
 
 
-def gram_of(features: Inputs, anchors: int, width: Scalar | None = None) -> Gram:
+def gram_of(
+    features: Inputs, anchors: int, width: Scalar | None = None, crossed: bool = False
+) -> Gram:
     """The moments of features, which may be just one block of `width` neurons."""
-    count = features.shape[1] if width is None else width
-    matrix = dot(features, features[:anchors].T) / count
-    if anchors == len(features) <= features.shape[1]:
+    count = features.shape[-1] if width is None else width
+    layout = Layout.of(features, crossed)
+    matrix = layout.products(features, features[:anchors]) / count
+    if layout == VECTOR and anchors == len(features) <= features.shape[1]:
         return Gram(matrix, jnp.diag(matrix))
     # With few features the diagonal may be all that is used, so it must not need the matrix.
-    return Gram(matrix, jnp.sum(features**2, axis=1) / count)
+    return Gram(matrix, layout.own_products(features) / count, layout=layout)
 
 
 def relative_jitter(dtype: np.dtype) -> float:

@@ -53,13 +53,21 @@ class Features(Signal):
     values: Inputs
 
     @classmethod
-    def of(cls, values: Inputs, anchors: int) -> "Features":
+    def of(cls, values: Inputs, anchors: int, crossed: bool = False) -> "Features":
         """These neurons with their own moments. A program that uses none does not compute them."""
-        return Features(gram_of(values, anchors), values)
+        return Features(gram_of(values, anchors, crossed=crossed), values)
 
 
-class Pulled(Features):
-    """Neurons of a posterior draw, which the prior makes Gaussian with the covariance `moments`.
+class Drawn(Features):
+    """Neurons that the prior makes Gaussian, with the covariance `moments`."""
+
+    def mapped(self, linear: Callable[[Inputs], Inputs], moments: Gram) -> "Drawn":
+        """These neurons after a linear map, which gives them those moments."""
+        return Drawn(moments, linear(self.values))
+
+
+class Pulled(Drawn):
+    """Such neurons in a posterior draw.
 
     Attributes:
         nearby: u z + √(1 − u²) z′ for each neuron z, with u uniform and z′ from the prior.
@@ -68,6 +76,9 @@ class Pulled(Features):
 
     nearby: Inputs
     pull: Inputs
+
+    def mapped(self, linear: Callable[[Inputs], Inputs], moments: Gram) -> "Pulled":
+        return Pulled(moments, linear(self.values), linear(self.nearby), linear(self.pull))
 
 
 def _noise(key: Key, first: Count, rows: int, size: int, dtype: np.dtype) -> Array:

@@ -1,7 +1,8 @@
 """A network as layers, and the one fold over them.
 
-Like hidden layers form a *run*, whose arrays are stacked on a first axis. A long run is one
-`lax.scan`, so that neither the program nor its compilation grows with the depth.
+A *hidden layer* is one that has weights, with those that follow it up to the next such. Exactly one
+of them is an activation. Like hidden layers form a *run*, whose arrays are stacked on a first axis.
+A long run is one `lax.scan`, so that neither the program nor its compilation grows with the depth.
 """
 
 import math
@@ -16,15 +17,16 @@ from jaxtp._runtime.trees import take_rows
 from jaxtp._runtime.types import Array, Count, Inputs, Key, Shape
 from jaxtp.layers.dense import Dense
 from jaxtp.layers.layer import (
-    AnyMoments,
-    Integration,
     Layer,
     Parameters,
     Points,
     Size,
+    Streamed,
     Work,
     standard_normals,
 )
+from jaxtp.layers.pools import Uncross
+from jaxtp.layers.residual import Fork, Join
 
 Carry = TypeVar("Carry")
 Item = TypeVar("Item")
@@ -74,6 +76,21 @@ class Stack(NamedTuple):
         return [layer for run in self.runs for layer in run.layers]
 
     @property
+    def is_crossed(self) -> bool:
+        """Whether the inputs' moments between different positions are needed."""
+        return any(layer.crosses for layer in self.layers)
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether a finite network's neurons are tied to earlier ones, or to each other."""
+        return any(layer.ties for layer in self.layers)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an `MLP`'s, whose neurons can be streamed."""
+        return all(isinstance(layer, Streamed) for layer in self.layers)
+
+    @property
     def no_items(self) -> PerLayer[None]:
         """The items of a fold whose step takes none."""
         return [None] * len(self.layers)
@@ -87,11 +104,12 @@ class Stack(NamedTuple):
         """`step(layer, carry, place, item)` through the hidden layers, as `lax.scan` would."""
         remaining = iter(items)
         outputs: PerLayer[Output] = []
+        carries = [carry]
         for run in self.runs:
             own = [next(remaining) for _ in run.layers]
-            carry, more = _fold_run(step, run, carry, own)
+            carries, more = _fold_run(step, run, carries, own)
             outputs += more
-        return carry, outputs
+        return carries[-1], outputs
 
     def carry(self, step: Callable[[Layer, Carry, Place], Carry], carry: Carry) -> Carry:
         """`fold`, for a step that takes no item and keeps nothing."""
@@ -100,11 +118,6 @@ class Stack(NamedTuple):
         )
         return last
 
-    def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
-        """The readout's covariance at infinite width, from the inputs' second moments."""
-        hidden = self.carry(lambda layer, now, _: layer.limit(now, integration), moments)
-        return self.readout.covariance(hidden)
-
     def features(self, weights: PerLayer[Parameters], inputs: Inputs) -> Inputs:
         """What the readout sees, given the hidden weights."""
         last, _ = self.fold(
@@ -112,62 +125,96 @@ class Stack(NamedTuple):
         )
         return last
 
-    def sized(self, in_size: int, widths: Sequence[int]) -> Iterator[Sized]:
-        """Each hidden layer with its size."""
-        fan_in = in_size
+    def latent_features(self, latent: PerLayer[Parameters], inputs: Inputs) -> Inputs:
+        """What the readout sees at the training points, given the latent."""
+        last, _ = self.fold(
+            lambda layer, now, _, own: (layer.apply_latent(own, now), None), inputs, latent
+        )
+        return last
+
+    def sized(self, shape: Shape, widths: Sequence[int]) -> Iterator[Sized]:
+        """Each hidden layer with its size, for inputs of this shape."""
+        crossed = self.is_crossed
         for run in self.runs:
             for layer in run.layers:
-                yield Sized(layer, Size(fan_in, widths[run.first]), run.repeats)
-                fan_in = widths[run.first]
+                after = layer.shape_after(shape, widths[run.first])
+                crossed = crossed and not isinstance(layer, Uncross)
+                yield Sized(layer, Size(shape, after, crossed), run.repeats)
+                shape = after
 
-    def weight_shapes(self, in_size: int, widths: Sequence[int]) -> PerLayer[list[Shape]]:
+    def shape_after(self, shape: Shape, widths: Sequence[int]) -> Shape:
+        """That of what the readout sees."""
+        for _, size, _ in self.sized(shape, widths):
+            shape = size.leaving
+        return shape
+
+    def weight_shapes(self, shape: Shape, widths: Sequence[int]) -> PerLayer[list[Shape]]:
         """The shapes of the stacked hidden weights."""
         return [
-            [(repeats, *shape) for shape in layer.weight_shapes(size)]
-            for layer, size, repeats in self.sized(in_size, widths)
+            [(repeats, *each) for each in layer.weight_shapes(size)]
+            for layer, size, repeats in self.sized(shape, widths)
         ]
 
     def latent_shapes(
-        self, in_size: int, widths: Sequence[int], train: int
+        self, shape: Shape, widths: Sequence[int], train: int
     ) -> PerLayer[list[Shape]]:
         """The shapes of the stacked latents."""
         return [
-            [(repeats, *shape) for shape in layer.latent_shapes(size, train)]
-            for layer, size, repeats in self.sized(in_size, widths)
+            [(repeats, *each) for each in layer.latent_shapes(size, train)]
+            for layer, size, repeats in self.sized(shape, widths)
         ]
 
-    def work(self, in_size: int, widths: Sequence[int], points: Points) -> Work:
+    def work(self, shape: Shape, widths: Sequence[int], points: Points) -> Work:
         """The work of all the hidden layers."""
         total = np.zeros(len(Work._fields))
-        for layer, size, repeats in self.sized(in_size, widths):
+        for layer, size, repeats in self.sized(shape, widths):
             total += repeats * np.array(layer.work(size, points))
         return Work(*total.tolist())
+
+    def count_held(self, shape: Shape, widths: Sequence[int]) -> int:
+        """The neurons of a finite network, for each point."""
+        sizes = self.sized(shape, widths)
+        return sum(repeats * layer.count_held(size) for layer, size, repeats in sizes)
+
+    def count_moments(self, shape: Shape, widths: Sequence[int]) -> int:
+        """The moments of all the activations, for each pair of points."""
+        sizes = self.sized(shape, widths)
+        return sum(
+            repeats * size.moments_a_pair for layer, size, repeats in sizes if layer.averages
+        )
 
 
 def _fold_run(
     step: Callable[[Layer, Carry, Place, Item], tuple[Carry, Output]],
     run: Run,
-    carry: Carry,
+    carries: list[Carry],
     items: list[Item],
-) -> tuple[Carry, list[Output]]:
+) -> tuple[list[Carry], list[Output]]:
+    """`carries` are the inputs of the residual blocks that are open, and then the carry itself."""
+
     def hidden_layer(
-        carry: Carry, one: tuple[Count, tuple[Layer, ...], list[Item]]
-    ) -> tuple[Carry, list[Output]]:
+        carries: list[Carry], one: tuple[Count, tuple[Layer, ...], list[Item]]
+    ) -> tuple[list[Carry], list[Output]]:
         number, layers, own = one
+        *skips, carry = carries
         outputs = []
         for layer, item in zip(layers, own, strict=True):
             carry, output = step(layer, carry, Place(number, run.first), item)
             outputs.append(output)
-        return carry, outputs
+            if isinstance(layer, Fork):
+                skips.append(carry)
+            elif isinstance(layer, Join):
+                carry = jax.tree.map(jnp.add, skips.pop(), carry)
+        return [*skips, carry], outputs
 
     stacked = np.arange(run.first, run.first + run.repeats, dtype=np.int32), run.layers, items
     if run.repeats > _UNROLLED:
-        return jax.lax.scan(hidden_layer, carry, stacked)
+        return jax.lax.scan(hidden_layer, carries, stacked)
     each = []
     for index in range(run.repeats):
-        carry, outputs = hidden_layer(carry, take_rows(stacked, index))
+        carries, outputs = hidden_layer(carries, take_rows(stacked, index))
         each.append(outputs)
-    return carry, jax.tree.map(lambda *parts: jnp.stack(parts), *each)
+    return carries, jax.tree.map(lambda *parts: jnp.stack(parts), *each)
 
 
 def count_entries(shapes: PerLayer[list[Shape]]) -> int:

@@ -14,9 +14,11 @@ from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array
 from jaxtp.model import families, priors  # noqa: F401 (These register the built-in priors.)
-from jaxtp.model.network import MLP
+from jaxtp.model.layer_values import build_layers, count_affine, describe_layer
+from jaxtp.model.network import MLP, Network
 from jaxtp.model.scale_mixture import ScaleMixture
 from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.model.sequential import Sequential
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
 
@@ -29,7 +31,7 @@ class Model(eqx.Module):
         prior: The law of σ² and the size of the noise: `InverseGamma`, `Fixed` or `ScaleMixture`.
     """
 
-    net: MLP
+    net: Network
     prior: ScalePrior
 
     def __repr__(self) -> str:
@@ -49,10 +51,12 @@ class Model(eqx.Module):
 
 
 def check_net(net: object) -> None:
-    """Refuse anything but an `MLP`."""
-    if not isinstance(net, MLP):
+    """Refuse anything but an `MLP` or a `Sequential`."""
+    if not isinstance(net, Network):
         hint = " Pass model.net." if isinstance(net, Model) else ""
-        raise JaxtpError(f"net must be a jaxtp.MLP, got {type(net).__name__}.{hint}")
+        raise JaxtpError(
+            f"net must be a jaxtp.MLP or a jaxtp.Sequential, got {type(net).__name__}.{hint}"
+        )
 
 
 def check_model(model: object) -> None:
@@ -70,7 +74,7 @@ def check_noisy(model: Model) -> None:
         )
 
 
-def hyperparameters(*parts: MLP | ScalePrior) -> dict[str, Array]:
+def hyperparameters(*parts: Network | ScalePrior) -> dict[str, Array]:
     """The fields that are arrays, by name. A `ScaleMixture`'s distribution is not among them."""
     fields = {
         field.name: getattr(part, field.name)
@@ -83,6 +87,12 @@ def hyperparameters(*parts: MLP | ScalePrior) -> dict[str, Array]:
 
 def describe_model(model: Model) -> Description:
     """The model as JSON values. An activation without a name is described as `None`."""
+    if isinstance(model.net, Sequential):
+        return {
+            "layers": [describe_layer(part) for part in model.net.layers],
+            "input_scale": np.asarray(model.net.input_scale).tolist(),
+            **model.prior.describe(),
+        }
     return {
         "depth": model.net.depth,
         "activation": [activation.name for activation in model.net.activation],
@@ -92,10 +102,18 @@ def describe_model(model: Model) -> Description:
     }
 
 
+def depth_of(description: Description) -> int:
+    """The number of hidden layers of the model that is described."""
+    if "layers" in description:
+        return count_affine(description["layers"]) - 1
+    return int(description["depth"])
+
+
 def model_defaults(description: Description) -> Description:
     """The values that the network and the prior take where a description leaves them out."""
     name = description["prior"]
-    parts = (MLP, PRIORS[name]) if name in list(PRIORS) else (MLP,)
+    network = Sequential if "layers" in description else MLP
+    parts = (network, PRIORS[name]) if name in list(PRIORS) else (network,)
     return {
         parameter.name: parameter.default
         for part in parts
@@ -110,4 +128,7 @@ def build_model(description: Description) -> Model:
     kind = PRIORS[of_net.pop("prior")]
     names = [each.name for each in kind.options] + ["num_nodes"]
     of_prior = {name: of_net.pop(name) for name in names if name in of_net}
-    return Model(MLP(**of_net), kind.from_options(**of_prior))
+    if "layers" not in of_net:
+        return Model(MLP(**of_net), kind.from_options(**of_prior))
+    layers = build_layers(of_net.pop("layers"))
+    return Model(Sequential(*layers, **of_net), kind.from_options(**of_prior))

@@ -1,6 +1,10 @@
-"""The fully connected network, described without a width."""
+"""What a network is, the fully connected one, and how either is laid out for the fold."""
 
+import abc
+import functools
 import itertools
+import math
+import typing
 from collections.abc import Hashable, Iterator, Sequence
 
 import equinox as eqx
@@ -12,15 +16,48 @@ from jaxtp._options.limits import MAX_DEPTH
 from jaxtp._runtime.checks import as_count, as_parameter
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import namespace
-from jaxtp._runtime.types import Array, Inputs, Scalar
+from jaxtp._runtime.trees import take_rows
+from jaxtp._runtime.types import Array, Inputs, Scalar, Shape
 from jaxtp.layers.activations import Activation, ActivationLike, as_activation
+from jaxtp.layers.affine import Affine
 from jaxtp.layers.dense import Dense
 from jaxtp.layers.elementwise import Elementwise
+from jaxtp.layers.layer import Layer
+from jaxtp.layers.residual import Fork, Join
 from jaxtp.layers.stack import Run, Stack
+from jaxtp.model.architecture import Layers, Plan
+
+_BLANK = Dense(1.0, 1.0).with_variances(None, None)
+_POOLED_COPIES = 12
 
 
-class MLP(eqx.Module):
+class Network(eqx.Module):
+    """A network with Gaussian weights, described without a width: an `MLP` or a `Sequential`."""
+
+    depth: eqx.AbstractVar[int]
+    activation: eqx.AbstractVar[tuple[Activation, ...]]
+    weight_var: eqx.AbstractVar[Float[Array, "*depth"]]
+    bias_var: eqx.AbstractVar[Float[Array, "*depth"]]
+    readout_weight_var: eqx.AbstractVar[Scalar]
+    readout_bias_var: eqx.AbstractVar[Scalar]
+    input_scale: eqx.AbstractVar[Float[Array, "*features"]]
+
+    @abc.abstractmethod
+    def _planned(self) -> Plan:
+        """Its layers."""
+
+    @abc.abstractmethod
+    def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
+        """Refuse a shape of one row, or finite widths, that its layers cannot take."""
+
+    @abc.abstractmethod
+    def _up_to(self, depth: int) -> "Network":
+        """Its first `depth` hidden layers, with the next as the readout."""
+
+
+class MLP(Network):
     """A fully connected network with Gaussian weights. The same one serves every width.
 
     `activation`, `weight_var` and `bias_var` each take one value, or one per hidden layer.
@@ -88,65 +125,142 @@ class MLP(eqx.Module):
         alike = len(set(self.activation)) == 1
         return with_numbers(self, activation=self.activation[0] if alike else self.activation)
 
+    def _planned(self) -> Plan:
+        return Plan((), tuple(map(_plain_layer, self.activation)))
 
-def _stack(net: MLP, kinds: Sequence[Hashable]) -> Stack:
-    """The first `len(kinds)` hidden layers, in runs of one kind, and the dense layer after them."""
+    def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
+        if len(shape) > 1:
+            raise JaxtpError(
+                "An MLP's inputs must have shape (rows,) or (rows, features), but each row has "
+                f"shape {shape}. Reshape them, or use a Sequential for sequences and images: "
+                "in a settings file, list its layers in [model]."
+            )
+
+    def _up_to(self, depth: int) -> "MLP":
+        weight_var = np.broadcast_to(self.weight_var, self.depth)
+        bias_var = np.broadcast_to(self.bias_var, self.depth)
+        return MLP(
+            depth,
+            self.activation[:depth],
+            weight_var[:depth],
+            bias_var[:depth],
+            readout_weight_var=weight_var[depth],
+            readout_bias_var=bias_var[depth],
+            input_scale=self.input_scale,
+        )
+
+
+@functools.lru_cache(maxsize=256)  # Like layers are then one object, and quick to compare.
+def _plain_layer(activation: Activation) -> Layers:
+    return _BLANK, Elementwise(activation)
+
+
+def _repeats_well(layers: Layers) -> bool:
+    """Whether the fold carries the same shapes out of this hidden layer as into it."""
+    kinds = [type(layer) for layer in layers]
+    return all(layer.keeps_shape for layer in layers) and kinds.count(Fork) == kinds.count(Join)
+
+
+def _stack(net: Network, depth: int, sizes: Sequence[int] | None) -> Stack:
+    """The first `depth` hidden layers in runs, and the layer after them."""
     # Stay in NumPy outside transforms, so that asking for shapes or costs compiles nothing.
     xp = namespace(net)
     weight_var = xp.broadcast_to(net.weight_var, (net.depth,))
     bias_var = xp.broadcast_to(net.bias_var, (net.depth,))
-    runs, first = [], 0
-    for _, alike in itertools.groupby(kinds):
+    ahead, hidden = net._planned()
+
+    def kind(number: int) -> Hashable:
+        if not _repeats_well(hidden[number]):
+            return number
+        if sizes is None:
+            return hidden[number]
+        # The first layer is like no other, since it takes the inputs. Nor is one after `Flatten`.
+        if number == 0 or not all(layer.keeps_shape for layer in hidden[number - 1]):
+            return number
+        return hidden[number], sizes[number - 1], sizes[number]
+
+    def filled(number: int, chosen: int | slice) -> Affine:
+        blank = hidden[number][0]
+        assert isinstance(blank, Affine)
+        return blank.with_variances(weight_var[chosen], bias_var[chosen])
+
+    runs, first = [Run(ahead, 0, 1)] if ahead else [], 0
+    for _, alike in itertools.groupby(range(depth), kind):
         last = first + len(list(alike))
-        dense = Dense(weight_var[first:last], bias_var[first:last])
-        runs.append(Run((dense, Elementwise(net.activation[first])), first, last - first))
+        layers = filled(first, slice(first, last)), *hidden[first][1:]
+        runs.append(Run(layers, first, last - first))
         first = last
-    if first < net.depth:
-        return Stack(tuple(runs), Dense(weight_var[first], bias_var[first]))
-    return Stack(tuple(runs), Dense(net.readout_weight_var, net.readout_bias_var))
+    if depth < net.depth:
+        return Stack(tuple(runs), typing.cast(Dense, filled(depth, depth)))
+    return Stack(tuple(runs), _BLANK.with_variances(net.readout_weight_var, net.readout_bias_var))
 
 
-def limit_stack(net: MLP, depth: int) -> Stack:
+def limit_stack(net: Network, depth: int) -> Stack:
     """The first `depth` hidden layers at infinite width."""
-    return _stack(net, net.activation[:depth])
+    return _stack(net, depth, None)
 
 
-def finite_stack(net: MLP, widths: tuple[int, ...] | Array) -> Stack:
+def finite_stack(net: Network, widths: tuple[int, ...] | Array) -> Stack:
     """The first `len(widths)` hidden layers, in runs whose neurons have the same shapes.
 
     Widths in an array may be traced, so they decide no shape and part no run.
     """
-    sizes = widths if isinstance(widths, tuple) else (0,) * len(widths)
-    fan_ins = (None, *sizes)  # The first layer is like no other, since it takes the inputs.
-    return _stack(net, list(zip(net.activation, fan_ins, sizes, strict=False)))
+    return _stack(net, len(widths), widths if isinstance(widths, tuple) else (0,) * len(widths))
 
 
-def hidden_layers(net: MLP) -> Iterator[tuple[Dense, Activation]]:
-    """Each hidden layer on its own, for work on the host."""
-    weight_var = np.broadcast_to(net.weight_var, (net.depth,))
-    bias_var = np.broadcast_to(net.bias_var, (net.depth,))
-    for index, activation in enumerate(net.activation):
-        yield Dense(weight_var[index], bias_var[index]), activation
+def single_layers(net: Network) -> Iterator[Layer]:
+    """Each layer but the readout on its own, for work on the host."""
+    for run in limit_stack(net, net.depth).runs:
+        for index in range(run.repeats):
+            yield from take_rows(run.layers, index)
 
 
-def scaled_inputs(net: MLP, x: Inputs) -> Inputs:
+def up_to_layer(net: Network, layer: int) -> Network:
+    """The network whose readout is this hidden layer, counting from 1."""
+    return net._up_to(count_activations(net, layer))
+
+
+def scaled_inputs(net: Network, x: Inputs) -> Inputs:
     """What the first layer sees."""
     return x * net.input_scale
 
 
-def check_features(net: MLP, x: Inputs) -> None:
-    """Refuse inputs whose features do not match the network's input scales."""
-    if np.ndim(net.input_scale) and len(net.input_scale) != x.shape[1]:
+def check_shape(net: Network, shape: Shape, widths: Sequence[int] | None = None) -> None:
+    """Refuse inputs whose rows have a shape, or finite `widths`, that do not suit the network."""
+    if not 1 <= len(shape) <= 3:
         raise JaxtpError(
-            f"input_scale has {len(net.input_scale)} entries, but the inputs have shape "
-            f"{x.shape}. Give one value, or one per feature."
+            "One row must have shape (features,), (length, channels) or (height, width, channels), "
+            f"got {shape}."
+        )
+    net._check_shapes(shape, widths)
+    if np.ndim(net.input_scale) and len(net.input_scale) != shape[-1]:
+        raise JaxtpError(
+            f"input_scale has {len(net.input_scale)} entries, but the inputs have {shape[-1]} on "
+            "their last axis. Give one value, or one per feature."
         )
 
 
-def count_activations(net: MLP, layer: int | None) -> int:
-    """How many activations come before hidden layer `layer` (from 1), or the readout (`None`)."""
+def check_features(net: Network, x: Inputs) -> None:
+    """Refuse inputs that do not suit the network, or whose limit does not fit in memory."""
+    check_shape(net, x.shape[1:])
+    if x.ndim > 2 and limit_stack(net, net.depth).is_crossed:
+        positions = math.prod(x.shape[1:-1])
+        require_memory(
+            _POOLED_COPIES * positions**2 * x.dtype.itemsize,
+            f"Pooling over {positions:,} positions, which takes the covariance of every two,",
+            "Use smaller inputs, or Flatten() with strides in place of the pools.",
+        )
+
+
+def count_activations(net: Network, layer: int | None, vectors_only: bool = True) -> int:
+    """How many hidden layers come before number `layer` (from 1), or the readout (`None`)."""
     if layer is None:
         return net.depth
     if as_count(layer, "layer") > net.depth:
         raise JaxtpError(f"layer must be from 1 to {net.depth}, or None for the readout: {layer}.")
+    if vectors_only and net._planned().hidden[layer - 1][0].needs_positions:
+        raise JaxtpError(
+            f"Hidden layer {layer} has positions, so it has no one covariance between two rows. "
+            "Choose a layer after Flatten or GlobalAvgPool, or end a network with those."
+        )
     return int(layer) - 1

@@ -1,6 +1,5 @@
 """The finite network as a NumPyro model."""
 
-import itertools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -8,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_widths
 from jaxtp.model.model import Model, check_model, check_noisy
+from jaxtp.model.network import check_shape
+from jaxtp.model.stacked import FiniteNetwork
 from jaxtp.model.weights import Weights, apply
 
 
@@ -36,10 +37,11 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
         shape = (len(inputs), outputs) if outputs_axis else (len(inputs),)
         sigma2 = model.prior.numpyro_site("sigma2")
         layers = []
-        sizes = itertools.pairwise([inputs.shape[1], *widths, outputs])
-        for number, (fan_in, fan_out) in enumerate(sizes, 1):
-            w = numpyro.sample(f"w{number}", normal().expand((fan_in, fan_out)).to_event(2))
-            b = numpyro.sample(f"b{number}", normal().expand((fan_out,)).to_event(1))
+        check_shape(model.net, inputs.shape[1:], widths)
+        shapes = FiniteNetwork(model.net, inputs.shape[1:], widths, outputs).layer_shapes()
+        for number, (of_w, of_b) in enumerate(shapes, 1):
+            w = numpyro.sample(f"w{number}", normal().expand(of_w).to_event(len(of_w)))
+            b = numpyro.sample(f"b{number}", normal().expand(of_b).to_event(1))
             layers.append((w, b))
         f = apply(model.net, Weights(tuple(layers), jnp.log(sigma2)), inputs).reshape(shape)
         noise = normal(numpyro.deterministic("f", f), jnp.sqrt(model.prior.noise_ratio * sigma2))

@@ -1,5 +1,6 @@
 """A finite network's weights as the fold takes them, with like layers stacked."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._runtime.types import Inputs, Key, Scalar, Shape, Targets
+from jaxtp.layers.affine import Affine
 from jaxtp.layers.layer import Parameters, Size
 from jaxtp.layers.stack import PerLayer, count_entries, sample_parameters
 from jaxtp.model.model import Model
-from jaxtp.model.network import MLP, finite_stack, scaled_inputs
+from jaxtp.model.network import Network, finite_stack, scaled_inputs
 
 
 class StackedWeights(NamedTuple):
@@ -24,15 +26,22 @@ class StackedWeights(NamedTuple):
 class FiniteNetwork(NamedTuple):
     """A network with its sizes. With fewer widths than its depth, it ends at a hidden layer."""
 
-    net: MLP
-    in_size: int
+    net: Network
+    in_shape: Shape
     widths: tuple[int, ...]
     out_size: int
 
     def _shapes(self) -> PerLayer[list[Shape]]:
         stack = finite_stack(self.net, self.widths)
-        readout = stack.readout.weight_shapes(Size(self.widths[-1], self.out_size))
-        return [*stack.weight_shapes(self.in_size, self.widths), readout]
+        last = stack.shape_after(self.in_shape, self.widths)
+        readout = stack.readout.weight_shapes(Size(last, (self.out_size,)))
+        return [*stack.weight_shapes(self.in_shape, self.widths), readout]
+
+    def layer_shapes(self) -> list[list[Shape]]:
+        """The shapes of the weights and the biases of each layer that has them, in turn."""
+        *hidden, readout = self._shapes()
+        each = [[[shape[1:] for shape in own]] * own[0][0] for own in hidden if own]
+        return [*itertools.chain.from_iterable(each), readout]
 
     def count_weights(self) -> int:
         """The number of weights and biases."""
@@ -44,12 +53,12 @@ class FiniteNetwork(NamedTuple):
         return StackedWeights(hidden, readout)
 
     def stack(self, layers: tuple[Parameters, ...]) -> StackedWeights:
-        """From the parameters of each dense layer in turn."""
+        """From the parameters of each layer that has them, in turn."""
         hidden: PerLayer[Parameters] = []
         for run in finite_stack(self.net, self.widths).runs:
             alike = layers[run.first : run.first + run.repeats]
             stacked = tuple(jnp.stack(parts) for parts in zip(*alike, strict=True))
-            hidden += [stacked if layer.weight_shapes(Size(1, 1)) else () for layer in run.layers]
+            hidden += [stacked if isinstance(layer, Affine) else () for layer in run.layers]
         return StackedWeights(hidden, layers[len(self.widths)])
 
     def forward(self, weights: StackedWeights, x: Inputs) -> Targets:
@@ -60,7 +69,7 @@ class FiniteNetwork(NamedTuple):
 
 
 def unstack(weights: StackedWeights) -> tuple[Parameters, ...]:
-    """The parameters of each dense layer in turn."""
+    """The parameters of each layer that has them, in turn."""
     hidden = [layer for stacked in weights.hidden for layer in zip(*stacked, strict=True)]
     return (*hidden, weights.readout)
 

@@ -1,13 +1,14 @@
 """A finite network in weight space: its prior, forward pass and log density."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_key, as_widths
+from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_key, as_widths, is_listed
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype
@@ -15,7 +16,8 @@ from jaxtp._runtime.promotion import usual_promotion
 from jaxtp._runtime.types import Array, Inputs, Key
 from jaxtp.layers.layer import Parameters
 from jaxtp.model.model import Model, check_model, check_net, check_noisy
-from jaxtp.model.network import MLP, check_features, count_activations
+from jaxtp.model.network import Network, check_shape, count_activations
+from jaxtp.model.sequential import Sequential
 from jaxtp.model.stacked import FiniteNetwork, log_likelihood, log_standard_normal, unstack
 
 
@@ -24,7 +26,7 @@ class Weights(NamedTuple):
 
     Attributes:
         layers: `(w, b)` of each hidden layer and then the readout, with shapes
-            (fan_in, fan_out) and (fan_out,).
+            (fan_in, fan_out) and (fan_out,). A `Conv` has the axes of its window before those of w.
         log_sigma2: ln σ².
     """
 
@@ -34,9 +36,11 @@ class Weights(NamedTuple):
 
 @usual_promotion()
 def sample_weights(
-    key: Key, model: Model, *, width: Width, in_size: int, out_size: int = 1
+    key: Key, model: Model, *, width: Width, in_size: int | Sequence[int], out_size: int = 1
 ) -> Weights:
     """Draw the whitened weights and ln σ² of a finite network from the prior.
+
+    `in_size` is the number of features or, for sequences and images, the shape of one row.
 
     Example:
         ```python
@@ -46,8 +50,12 @@ def sample_weights(
     """
     check_model(model)
     widths = as_widths(width, model.net.depth)
-    in_size, out_size = as_count(in_size, "in_size"), as_count(out_size, "out_size")
-    network = FiniteNetwork(model.net, in_size, widths, out_size)
+    shape = tuple(
+        as_count(each, "in_size") for each in (in_size if is_listed(in_size) else [in_size])
+    )
+    if isinstance(model.net, Sequential) or len(shape) != 1:
+        check_shape(model.net, shape, widths)
+    network = FiniteNetwork(model.net, shape, widths, as_count(out_size, "out_size"))
     dtype = float_dtype()
     require_memory(
         dtype.itemsize * network.count_weights(),
@@ -59,12 +67,24 @@ def sample_weights(
     return Weights(layers, cast(model.prior, dtype).sample_log(prior_key))
 
 
+def _widths(layers: tuple[Parameters, ...]) -> tuple[int, ...]:
+    return tuple(b.shape[-1] for _, b in layers)
+
+
 @functools.partial(jax.jit, static_argnames="depth")
-def _forward(net: MLP, layers: tuple[Parameters, ...], x: Inputs, depth: int) -> jax.Array:
-    """The outputs of the dense layer that follows `depth` hidden ones."""
-    *widths, out_size = (b.shape[-1] for _, b in layers[: depth + 1])
-    network = FiniteNetwork(net, x.shape[1], tuple(widths), out_size)
-    return jnp.asarray(network.forward(network.stack(layers), x))
+def _forward(net: Network, layers: tuple[Parameters, ...], x: Inputs, depth: int) -> jax.Array:
+    """The outputs of the layer that follows `depth` hidden ones."""
+    *widths, out_size = _widths(layers[: depth + 1])
+    network = FiniteNetwork(net, x.shape[1:], tuple(widths), out_size)
+
+    def forward(layers: tuple[Parameters, ...]) -> jax.Array:
+        return jnp.asarray(network.forward(network.stack(layers), x))
+
+    if x.ndim > 2:  # Positions could not be told from the weights' leading axes.
+        _, readout_bias = layers[-1]
+        for _ in readout_bias.shape[:-1]:
+            forward = jax.vmap(forward)
+    return forward(layers)
 
 
 def _first_weights(weights: Weights) -> Array:
@@ -72,35 +92,43 @@ def _first_weights(weights: Weights) -> Array:
     return w
 
 
-def _check_weights(net: MLP, weights: Weights, x: Inputs) -> None:
+def _check_weights(net: Network, weights: Weights, x: Inputs) -> None:
     if len(weights.layers) != net.depth + 1:
         raise JaxtpError(
             f"weights has {len(weights.layers)} layers, but a network of depth {net.depth} "
             f"needs {net.depth + 1}, the readout included."
         )
-    check_features(net, x)
+    *widths, out_size = _widths(weights.layers)
+    check_shape(net, x.shape[1:], widths)
     first = _first_weights(weights)
-    if first.shape[-2] != x.shape[1]:
+    if x.ndim == 2 and first.shape[-2] != x.shape[1]:
         raise JaxtpError(
             f"x has shape {x.shape}, but the first weights have shape {first.shape}, so x must "
             f"be (rows, {first.shape[-2]})."
         )
+    shapes = FiniteNetwork(net, x.shape[1:], tuple(widths), out_size).layer_shapes()
+    for number, ((w, b), (needed, _)) in enumerate(zip(weights.layers, shapes, strict=True), 1):
+        if w.shape[-len(needed) :] != needed or (x.ndim > 2 and w.ndim - b.ndim != len(needed) - 1):
+            raise JaxtpError(
+                f"The weights of layer {number} have shape {w.shape}, but x of shape {x.shape} "
+                f"needs {needed}."
+            )
 
 
 @usual_promotion()
-def apply(net: MLP, weights: Weights, x: ArrayLike, *, layer: int | None = None) -> jax.Array:
+def apply(net: Network, weights: Weights, x: ArrayLike, *, layer: int | None = None) -> jax.Array:
     """The network's output f = σ g(x), or the pre-activations of hidden layer `layer`.
 
     Returns:
         f with shape (rows,) for one output and (rows, outputs) for several; pre-activations
-        with shape (rows, width). Leading axes of the weights, such as those of
+        with shape (rows, *positions, width). Leading axes of the weights, such as those of
         `sample_posterior(..., keep_weights=True).weights`, come first.
     """
     check_net(net)
     x = as_inputs(x, "x")
     _check_weights(net, weights, x)
     net, weights, x = cast((net, weights, x), float_dtype(x, _first_weights(weights)))
-    z = _forward(net, weights.layers, x, count_activations(net, layer))
+    z = _forward(net, weights.layers, x, count_activations(net, layer, vectors_only=False))
     if layer is not None:
         return z
     f = jnp.exp(weights.log_sigma2 / 2)[..., None, None] * z

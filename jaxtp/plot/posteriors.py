@@ -117,7 +117,7 @@ def draw_picture(
     reference: str = "limit",
 ) -> None:
     """Curves for one feature. For more, each test point's draws about the limit's mean."""
-    draw = _draw_curves if picture.x_test.shape[1] == 1 else _draw_intervals
+    draw = _draw_curves if picture.x_test.shape[1:] == (1,) else _draw_intervals
     earlier, names = ax.get_legend_handles_labels()
     draw(ax, picture, label, colour, reference)
     for artist, name in zip(*ax.get_legend_handles_labels(), strict=True):

@@ -113,7 +113,7 @@ def fit(
 ) -> Fit:
     """Maximise the limit's evidence over the model's hyperparameters, by L-BFGS.
 
-    Each layer gets its own variances and each feature its own input scale. Parameters are
+    Each layer gets its own variances and each feature or channel its own input scale. They are
     fitted through their logarithms, so one that starts at zero stays there. If it does not
     converge because parameters run away, it names them in a warning. The distribution of a
     `ScaleMixture` is held, and the readout's variances and the noise set the scale.
@@ -149,7 +149,7 @@ def fit(
     max_rows, max_steps = as_count(max_rows, "max_rows"), as_count(max_steps, "max_steps", 0)
     factors = as_parameter(magnifications, "magnifications", positive=True, vector=True).ravel()
     held = {fixed} if isinstance(fixed, str) else set(fixed)
-    start, names = _spread_out(model, held, x.shape[1])
+    start, names = _spread_out(model, held, x.shape[-1])
     free = ~np.isin(names, [*held, _DISTRIBUTION])
     is_noise = names == model.prior.noise_field
     noise_scale = as_noise_scale(noise_scale, len(x))

@@ -17,7 +17,7 @@ from jaxtp._runtime.errors import JaxtpError, NumericalError, PrecisionWarning
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
 from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Targets
+from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Shape, Targets
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
 from jaxtp.laws.joint import Joint
@@ -39,6 +39,11 @@ class Rows(eqx.Module):
     y: Targets
     mask: Bool[Array, " points"]
     noise_scale: PerPoint
+
+    @property
+    def counted_inputs(self) -> Bool[Array, " points *ones"]:
+        """The mask, shaped to broadcast against `x`."""
+        return jnp.expand_dims(self.mask, tuple(range(1, self.x.ndim)))
 
     def noise(self, prior: ScalePrior) -> PerPoint:
         """What to add to the kernel's diagonal; a masked row becomes a row of the identity."""
@@ -178,9 +183,8 @@ def _as_rows(data: Data, noise_scale: ArrayLike | None) -> Rows:
 
 def _cleaned(rows: Rows, dtype: np.dtype) -> Rows:
     rows = cast(rows, dtype)
-    counts = rows.mask[:, None]
-    x = jnp.where(counts | jnp.isfinite(rows.x), rows.x, 0)
-    return Rows(x, jnp.where(counts, rows.y, 0), rows.mask, rows.noise_scale)
+    x = jnp.where(rows.counted_inputs | jnp.isfinite(rows.x), rows.x, 0)
+    return Rows(x, jnp.where(rows.mask[:, None], rows.y, 0), rows.mask, rows.noise_scale)
 
 
 def require_room(rows: int, dtype: np.dtype) -> None:
@@ -205,7 +209,7 @@ def _condition(
         matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
     count = rows.mask.sum(dtype=dtype)
     conditioned = gram.condition_on_gram(prior, matrix, rows.y, rows.noise(prior), count)
-    rounding = source.rounding(rows.x * rows.mask[:, None])
+    rounding = source.rounding(rows.x * rows.counted_inputs)
     ok = gram.is_accurate(conditioned, rounding)
     return Process(prior, source, rows, conditioned, rounding, ok, outputs_axis, masked)
 
@@ -291,7 +295,7 @@ def _checked(process: Process) -> Process:
         exact = np.flatnonzero(np.asarray(rows.noise(process._prior)) == 0)
         seen: dict[tuple[float, ...], int] = {}
         for index, row in zip(exact.tolist(), np.asarray(rows.x)[exact], strict=True):
-            if (first := seen.setdefault(tuple(row), index)) != index:
+            if (first := seen.setdefault(tuple(row.flat), index)) != index:
                 raise NumericalError(
                     f"Rows {first} and {index} of x (counting from 0) are repeated and the noise "
                     "is zero. Give a positive noise_ratio or noise_var, or merge the rows."
@@ -327,7 +331,7 @@ def condition(
 
     Args:
         model: The network and its prior.
-        x: Inputs of shape (rows, features), or (rows,). `x=None, y=None` gives the prior.
+        x: Inputs, shaped as for `kernel`. `x=None, y=None` gives the prior.
         y: Targets of shape (rows,) or (rows, outputs).
         mask: True for each row that counts. The others count nowhere, so padded data can grow
             inside `lax.scan`.
@@ -345,7 +349,7 @@ def condition(
     """
     check_model(model)
     source = Kernel(model.net, None, kernel_method, key, num_samples)
-    data = training_data(x, y, out_size, features=1, mask=mask)
+    data = training_data(x, y, out_size, mask=mask)
     rows = _as_rows(data, noise_scale)
     if len(rows.x):
         check_features(model.net, rows.x)
@@ -370,13 +374,13 @@ def training_data(
     x: ArrayLike | None,
     y: ArrayLike | None,
     out_size: int | None,
-    features: int,
+    shape: Shape = (1,),
     mask: ArrayLike | None = None,
 ) -> Data:
-    """The checked `x` and `y`, or no rows of each when both are `None`, which means the prior."""
+    """The checked `x` and `y`. Both `None` means the prior: no rows, of this `shape`."""
     if x is None and y is None:
         outputs = () if out_size is None else (as_count(out_size, "out_size", most=MAX_WIDTH),)
-        x, y = np.zeros((0, features)), np.zeros((0, *outputs))
+        x, y = np.zeros((0, *shape)), np.zeros((0, *outputs))
     elif out_size is not None:
         raise JaxtpError("out_size is for the prior (x=None, y=None); with data, y decides it.")
     return as_data(x, y, mask)

@@ -45,7 +45,7 @@ def _finer_starts(
     everything = scales if scales.any() else 2 * entry("weight_var", 0)
     together = along(everything) if everything.any() else []
     starts = sorted(together, key=lambda start: evaluate(objective, start)[0])[:1]
-    if starts and scales.any():
+    if starts and scales.any() and objective.x.ndim == 2:
         for feature in _features_with_structure(objective, best.theta):
             starts += along(entry("input_scale", feature))
     return starts

@@ -159,7 +159,7 @@ def _picture(run: AnyRun, limit: Process) -> Picture | None:
     problem = run.problem
     if not problem.joint:
         return None
-    one_feature = problem.x.shape[1] == 1
+    one_feature = problem.x.shape[1:] == (1,)
     if one_feature and not run.fell_short:
         points = np.concatenate([problem.x, problem.x_test])
         x_test = np.linspace(points.min(), points.max(), _GRID, dtype=points.dtype)[:, None]

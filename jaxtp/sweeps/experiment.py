@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxtp import datasets
-from jaxtp._options.models import FAMILY_OPTIONS, NETWORK, prior_options
+from jaxtp._options.models import FAMILY_OPTIONS, LAYERS, NETWORK, prior_options
 from jaxtp._options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptions, Tables
 from jaxtp._runtime.checks import as_count, as_inputs
 from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp.io.arrays import read_arrays
 from jaxtp.io.saved import load_model
 from jaxtp.io.tables import Dataset, read_dataset
 from jaxtp.model.model import Description, Model, build_model, describe_model
 from jaxtp.regression.regressor import Regressor
-from jaxtp.regression.scaling import scaling_of
+from jaxtp.regression.scaling import Scaling, scaling_of
 from jaxtp.sweeps.data import MIN_HELD_OUT, Split
 from jaxtp.sweeps.identity import DATA_AXES, name_of_point
 
@@ -63,11 +64,19 @@ def model_from(given: Description, base: Description | None = None) -> Model:
     base = base or {}
     prior = _choose_prior(given, base)
     if prior != base.get("prior", prior):  # One family's `scale` says nothing of another's.
-        kept = {"noise_ratio", *(each.name for each in NETWORK)}
+        kept = {"noise_ratio", *(each.name for each in (*NETWORK, LAYERS))}
         base = {name: value for name, value in base.items() if name in kept}
+    network = list(NETWORK)
+    if "layers" in given or "layers" in base:
+        network = [LAYERS, *(each for each in NETWORK if each.name == "input_scale")]
+        if idle := [each.name for each in NETWORK if each.name in given and each not in network]:
+            raise JaxtpError(
+                f"{' and '.join(idle)} would have no effect: the model lists its layers, and each "
+                "has its own settings."
+            )
     values = {
         each.name: given.get(each.name, base.get(each.name, each.default))
-        for each in (*NETWORK, *prior_options()[prior])
+        for each in (*network, *prior_options()[prior])
     }
     if "num_nodes" in base:
         values["num_nodes"] = base["num_nodes"]
@@ -122,9 +131,18 @@ def _choose_rows(count: int, rows: int, most_rows: int, tests: int, held: int, s
     return _Rows(order[tests : tests + rows], order[:tests], spare[:held])
 
 
+def _target_scaling(y: np.ndarray) -> Scaling:
+    """Several outputs are each centred, but share one unit, as they share σ²."""
+    if y.ndim == 1:
+        return scaling_of(y)
+    return Scaling(y.mean(axis=0), scaling_of(np.ravel(y - y.mean(axis=0))).scale)
+
+
 def _split(source: Dataset | Regressor, fitted: Regressor | None, rows: _Rows) -> Split:
-    x_scaling = fitted.x_scaling if fitted else scaling_of(source.x[rows.train])
-    y_scaling = fitted.y_scaling if fitted else scaling_of(source.y[rows.train])
+    # A channel has one unit at all its positions, so that a window sees the same wherever it is.
+    by_channel = source.x[rows.train].reshape(-1, source.x.shape[-1])
+    x_scaling = fitted.x_scaling if fitted else scaling_of(by_channel)
+    y_scaling = fitted.y_scaling if fitted else _target_scaling(source.y[rows.train])
     x, y = x_scaling.apply(source.x), y_scaling.apply(source.y)
     held_out = (x[rows.held_out], y[rows.held_out]) if len(rows.held_out) >= MIN_HELD_OUT else None
     return Split(x[rows.train], y[rows.train], x[rows.test], held_out, float(y_scaling.scale))
@@ -139,6 +157,10 @@ def _about(source: Dataset | Regressor, chosen: list[_Rows], splits: list[Split]
         f"{len(source.x)}, standardised: a distance of 1 is {unit} in "
         f"{source.target or 'the target'}."
     )
+    if source.x.ndim > 2:
+        *positions, channels = source.x.shape[1:]
+        kind = "a sequence of length" if len(positions) == 1 else "an image of"
+        about += f" Each row is {kind} {' x '.join(map(str, positions))}; channels: {channels}."
     if splits[0].held_out is None:
         return about
     about += f" Scores are on {len(chosen[0].held_out)} other rows, in the target's own units."
@@ -147,9 +169,20 @@ def _about(source: Dataset | Regressor, chosen: list[_Rows], splits: list[Split]
     return about
 
 
+def _read_arrays(path: Path, data: DataOptions, fitted: Regressor | None) -> Dataset:
+    if data.decimal is not None or data.drop_incomplete:
+        raise JaxtpError(f"decimal and drop_incomplete are for tables, and {path} holds arrays.")
+    arrays = read_arrays(path, data.target, data.features)
+    if fitted is not None:
+        as_inputs(arrays.x, "The data", like=fitted.x)
+    return arrays
+
+
 def _read_table(
     path: Path, data: DataOptions, fitted: Regressor | None, keep_counters: bool
 ) -> Dataset:
+    if path.suffix.lower() in (".npz", ".npy"):
+        return _read_arrays(path, data, fitted)
     target = data.target or (fitted.target if fitted else None)
     if target is None:
         raise JaxtpError("Name the column to predict with --target.")
@@ -200,7 +233,7 @@ def build_experiment(
 
     count = len(source.x)
     tests = data.test_rows or max(min(TEST_ROWS, count // 5), 1)
-    fitting = min(most_rows(each, tests) for each in models.values())
+    fitting = ROWS if source.x.ndim > 2 else min(most_rows(each, tests) for each in models.values())
     usual = data.rows or max(min(fitting, count - tests), 2)
     sizes = {name: point.get("rows", usual) for name, point in points.items()}
     held = usual_held_out if data.held_out is None else data.held_out

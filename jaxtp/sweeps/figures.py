@@ -52,8 +52,9 @@ def shift_figures(gap: Gap, limit: LawSide, x_test: np.ndarray) -> Figures:
 
     variance = limit.table.variance if limit.table.has_variance else 1.0
     unit = math.sqrt(variance) * chosen(limit.scale[0])
-    along = x_test[points, 0] if x_test.shape[1] == 1 else points + 1
-    figures: Figures = {"along": along.tolist(), "is_x": x_test.shape[1] == 1}
+    is_x = x_test.shape[1:] == (1,)
+    along = x_test[points, 0] if is_x else points + 1
+    figures: Figures = {"along": along.tolist(), "is_x": is_x}
     for name in ("mean_shift", "mean_shift_se", "std_shift", "std_shift_se"):
         values = vars(gap)[name]
         figures[name] = None if values is None else (chosen(values) / unit).tolist()

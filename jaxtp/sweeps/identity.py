@@ -50,7 +50,7 @@ def _without_later_defaults(
 def model_identity(model: Model) -> Description:
     """The model's description, with one variance written like the same one for every layer."""
     description = describe_model(model)
-    for name in ("weight_var", "bias_var"):
+    for name in description.keys() & {"weight_var", "bias_var"}:
         description[name] = np.broadcast_to(description[name], model.net.depth).tolist()
     return _without_later_defaults(description, model_defaults(description), _FORMAT_1_MODEL)
 
@@ -101,7 +101,7 @@ def data_shape(settings: Settings) -> DataShape:
     """That of the sweep with these settings."""
     splits = list(settings.get("splits", {"": settings["data"]}).values())
     held_out = max(len(data.get("x_held_out", ())) for data in splits)
-    return DataShape(len(splits[0]["x_test"][0]), held_out)
+    return DataShape(np.size(splits[0]["x_test"][0]), held_out)
 
 
 def first_effort(settings: Settings) -> Effort:

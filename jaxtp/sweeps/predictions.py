@@ -10,7 +10,7 @@ from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report
 from jaxtp.expansion.driver import least_budget
-from jaxtp.expansion.expand import expansion_of
+from jaxtp.expansion.expand import check_expandable, expansion_of
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.expansion.results import Expansion, prediction_of
 from jaxtp.sweeps.cell import Cell, Family, Task
@@ -27,6 +27,7 @@ def is_affordable(task: Task) -> bool:
 
 def _expansion(task: Task, platform: str | None, report: Report) -> Expansion:
     budget = _SHARE_OF_BUDGET * task.options.budget
+    check_expandable(task.problem.model)
     if not is_affordable(task):
         raise JaxtpError(_TOO_DEAR)
     options = ExpansionOptions(rtol=_RTOL, budget=budget, keep_kernels=False)

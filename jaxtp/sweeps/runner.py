@@ -201,7 +201,8 @@ def run_plan(
     if tasks:
         _check_machine(tasks[0], executor)
     if folder is not None:
-        if any(None in model["activation"] for model in plan.settings["models"].values()):
+        activations = {each for task in tasks for each in task.problem.model.net.activation}
+        if any(activation.name is None for activation in activations):
             raise JaxtpError(
                 "A sweep with a folder needs named activations, to know them when it resumes. "
                 "Use Activation(fn, name=...)."

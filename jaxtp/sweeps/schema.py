@@ -26,6 +26,7 @@ _WORDS: dict[object, str] = {
     float: "a number",
     str: "text in quotes",
     bool: "true or false",
+    dict[str, Any]: "a table in braces",
 }
 
 

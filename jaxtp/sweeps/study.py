@@ -24,6 +24,7 @@ from jaxtp.distance.rates import (
 )
 from jaxtp.expansion.prediction import Prediction, agrees, proportions_of
 from jaxtp.expansion.widths import predicted_width
+from jaxtp.model.model import depth_of
 from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.columns import (
     COMPARED,
@@ -199,7 +200,7 @@ class Study:
         """A setting's `depth`, or its number of training `rows`."""
         setting = self._setting(setting)
         if name == "depth":
-            return int(self.settings["models"][setting]["depth"])
+            return depth_of(self.settings["models"][setting])
         if name == "rows":
             return len(data_of(self.settings, setting)["x"])
         raise unknown("size", name, ["depth", "rows"])

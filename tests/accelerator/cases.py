@@ -14,6 +14,7 @@ import numpy as np
 import jaxtp
 from jaxtp._runtime import devices
 from jaxtp.distance.gap import DISTANCES
+from tests.layers.networks import small
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -62,6 +63,16 @@ def kernels(key):
     }
 
 
+def convolution(key):
+    model, *data = small("convolutional")
+    drawn = jaxtp.sample_posterior(key, model, *data, width=4, method="importance", num_samples=100)
+    return {
+        "f": drawn.f,
+        "tangent": jaxtp.kernel(model.net, np.tile(data[0], (70, 1, 1)), kind="ntk"),
+        "term": jaxtp.expand(key, model, *data, rtol=0.5).mean_shift,
+    }
+
+
 CASES = {
     "importance": importance,
     "hmc": lambda key: chains(key, "hmc"),
@@ -70,6 +81,7 @@ CASES = {
     "distances": distances,
     "expansion": expansion,
     "kernels": kernels,
+    "convolution": convolution,
 }
 
 

@@ -77,3 +77,15 @@ def test_chains_measure_a_wide_network_with_few_draws(key):
     # Without the control variate, noise alone would be twice the distance.
     assert gap.marginal.se < 0.1 * expected
     assert not gap.unresolved.keys() & {"marginal", "joint_lower", "joint_upper"}
+
+
+@pytest.mark.slow
+def test_it_follows_runs_of_layers_of_unequal_widths(key):
+    model, *data = problem("sine")
+    deep = jaxtp.Model(jaxtp.MLP(4, "erf", 2.0, 0.5), model.prior)
+    options = {"width": [96, 96, 64, 64], "marginals_only": True, "num_samples": 2000}
+    found, expected = (
+        jaxtp.distance_to_limit(key, deep, *data, method=method, **options).marginal
+        for method in ("hmc", "importance")
+    )
+    assert abs(found.value - expected.value) < 4 * np.hypot(found.se, expected.se) < found.value / 2

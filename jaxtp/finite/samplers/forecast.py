@@ -88,7 +88,9 @@ class Job(NamedTuple):
     def _weighted(self, survey: Survey) -> Forecast:
         work = self.options.num_samples * proposal_cost(self.target).work
         held, variance = needs_latents(self.target), 1 / survey.efficiency
-        if not held:  # The prior's control variate leaves the noise of the weights.
+        if controlled := self.target.controls_held_proposals:
+            work += self.options.num_samples * self.target.hidden_work().control
+        if controlled or not held:  # The prior's control variate leaves the noise of the weights.
             variance += min(1 / self.target.control_gain, 1) - 1
         return Forecast(Weighted, work, variance, held)
 

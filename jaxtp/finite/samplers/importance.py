@@ -58,7 +58,9 @@ class Importance(Sampler[State]):
 
     @functools.cached_property
     def _proposals(self) -> Proposals:
-        return Proposals(self.key, self.target, self.options.num_samples, self.held)
+        return Proposals(
+            self.key, self.target, self.options.num_samples, self.held, self.draws_from_prior
+        )
 
     def _count_wanted(self, tally: Tally) -> int:
         """The records wanted, or as many as the allowance buys."""
@@ -97,8 +99,8 @@ class Weighted(Importance[None]):
     draws_from_prior = True
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
-        streamed = not needs_latents(self.target)
-        return [each for each in wanted if streamed or not each.is_control]
+        controlled = not needs_latents(self.target) or self.target.controls_held_proposals
+        return [each for each in wanted if controlled or not each.is_control]
 
     def init(self) -> None:
         return None
