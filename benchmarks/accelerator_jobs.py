@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpyro.distributions import LogNormal
 
 import jaxtp
+from benchmarks.architectures import network
 from benchmarks.problems import STUDENT
 from tests.references import EXPANSIONS, entries, problem, worst_score
 
@@ -112,6 +114,29 @@ def kernel(activation, rows):
     return run
 
 
+def pooled_kernel(options, is_peer):
+    x = np.random.default_rng(0).normal(size=(200, 8, 8, 1)).astype(options["dtype"] or float)
+    with jax.enable_x64(x.dtype == np.float64):
+        jaxtp.kernel(network("GlobalAvgPool"), x).block_until_ready()
+    return Done()
+
+
+def convolutional(options, is_peer):
+    images = np.random.default_rng(0).normal(size=(12, 8, 8, 1))
+    problem = jaxtp.Model(network("Flatten"), STUDENT), images[:8], images[:8].mean((1, 2, 3))
+    sampler = {"width": 32, "method": "importance", "num_samples": 2000}
+    drawn = jaxtp.sample_posterior(jax.random.key(0), *problem, images[8:], **sampler, **options)
+    return Done(sound=drawn.diagnostics.ok)
+
+
+def log_normal(options, is_peer):
+    model, *data = SINE
+    prior = jaxtp.ScaleMixture(LogNormal(0.0, 1.0), noise_ratio=0.1)
+    problem = jaxtp.Model(model.net, prior), *data
+    gap = jaxtp.distance_to_limit(jax.random.key(0), *problem, width=2048, **options)
+    return Done(sound=gap.resolved)
+
+
 def scored_sweep(options, is_peer):
     model, x, y, x_test = many_rows(540)
     study = jaxtp.sweep(
@@ -142,4 +167,7 @@ JOBS = [
     Job("`expand` on 900 rows to 5%", expansion(many_rows(900), 0.05)),
     Job("An erf kernel on 16,000 rows", kernel("erf", 16_000)),
     Job("An ELU kernel on 1,000 rows", kernel("elu", 1000)),
+    Job("A convolutional kernel with pooling on 200 images", pooled_kernel),
+    Job("`importance` on a convolutional network at width 32", convolutional),
+    Job("The distances at width 2,048 with a log-normal prior", log_normal),
 ]
