@@ -1,6 +1,7 @@
 """From the layers that a user lists to those of the fold, refusing a network that has no limit."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -154,7 +155,8 @@ def plan_of(parts: Sequence[Part]) -> Plan:
     return Plan(ahead, tuple(alike.setdefault(each, each) for each in hidden))
 
 
-def check_shapes(parts: Sequence[Part], shape: Shape, widths: Sequence[int] | None) -> None:
+@functools.lru_cache  # It takes as long as a small kernel.
+def check_shapes(parts: tuple[Part, ...], shape: Shape, widths: tuple[int, ...] | None) -> None:
     """Refuse inputs of a shape, or finite `widths`, that do not suit these layers."""
     *layers, readout = listed(parts)
     given, skips = ("rows", *shape), []

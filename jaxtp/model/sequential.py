@@ -101,7 +101,7 @@ class Sequential(Network):
         return self._plan
 
     def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
-        check_shapes(self._parts, shape, widths)
+        check_shapes(self._parts, tuple(shape), None if widths is None else tuple(widths))
 
     def _up_to(self, depth: int) -> "Sequential":
         return Sequential(*_first_parts(self.layers, depth + 1), input_scale=self.input_scale)
