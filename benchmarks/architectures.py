@@ -5,15 +5,14 @@ Neural Tangents needs an environment of its own (see docs/benchmarks.md); pass i
 against the same `Sequential`, and all of scikit-learn's digits with pooling.
 """
 
-import argparse
 import json
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.common import describe_machine, header, in_child, peak_gb, row, timed
+from benchmarks.common import header, in_child, peak_gb, row, timed
+from benchmarks.peer import Timed, parse_arguments, race
 
 SHAPES = {
     "Flatten": (600, 8, 8, 1),
@@ -63,7 +62,7 @@ def measure(library):
         x = jnp.asarray(np.random.default_rng(0).normal(size=shape))
         kernel = jax.jit(kernel_function(library, case))
         corner = np.asarray(kernel(x)[:20, 20:40]).tolist()
-        results[case] = best_seconds(lambda kernel=kernel, x=x: kernel(x)), corner
+        results[case] = Timed(best_seconds(lambda kernel=kernel, x=x: kernel(x)), corner, len(x))
     return results
 
 
@@ -101,29 +100,12 @@ def same_network():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", help="the Python that has Neural Tangents")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--child", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     jax.config.update("jax_enable_x64", True)
     if arguments.child:
         result = digits() if arguments.child == "digits" else measure(arguments.child)
         return print(json.dumps(result))
-    if not arguments.peer:
-        parser.error("--peer is required")
-    describe_machine()
-    rounds = [
-        [
-            in_child("benchmarks.architectures", "--child", library, python=python)
-            for library, python in (("jaxtp", sys.executable), ("peer", arguments.peer))
-        ]
-        for _ in range(arguments.rounds)
-    ]
-    header("Case", "Rows", "jaxtp s", "Neural Tangents s", "Ratio", "Largest difference")
-    for case, shape in SHAPES.items():
-        (ours, own), (peer, other) = (min(each[side][case] for each in rounds) for side in (0, 1))
-        row(case, shape[0], ours, peer, peer / ours, np.abs(np.subtract(own, other)).max())
+    race("benchmarks.architectures", arguments)
     rows, seconds, peak = in_child("benchmarks.architectures", "--child", "digits")
     print(f"\n{rows:,} digits with GlobalAvgPool: {seconds:.0f} s, and a peak of {peak:.2f} GB.")
     same_network()

@@ -4,15 +4,14 @@ Neural Tangents needs an environment of its own (see docs/benchmarks.md); pass i
 --peer. The two take turns, and each figure is the best of their repeats.
 """
 
-import argparse
 import json
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.common import describe_machine, header, in_child, peak_gb, row, timed
+from benchmarks.common import in_child, peak_gb, timed
+from benchmarks.peer import Timed, parse_arguments, race
 
 SIZES = {"erf": 4000, "relu": 4000, "tanh": 500}
 MODES = ("float64", "float32", "gradient")
@@ -51,7 +50,7 @@ def measure(library):
             corner, times = np.asarray(fn(x)[:40, :40]).tolist(), []
             while len(times) < 2 or sum(times) < 1.5:
                 times.append(timed(lambda fn=fn, x=x: fn(x).block_until_ready())[1])
-            results[f"{name} {mode}"] = min(times), corner, len(x)
+            results[f"{name} {mode}"] = Timed(min(times), corner, len(x))
     return results
 
 
@@ -64,37 +63,13 @@ def memory():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", help="the Python that has Neural Tangents")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--child", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     jax.config.update("jax_enable_x64", True)
     if arguments.child:
         return print(
             json.dumps(memory() if arguments.child == "memory" else measure(arguments.child))
         )
-    if not arguments.peer:
-        parser.error("--peer is required")
-    describe_machine()
-    rounds = [
-        [
-            in_child("benchmarks.kernels", "--child", library, python=python)
-            for library, python in (("jaxtp", sys.executable), ("peer", arguments.peer))
-        ]
-        for _ in range(arguments.rounds)
-    ]
-    header("Case", "Rows", "jaxtp s", "Neural Tangents s", "Ratio", "Largest difference")
-    for case in rounds[0][0]:
-        ours, peer = (min(each[side][case] for each in rounds) for side in (0, 1))
-        row(
-            case,
-            ours[2],
-            ours[0],
-            peer[0],
-            peer[0] / ours[0],
-            np.abs(np.subtract(ours[1], peer[1])).max(),
-        )
+    race("benchmarks.kernels", arguments)
     before, peak, size, seconds = in_child("benchmarks.kernels", "--child", "memory")
     print(
         f"\n20,000 rows: {seconds:.1f} s, peak {peak:.2f} GB, of which {before:.2f} GB before; "
