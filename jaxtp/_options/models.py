@@ -17,19 +17,19 @@ NETWORK = (
     Option("activation", str | list[str], "erf", "The activation: one, or one per layer."),
     Option("weight_var", _NUMBERS, 5.0, "The hidden weights' variance: one, or one per layer."),
     Option("bias_var", _NUMBERS, 5.0, "The hidden biases' variance: one, or one per layer."),
-    Option("readout_weight_var", float, 1.0, "The readout weights' variance, over sigma^2."),
-    Option("readout_bias_var", float, 1.0, "The readout bias's variance, over sigma^2."),
+    Option("readout_weight_var", float, 1.0, "The readout weights' variance, divided by sigma^2."),
+    Option("readout_bias_var", float, 1.0, "The readout bias's variance, divided by sigma^2."),
     Option("input_scale", _NUMBERS, 1.0, "Multiplies the inputs: one, or one per feature."),
 )
-_NOISE_RATIO = Option("noise_ratio", float, 0.1, "The noise variance over sigma^2.")
+_NOISE_RATIO = Option("noise_ratio", float, 0.1, "The noise variance, divided by sigma^2.")
 INVERSE_GAMMA = (
     Option("a", float, 3.0, "The shape of the prior inverse_gamma."),
     Option("b", float, 2.0, "The scale of the prior inverse_gamma."),
     _NOISE_RATIO,
 )
 FIXED = (
-    Option("variance", float, 2.0, "sigma^2, under the prior fixed."),
-    Option("noise_var", float, 0.1, "The noise variance, under the prior fixed."),
+    Option("variance", float, 2.0, "The value of sigma^2, with --prior fixed."),
+    Option("noise_var", float, 0.1, "The noise variance, with --prior fixed."),
 )
 _SCALE = Option(
     "scale",
@@ -40,7 +40,7 @@ _SCALE = Option(
 )
 _PARAMETERS = {
     "log_normal": (
-        Option("loc", float, 0.0, "The mean of the logarithm, under log_normal."),
+        Option("loc", float, 0.0, "The mean of the logarithm, with --prior log_normal."),
         _SCALE,
     ),
     "gamma": (
@@ -56,12 +56,15 @@ _PARAMETERS = {
     ),
 }
 _ON = Option(
-    "on", str, "sigma2", f"Whether {', '.join(_PARAMETERS)} are laws of sigma2 or of sigma."
+    "on",
+    str,
+    "sigma2",
+    f"What the prior is the law of: sigma2 or sigma. For {', '.join(_PARAMETERS)}.",
 )
 FAMILY_OPTIONS = {name: (*own, _NOISE_RATIO, _ON) for name, own in _PARAMETERS.items()}
 LAYERS = Option("layers", list[str | dict[str, Any]], None, "The layers of a Sequential network.")
 SAVED_MODEL = Option(
-    "path", str, None, "A saved model, with the table it was fitted on.", flags=("--model",)
+    "path", str, None, "A model from jaxtp fit. Its table is the data.", flags=("--model",)
 )
 
 

@@ -16,7 +16,9 @@ AUTO = "auto"
 class SamplerOptions(Options):
     """How to sample, and what."""
 
-    method: str = option(AUTO, "importance, hmc, gibbs, or auto, which chooses by a pilot run.")
+    method: str = option(
+        AUTO, "The sampler: importance, hmc or gibbs. auto chooses one by a pilot run."
+    )
     num_samples: int = option(
         4000, "The number of draws, over all chains.", least=1, most=MAX_DRAWS
     )
@@ -76,7 +78,7 @@ class DistanceOptions(SamplerOptions):
         positive=True,
     )
     num_transport_samples: int = option(
-        256, "The size of the clouds given to Sinkhorn.", least=1, most=MAX_DRAWS
+        256, "The number of points on each side of a Sinkhorn distance.", least=1, most=MAX_DRAWS
     )
     refine: bool = option(
         False,

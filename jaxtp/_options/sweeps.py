@@ -24,7 +24,9 @@ class SweepOptions(Options):
 
     out: str | None = option(None, "The result folder. Default: named after the settings.")
     widths: list[int | list[int]] | None = option(
-        None, "Such as 4,16,64, or 8x32 for one per layer. Default: 1,2,4 ... 4096."
+        None,
+        "The widths, such as 4,16,64. Write 8x32 to give each layer its own. "
+        "Default: 1,2,4 ... 4096.",
     )
     seeds: list[int] | None = option(
         None, "The sampler's seeds. Default: 0.", flags=("--seed", "--seeds")
@@ -38,7 +40,7 @@ class SweepOptions(Options):
         flags=("--expansion/--no-expansion",),
     )
     log_evidence: bool = option(
-        False, "Also estimate each cell's log evidence. That may double the time."
+        False, "Also estimate the log evidence at each width. That may double the time."
     )
 
 
@@ -53,7 +55,7 @@ class DataOptions(Options):
     )
     target: str | None = option(None, "The column to predict.")
     features: list[str] | None = option(
-        None, "Columns to use, with commas. Default: all but the target."
+        None, "The input columns, such as a,b,c. Default: all but the target."
     )
     rows: int | None = option(None, f"Training rows. Default: up to {ROWS}.", least=2)
     test_rows: int | None = option(None, f"Test rows. Default: up to {TEST_ROWS}.", least=1)
@@ -61,7 +63,7 @@ class DataOptions(Options):
         None, f"Other rows to score; 0 for none. Default: up to {HELD_OUT_ROWS}.", least=0
     )
     seed: int = option(0, "Chooses the training and test rows.", least=0, flags=("--data-seed",))
-    decimal: str | None = option(None, "The decimal mark, . or , where the file leaves a doubt.")
+    decimal: str | None = option(None, "The decimal mark, '.' or ',', if the file is ambiguous.")
     drop_incomplete: bool = option(False, "Drop rows with a cell that is empty or not a number.")
 
 
@@ -69,7 +71,7 @@ class DataOptions(Options):
 class RunOptions(Options):
     """`[run]`."""
 
-    executor: str = option("local", "Where the cells run: local or slurm.")
+    executor: str = option("local", "Where the sweep runs: local or slurm.")
     workers: int = option(1, "Worker processes on this machine.", least=1, most=MAX_WORKERS)
     device: str | None = option(None, "cpu, gpu or tpu. Default: JAX's choice.")
     dtype: str | None = option(None, "float64 or float32. Default: float64, but float32 on a TPU.")

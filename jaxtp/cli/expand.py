@@ -36,12 +36,18 @@ def expand(
     *,
     rtol: Annotated[float, shared_flag(ExpansionOptions, "rtol")] = ExpansionOptions.rtol,
     budget: Annotated[float, shared_flag(ExpansionOptions, "budget")] = ExpansionOptions.budget,
-    seed: Annotated[int, typer.Option(help="For the neurons.", min=0, max=2**31 - 1)] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The seed of the random neurons.", min=0, max=2**31 - 1)
+    ] = 0,
     **values: Value,
 ) -> None:
-    """How wide is wide enough, from the 1/n term and with no sampling of the posterior.
+    """Say how wide is wide enough, without sampling.
 
-    Without a table it runs the built-in sine problem.
+    At a large width n, the distance to the limit is about c / n. This computes c. Without --data it
+    runs the built-in sine problem. For example:
+
+    \b
+    jaxtp expand --data table.csv --target y --activation relu --tolerance 0.01
     """
     flags = given_tables(_table_flags(), values)
 

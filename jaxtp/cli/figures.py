@@ -15,7 +15,10 @@ def figures(
     widths: Annotated[str | None, flag("The widths to draw. Default: 1,2,4 ... 128.")] = None,
     seed: Annotated[int, typer.Option(help="The sampler's seed.", min=0, max=2**31 - 1)] = 0,
 ) -> None:
-    """Draw the paper's Figures 2, 3 and 4, as PNG and PDF, on the built-in sine problem."""
+    """Draw the paper's Figures 2, 3 and 4.
+
+    They are saved as PNG and PDF, and use the built-in sine problem.
+    """
     chosen = [2**power for power in range(8)] if widths is None else parse_widths(widths)
 
     from jaxtp import datasets

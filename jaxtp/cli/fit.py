@@ -14,19 +14,31 @@ from jaxtp.cli.outputs import check_output
 
 
 def fit(
-    data: Annotated[Path, typer.Argument(help="A table.")],
+    data: Annotated[Path, typer.Argument(help="The table to fit.")],
     target: Annotated[str, shared_flag(DataOptions, "target")],
     out: Annotated[Path, flag("Where to save the model.")],
     features: Annotated[str | None, shared_flag(DataOptions, "features")] = None,
     decimal: Annotated[str | None, shared_flag(DataOptions, "decimal")] = None,
     drop_incomplete: Annotated[bool, shared_flag(DataOptions, "drop_incomplete")] = False,
-    activation: Annotated[str, flag("One, or one per layer. Default: by evidence.")] = "auto",
-    depth: Annotated[int | None, flag("Hidden layers. Default: by evidence.")] = None,
+    activation: Annotated[
+        str, flag("The activation: one, or one per layer. Default: the best by the evidence.")
+    ] = "auto",
+    depth: Annotated[
+        int | None, flag("The number of hidden layers. Default: the best by the evidence.")
+    ] = None,
     num_restarts: Annotated[int, typer.Option(help="Further fits from random starts.", min=0)] = 0,
-    seed: Annotated[int, typer.Option(help="For restarts and subsets.", min=0, max=2**31 - 1)] = 0,
+    seed: Annotated[
+        int, typer.Option(help="The seed of the restarts and the subsets.", min=0, max=2**31 - 1)
+    ] = 0,
     plot: Annotated[Path | None, flag("Plot the report in this PNG, PDF or SVG file.")] = None,
 ) -> None:
-    """Fit a Student-t process to a table, and report how well it predicts."""
+    """Fit a Student-t process to a table.
+
+    It saves the model, and reports how well it predicts. For example:
+
+    \b
+    jaxtp fit table.csv --target y --out model.npz
+    """
     check_output(out, data)
     check_output(plot, data, out)
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):

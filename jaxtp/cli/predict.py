@@ -19,7 +19,10 @@ def predict(
     decimal: Annotated[str | None, shared_flag(DataOptions, "decimal")] = None,
     drop_incomplete: Annotated[bool, shared_flag(DataOptions, "drop_incomplete")] = False,
 ) -> None:
-    """Add mean, std, lower and upper, noise included, to each row of a table."""
+    """Predict each row of a table with a fitted model.
+
+    It copies the table, and adds the columns mean, std, lower and upper. They include the noise.
+    """
     check_output(out, model, data)
 
     from jaxtp.io.files import write_atomically

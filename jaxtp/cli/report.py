@@ -29,7 +29,10 @@ def report(
     folder: Annotated[Path, typer.Argument(help="A sweep's folder.")],
     tolerance: Annotated[float, shared_flag(SweepOptions, "tolerance")] = SweepOptions.tolerance,
 ) -> None:
-    """Rebuild a sweep's table and plots from whatever has finished."""
+    """Rebuild a sweep's table and plots.
+
+    It uses the cells that have finished, so it also works while the sweep runs.
+    """
     from jaxtp.sweeps.folder import Folder
     from jaxtp.sweeps.report import write_report
 

@@ -36,15 +36,22 @@ def sweep(
         Path | None, typer.Argument(help="A TOML settings file; flags override it.")
     ] = None,
     *,
-    shard: Annotated[str | None, flag("I/N: every N-th cell, from the I-th (from 0).")] = None,
+    shard: Annotated[
+        str | None, flag("Run one part of the cells: 0/4 is the first of four parts, 3/4 the last.")
+    ] = None,
     dry_run: Annotated[
         bool, flag("List the cells with their method, memory and time.", "--dry-run")
     ] = False,
     **values: Value,
 ) -> None:
-    """Measure the distance to the infinite-width limit over a range of widths.
+    """Measure the distance to the limit at each width.
 
-    Without a table it runs the built-in sine problem, with twice the default number of draws.
+    It samples the finite network's posterior, fits the rate of convergence, and writes a table and
+    plots to a folder. Without --data it runs the built-in sine problem, with 8,000 draws a width.
+    For example:
+
+    \b
+    jaxtp sweep --data table.csv --target y --activation relu --widths 16,64,256
     """
     flags = given_tables(_table_flags(), values)
     part = _parse_shard(shard)

@@ -98,7 +98,9 @@ def cloud_distances(
     floor = _finding([floor for _, floor in pairs])
     assert distance.estimate is not None and floor.estimate is not None
     if distance.estimate.value <= 2 * floor.estimate.value:
-        distance = distance.doubting("It is within twice its floor. Use the joint bounds.")
+        distance = distance.doubting(
+            "It is less than twice sinkhorn_floor, which noise alone gives. Use the joint bounds."
+        )
     if not has_variance:
         distance, floor = distance.doubting(_HEAVY), floor.doubting(_HEAVY)
     return {"sinkhorn": distance, "sinkhorn_floor": floor}

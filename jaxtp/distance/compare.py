@@ -35,7 +35,7 @@ from jaxtp.laws.table import CdfTable
 
 _FEWEST_DRAWS = 3
 _AS_A_CHAIN = (
-    "They are autocorrelated, so count as a chain. If they were only sorted, shuffle them."
+    "The draws are autocorrelated, so they count as a chain. If they were sorted, shuffle them."
 )
 
 

@@ -107,7 +107,9 @@ def _with_short_axes(upper: Finding, scales: np.ndarray) -> Finding:
     assert upper.estimate is not None
     if _HIDDEN_MOVE * np.linalg.norm(scales) < upper.estimate.value:
         return upper
-    return upper.doubting("It leaves out directions that rounding hides. Use fewer test points.")
+    return upper.doubting(
+        "Some test points are so close that rounding hides their difference. Use fewer test points."
+    )
 
 
 def _coefficient(finding: Finding, width: float) -> Finding:

@@ -56,7 +56,9 @@ class _Action:
         try:
             values, vectors = scipy.linalg.eigh(rescaled, fixed)
         except np.linalg.LinAlgError:
-            raise NumericalError("The noise is lost in rounding. Raise it.") from None
+            raise NumericalError(
+                "The noise is smaller than the kernel's rounding. Raise noise_ratio or noise_var."
+            ) from None
         self._values = values.clip(0)
         self._squares = (vectors.T @ data.y[:, 0]) ** 2
         self._prior = cast(model.prior, dtype)

@@ -36,7 +36,7 @@ def _layers(shares: Sequence[Estimate]) -> str:
     if first.value - second.value > _CLEAR * np.hypot(first.se, second.se):
         verdict = f"Hidden layer {most} matters most."
     else:
-        verdict = f"Hidden layer {most} matters most, but the next is within the noise of it."
+        verdict = f"Hidden layer {most} seems to matter most, but its lead may be noise."
     rows = [f"{f'layer {number}':>15}: {share}" for number, share in enumerate(shares, 1)]
     return "\n".join([f"{verdict} With one layer finite at a time, c of marginal is:", *rows, ""])
 

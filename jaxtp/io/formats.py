@@ -91,7 +91,7 @@ def _find_separator(lines: list[str], wanted: set[str]) -> str:
 
 def _text_rows(path: Path, text: str, wanted: set[str]) -> tuple[list[Row], str]:
     if "\0" in text:
-        raise JaxtpError(f"{path} is not a text table. Save it as CSV, or mend its extension.")
+        raise JaxtpError(f"{path} is not a text table. Save it as CSV, or correct its extension.")
     # Joined files have a byte-order mark at each seam, and DOS ends a file with Ctrl-Z.
     text = re.sub(r"\Asep=.?(?=[\r\n])", "", text.replace("\ufeff", "").rstrip("\x1a"))
     lines = io.StringIO(text, newline=None).readlines()
