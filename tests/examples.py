@@ -1,5 +1,7 @@
 """Running the examples of a manual: today's, or the frozen ones of a release."""
 
+import contextlib
+import io
 import re
 import shlex
 import shutil
@@ -20,6 +22,7 @@ from tests.references import DATA, POSTERIORS
 
 FROZEN = DATA / "examples-444a63f"
 QUICK_PAGES = ("README.md", "model.md")
+NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]\d+)?")
 
 
 def case(page):
@@ -30,6 +33,19 @@ def blocks(paths, language):
     text = "\n".join(path.read_text(encoding="utf-8") for path in paths)
     found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     return [textwrap.dedent(code) for code in found]
+
+
+def shown_outputs(page, language):
+    """What the page says that each example prints, by the example."""
+    pattern = rf"```{language}\n((?:(?!```).)*)```\n\n```text\n(.*?)```"
+    return dict(re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL))
+
+
+def assert_reads_as(printed, shown):
+    """The words are the same, and the numbers near. Some are errors, rounded to two digits."""
+    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+    found, expected = (list(map(float, NUMBER.findall(text))) for text in (printed, shown))
+    np.testing.assert_allclose(found, expected, rtol=0.11, err_msg=printed)
 
 
 def is_sound(result):
@@ -46,21 +62,29 @@ def is_sound(result):
 
 
 def run_examples(examples, names):
-    """Run examples in turn under JAX's defaults, and check every result that they name."""
+    """Run examples in turn under JAX's defaults, and check every result that they name.
+
+    Returns what each printed, by the example.
+    """
+    printed = {}
     with jax.enable_x64(False):
         for code in examples:
-            exec(code, names)
+            with contextlib.redirect_stdout(io.StringIO()) as output:
+                exec(code, names)
+            printed[code] = output.getvalue()
             unsound = [name for name, value in names.items() if not is_sound(value)]
             assert not unsound, f"{unsound} failed their checks in:\n{code}"
+    return printed
 
 
 def run_page(sources, page):
     """Run a page. All but the README continue from the first example of the index."""
     names = {} if page == "README.md" else {"np": np, "jnp": jnp}
     start = [] if page in ("README.md", "index.md") else sources["index.md"][:1]
-    run_examples(start + sources[page], names)
+    printed = run_examples(start + sources[page], names)
     expected = POSTERIORS["sine"]["limit"]["log_evidence"]
     np.testing.assert_allclose(names["limit"].log_evidence, expected, rtol=1e-4)
+    return printed
 
 
 def commands_in(pages):

@@ -3,6 +3,7 @@
 A page whose examples are still the release's is run once, in tests/release.
 """
 
+import re
 import shutil
 
 import numpy as np
@@ -11,11 +12,24 @@ import pytest
 
 from jaxtp.sweeps.experiment import build_experiment
 from jaxtp.sweeps.schema import read_settings
-from tests.commands import ROOT
-from tests.examples import FROZEN, blocks, case, commands_in, run_commands, run_examples, run_page
+from tests.commands import ROOT, run
+from tests.examples import (
+    FROZEN,
+    assert_reads_as,
+    blocks,
+    case,
+    commands_in,
+    run_commands,
+    run_examples,
+    run_page,
+    shown_outputs,
+)
 from tests.references import DATA
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BY_NAME = {page.name: page for page in PAGES}
+# These list names or figures. What their commands give is in their tables.
+REFERENCE_PAGES = {"api.md", "benchmarks.md", "contributing.md", "paper.md", "rates.md"}
 STUDY = ROOT / "docs" / "paper.md"
 SOURCES = {page.name: blocks([page], "python") for page in PAGES}
 SOURCES["docstrings.md"] = blocks(sorted(ROOT.glob("jaxtp/**/*.py")), "python")
@@ -30,7 +44,31 @@ CHANGED = [
 def test_python_examples(page, tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(DATA / "sweep-v1-axes" / "results", "concrete")  # Stands in for the study.
-    run_page(SOURCES, page)
+    printed = run_page(SOURCES, page)
+    if page in BY_NAME:
+        for code, shown in shown_outputs(BY_NAME[page], "python").items():
+            assert_reads_as(printed[code], shown)
+
+
+@pytest.mark.parametrize("printed", ["W₁: 0.5 ± 0.01", "W₂: 0.4 ± 0.01", "W₁: 0.4"])
+def test_an_outdated_output_fails(printed):
+    assert_reads_as("W₁: 0.41 ± 0.01", "W₁: 0.4 ± 0.01")
+    with pytest.raises(AssertionError):
+        assert_reads_as(printed, "W₁: 0.4 ± 0.01")
+
+
+@pytest.mark.parametrize("page", sorted(BY_NAME.keys() - REFERENCE_PAGES))
+def test_a_page_starts_with_its_purpose_and_an_example_with_its_output(page):
+    opening = BY_NAME[page].read_text(encoding="utf-8").split("\n## ")[0]
+    assert re.match(r"# .+\n\n[^`#|]|# .+\n\n`\w", opening)
+    assert re.search(r"```(python|sh|console)\n.*```text\n", opening, re.DOTALL)
+
+
+def test_the_example_of_a_table(tmp_path):
+    page = BY_NAME["tables.md"]
+    (tmp_path / "mixes.csv").write_text(blocks([page], "csv")[0])
+    ((command, shown),) = shown_outputs(page, "console").items()
+    assert run(*command.split()[1:], cwd=tmp_path, status=1).stderr == shown
 
 
 @pytest.fixture(scope="module")

@@ -61,11 +61,10 @@ class Table:
                 if cells[name][row]
                 else "the cell is empty"
             )
-            drop = (
-                "" if bad.all() else f", or drop the {bad.sum()} such rows with --drop-incomplete"
-            )
+            rows = "this row" if bad.sum() == 1 else f"the {bad.sum()} such rows"
+            drop = "" if bad.all() else f", or drop {rows} with --drop-incomplete"
             raise JaxtpError(
-                f"{self.path}, row {row}, column {name!r}: {what}. Mend it{drop}{way_out}."
+                f"{self.path}, row {row}, column {name!r}: {what}. Correct it{drop}{way_out}."
             )
         if bad.any():
             rows = ", ".join(map(str, bad.index[bad][:10])) + (", …" if bad.sum() > 10 else "")
