@@ -19,7 +19,8 @@ from jaxtp.kernels.kernel import kernel
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.model.network import limit_stack
 from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.process.process import Process, condition, training_data
+from jaxtp.process.process import Process, condition
+from jaxtp.process.rows import training_data
 
 Scales = Float[np.ndarray, " *cases depth"]
 _LOG_SCALES = np.linspace(-25, 25, 1001)

@@ -27,7 +27,7 @@ from jaxtp.model.network import (
 )
 from jaxtp.model.priors import Fixed
 from jaxtp.model.stacked import FiniteNetwork
-from jaxtp.process.process import training_data
+from jaxtp.process.rows import training_data
 
 
 class Problem(eqx.Module):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 
 import equinox as eqx
 import jax
@@ -11,13 +10,13 @@ import numpy as np
 from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import MAX_WIDTH, Data, as_count, as_data, as_inputs, as_noise_scale
+from jaxtp._runtime.checks import as_data, as_inputs, as_noise_scale
 from jaxtp._runtime.display import numbers_of
-from jaxtp._runtime.errors import JaxtpError, NumericalError, PrecisionWarning
+from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
 from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Shape, Targets
+from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Scalar, Targets
 from jaxtp.kernels.blocks import map_rows
 from jaxtp.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
 from jaxtp.laws.joint import Joint
@@ -26,28 +25,11 @@ from jaxtp.model.model import Model, check_model
 from jaxtp.model.network import check_features
 from jaxtp.model.scale_prior import ScalePrior
 from jaxtp.process import gram
+from jaxtp.process.failures import cause_of_failure, warn_of_rounding
+from jaxtp.process.rows import Rows, as_rows, cleaned, training_data
 
 _BLOCK_ROWS = 1024
 _CLEAR = 10  # A variance this many times its rounding is right to a few percent.
-_MAGNIFIED = 100
-
-
-class Rows(eqx.Module):
-    """Training rows. Those that are masked out hold no NaN, and their targets are zero."""
-
-    x: Inputs
-    y: Targets
-    mask: Bool[Array, " points"]
-    noise_scale: PerPoint
-
-    @property
-    def counted_inputs(self) -> Bool[Array, " points *ones"]:
-        """The mask, shaped to broadcast against `x`."""
-        return jnp.expand_dims(self.mask, tuple(range(1, self.x.ndim)))
-
-    def noise(self, prior: ScalePrior) -> PerPoint:
-        """What to add to the kernel's diagonal; a masked row becomes a row of the identity."""
-        return jnp.where(self.mask, prior.noise_ratio * self.noise_scale, 1)
 
 
 class Process(eqx.Module):
@@ -91,7 +73,7 @@ class Process(eqx.Module):
         x = self._inputs(x)
         result, is_rounding = _predict(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale)
-        _warn_of_rounding(is_rounding, self._rows.x.dtype)
+        warn_of_rounding(is_rounding, self._rows.x.dtype)
         return result
 
     def joint(
@@ -106,7 +88,7 @@ class Process(eqx.Module):
         )
         result, is_rounding = _joint(self, x, _test_noise(noisy, noise_scale, len(x)))
         check_kernel(result.scale_matrix)
-        _warn_of_rounding(is_rounding, self._rows.x.dtype)
+        warn_of_rounding(is_rounding, self._rows.x.dtype)
         return result
 
     def loo(self) -> Marginals:
@@ -119,7 +101,7 @@ class Process(eqx.Module):
         self, x: ArrayLike, y: ArrayLike, *, noise_scale: ArrayLike | None = None
     ) -> "Process":
         """The process given these rows as well, at a cost of k² a row instead of k³ in all."""
-        rows = _as_rows(as_data(x, y), noise_scale)
+        rows = as_rows(as_data(x, y), noise_scale)
         self._inputs(x)
         if rows.y.shape[1] != self._rows.y.shape[1]:
             raise JaxtpError(
@@ -156,35 +138,8 @@ class Process(eqx.Module):
         return is_noisy & (spread < _CLEAR * self._rounding * diagonal)
 
 
-def _or_float64(dtype: np.dtype) -> str:
-    return (
-        "" if dtype == np.float64 else ', or use float64: jax.config.update("jax_enable_x64", True)'
-    )
-
-
-def _warn_of_rounding(is_rounding: Bool[Array, " points"], dtype: np.dtype) -> None:
-    if not is_traced(is_rounding) and (rows := np.flatnonzero(np.asarray(is_rounding))).size:
-        warnings.warn(
-            f"Rounding in {dtype} spoils the variance at row {rows[0]} of x (counting from 0; "
-            f"{rows.size} such in all). Standardise x or raise the noise{_or_float64(dtype)}.",
-            PrecisionWarning,
-            stacklevel=3,
-        )
-
-
 def _test_noise(noisy: bool, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
     return as_noise_scale(noise_scale, rows) if noisy or noise_scale is not None else None
-
-
-def _as_rows(data: Data, noise_scale: ArrayLike | None) -> Rows:
-    mask = np.ones(len(data.x), bool) if data.mask is None else data.mask
-    return Rows(data.x, data.y, mask, as_noise_scale(noise_scale, len(data.x)))
-
-
-def _cleaned(rows: Rows, dtype: np.dtype) -> Rows:
-    rows = cast(rows, dtype)
-    x = jnp.where(rows.counted_inputs | jnp.isfinite(rows.x), rows.x, 0)
-    return Rows(x, jnp.where(rows.mask[:, None], rows.y, 0), rows.mask, rows.noise_scale)
 
 
 def require_room(rows: int, dtype: np.dtype) -> None:
@@ -203,7 +158,7 @@ def _condition(
 ) -> Process:
     dtype = float_dtype(rows.x, rows.y)
     prior, source = cast((prior, source), dtype)
-    rows = _cleaned(rows, dtype)
+    rows = cleaned(rows, dtype)
     matrix = source.matrix(rows.x) if len(rows.x) else jnp.zeros((0, 0), dtype)
     if masked:
         matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
@@ -218,7 +173,7 @@ def _condition(
 @usual_promotion()
 def _update(process: Process, new: Rows) -> Process:
     prior, old = process._prior, process._rows
-    rows = new = _cleaned(new, old.x.dtype)
+    rows = new = cleaned(new, old.x.dtype)
     if len(old.x):
         rows = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), old, new)
     cross = process._cross(new.x)
@@ -286,33 +241,8 @@ def _checked(process: Process) -> Process:
     """The process, unless it can be seen to have failed."""
     if is_traced(process.ok) or process.ok:
         return process
-    rows = process._rows
-    if (reason := process._prior.failure()) and gram.is_factorised(
-        process._conditioned, process._rounding
-    ):
-        raise NumericalError(reason)
-    if not is_traced(rows, process._prior):
-        exact = np.flatnonzero(np.asarray(rows.noise(process._prior)) == 0)
-        seen: dict[tuple[float, ...], int] = {}
-        for index, row in zip(exact.tolist(), np.asarray(rows.x)[exact], strict=True):
-            if (first := seen.setdefault(tuple(row.flat), index)) != index:
-                raise NumericalError(
-                    f"Rows {first} and {index} of x (counting from 0) are repeated and the noise "
-                    "is zero. Give a positive noise_ratio or noise_var, or merge the rows."
-                )
-    wider = _or_float64(rows.x.dtype)
-    if (
-        not is_traced(process._rounding)
-        and process._rounding > _MAGNIFIED * np.finfo(rows.x.dtype).eps
-    ):
-        raise NumericalError(
-            f"The inputs or the variances are so large that {rows.x.dtype} cannot tell close rows "
-            f"apart. Standardise x, lower weight_var or raise the noise{wider}."
-        )
-    raise NumericalError(
-        f"The kernel plus the noise is singular or overflows in {rows.x.dtype}. Raise the noise "
-        f"(noise_ratio or noise_var) or standardise x and y{wider}."
-    )
+    cause = cause_of_failure(process._prior, process._rows, process._conditioned, process._rounding)
+    raise NumericalError(cause)
 
 
 def condition(
@@ -350,7 +280,7 @@ def condition(
     check_model(model)
     source = Kernel(model.net, None, kernel_method, key, num_samples)
     data = training_data(x, y, out_size, mask=mask)
-    rows = _as_rows(data, noise_scale)
+    rows = as_rows(data, noise_scale)
     if len(rows.x):
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
@@ -368,19 +298,3 @@ def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
     rows = process._rows
     mask = np.asarray(rows.mask)
     return np.asarray(rows.x)[mask], np.asarray(rows.y)[mask]
-
-
-def training_data(
-    x: ArrayLike | None,
-    y: ArrayLike | None,
-    out_size: int | None,
-    shape: Shape = (1,),
-    mask: ArrayLike | None = None,
-) -> Data:
-    """The checked `x` and `y`. Both `None` means the prior: no rows, of this `shape`."""
-    if x is None and y is None:
-        outputs = () if out_size is None else (as_count(out_size, "out_size", most=MAX_WIDTH),)
-        x, y = np.zeros((0, *shape)), np.zeros((0, *outputs))
-    elif out_size is not None:
-        raise JaxtpError("out_size is for the prior (x=None, y=None); with data, y decides it.")
-    return as_data(x, y, mask)
