@@ -179,8 +179,8 @@ class Recursion:
         products = layout.products(rows.inputs / rows.inputs.shape[-1], columns.inputs)
         if layout.crossed:  # Such blocks have few rows, and a core vectorises over the last axis.
             products = products.reshape(*layout.axes, math.prod(shape))
-        variances = [
-            None if left is None else _rows_last((left, right))
+        variances: PerLayer[tuple[Variances, Variances] | None] = [
+            None if left is None or right is None else (_rows_last(left), _rows_last(right))
             for left, right in zip(rows.variances, columns.variances, strict=True)
         ]
         last, _ = self._stack.fold(step, self._first(products, layout), variances)
