@@ -82,8 +82,7 @@ class DistanceOptions(SamplerOptions):
     )
     refine: bool = option(
         False,
-        "Tighten the joint bounds, with a trained critic and finer paths. It takes some seconds "
-        "more at each width.",
+        "Narrow the gap between the two joint bounds. It adds some seconds at each width.",
     )
 
     def __post_init__(self) -> None:

@@ -84,10 +84,10 @@ class SlurmOptions(Options):
     partition: str | None = option(None, "The partition to submit to.")
     account: str | None = option(None, "The account to charge.")
     gpus: int = option(0, "GPUs for each job. With any, the device is gpu by default.", least=0)
-    cpus: int = option(1, "CPUs for each job.")
+    cpus: int = option(1, "CPUs for each job.", least=1)
     memory: str | None = option(None, 'Memory for each job, such as "8G".')
     time: int | str = option(60, "The time limit of a job, in any form that sbatch takes.")
-    max_parallel: int = option(256, "The most jobs that run at once.")
+    max_parallel: int = option(256, "The most jobs that run at once.", least=1)
     file_delay: float = option(
         90.0, "The seconds that a file system may take to show a job's result.", positive=True
     )

@@ -17,8 +17,9 @@ def silent(fraction: float, note: str) -> None:
 
 
 def say(message: str) -> None:
-    """Write one line of status."""
-    print(message, file=sys.stderr, flush=True)
+    """Write one line of status. The work goes on if nobody is listening any more."""
+    with contextlib.suppress(BrokenPipeError):
+        print(message, file=sys.stderr, flush=True)
 
 
 def part_of(report: Report, start: float, stop: float) -> Report:

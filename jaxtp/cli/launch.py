@@ -28,6 +28,7 @@ from jaxtp.sweeps.outlook import Outlook, outlook_of, peak_bytes
 from jaxtp.sweeps.plan import Plan, make_plan
 from jaxtp.sweeps.runner import Submitter, run_plan
 from jaxtp.sweeps.slurm import SlurmArray
+from jaxtp.sweeps.slurm_queue import minutes_of
 from jaxtp.sweeps.workers import Workers
 
 
@@ -47,7 +48,8 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
         outlook = outlooks[alike]
         total += outlook.seconds
         print(f"{task.cell}: memory about {size}, {outlook.text}", flush=True)
-    print(f"{len(plan.tasks)} cells, for {folder.path}. Nothing was run.")
+    cells = "1 cell" if len(plan.tasks) == 1 else f"{len(plan.tasks)} cells"
+    print(f"{cells}, for {folder.path}. Nothing was run.")
     if total:
         print(f"One after another on this machine's CPU, they take about {format_seconds(total)}.")
 
@@ -125,6 +127,8 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     on_slurm = run.executor == "slurm"
     if on_slurm and run.workers > 1:
         raise JaxtpError("workers is for this machine. On Slurm, set max_parallel in [slurm].")
+    if on_slurm:
+        minutes_of(SlurmOptions.of(tables["slurm"]).time)  # A dry run must refuse these too.
     if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
 
@@ -139,6 +143,8 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
         elif run.workers > 1:
             executor = stack.enter_context(Workers(run.workers, run.device))
         study = run_plan(plan, executor, folder, progress=True, expansion=top.expansion)
+    if not plan.tasks:
+        return say("This shard has no cells: there are more shards than cells.")
     show(study, folder.path, top.tolerance)
     if failed := [task for task in plan.tasks if task.cell in study.failures]:
         raise JaxtpError(f"{len(failed)} cells failed. Run the same command to try them again.")

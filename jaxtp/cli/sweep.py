@@ -47,8 +47,8 @@ def sweep(
     """Measure the distance to the limit at each width.
 
     It samples the finite network's posterior, fits the rate of convergence, and writes a table and
-    plots to a folder. Without --data it runs the built-in sine problem, with 8,000 draws a width.
-    For example:
+    plots to a folder. The unit of work is a cell: one setting, width and seed. Without --data it
+    runs the built-in sine problem, and --num-samples is then 8000 by default. For example:
 
     \b
     jaxtp sweep --data table.csv --target y --activation relu --widths 16,64,256

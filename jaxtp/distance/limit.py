@@ -31,7 +31,6 @@ from jaxtp.distance.observables import Coupling, Roots, Tangent, Tangents
 from jaxtp.distance.reference import Reference, count_axes, reference_of
 from jaxtp.distance.shifts import moment_shifts
 from jaxtp.distance.sides import ControlledSide, LawSide
-from jaxtp.finite.budget import work_of
 from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
@@ -185,7 +184,7 @@ def _draw_to_precision(
         wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
         most = min(
             MAX_GROWTH * options.num_samples,
-            count * work_of(options.budget) / max(run.tally.work, 1),
+            count * run.sampler.budgeted_work / max(run.tally.work, 1),
             _MAX_BYTES / _draws_bytes(run.problem, 1, reference.axes),
         )
         if run.fell_short or most < 1.1 * count:

@@ -19,6 +19,7 @@ BUDGET_SPENT = (
     "The budget of work was spent before the draws were complete. Raise budget. For a wide "
     "network, `jaxtp expand` needs no draws."
 )
+_FEWEST_DRAWS = 4
 _WATCHED_POINTS = 32
 
 
@@ -77,7 +78,12 @@ def diagnose_chains(
     """Judge chains by some quantities of their draws, and by their `superchains` if given."""
     ess, r_hat = mixing(series) if superchains is None else nested_mixing(series, superchains)
     problems = []
-    if r_hat > MAX_R_HAT:
+    if r_hat > MAX_R_HAT and series.shape[1] < _FEWEST_DRAWS:
+        problems.append(
+            f"Each chain has fewer than {_FEWEST_DRAWS} draws, too few for R-hat to judge. Raise "
+            "num_samples, or lower num_chains."
+        )
+    elif r_hat > MAX_R_HAT:
         problems.append(
             f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise num_warmup and "
             "num_samples; a very narrow network may have several modes."

@@ -1,6 +1,7 @@
 """How long a sweep's cells will take, and which will run out of budget."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxtp.finite.samplers.importance import Importance
 from jaxtp.finite.survey import glance, worst_case
 from jaxtp.finite.target import Target
 from jaxtp.sweeps.cell import Cell, Task
+from jaxtp.sweeps.gpus import visible_gpus
 from jaxtp.sweeps.predictions import is_affordable
 
 _MEASURING_SECONDS = 3.0
@@ -36,7 +38,12 @@ def _job(task: Task) -> Job:
 
 def _runs_elsewhere(task: Task) -> bool:
     """Whether it will run on an accelerator, where a budget buys more than in this process."""
-    return task.platform not in (None, "cpu") and not on_accelerator()
+    if on_accelerator() or task.platform == "cpu":
+        return False
+    if task.platform is not None:
+        return True
+    # A command keeps itself on the CPU for the sake of its workers, which take any GPU.
+    return os.environ.get("JAX_PLATFORMS") != "cpu" and bool(visible_gpus().names)
 
 
 def _seconds(task: Task, forecast: Forecast) -> float:

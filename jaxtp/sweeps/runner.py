@@ -26,6 +26,7 @@ from jaxtp.sweeps.outlook import shares_of_time, shortfalls
 from jaxtp.sweeps.plan import Plan
 from jaxtp.sweeps.predictions import predict
 from jaxtp.sweeps.report import write_report
+from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.workers import Workers
 
@@ -131,7 +132,9 @@ def _run_on(
             future.cancel()
 
     with on_stop(cancel), contextlib.ExitStack() as stack:
-        stack.callback(cancel)
+        # Slurm's jobs keep their place in the queue after an error here, and a rerun adopts them.
+        if not isinstance(executor, SlurmArray):
+            stack.callback(cancel)
         refused = []
         batch = executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext()
         with batch:

@@ -116,7 +116,7 @@ class SlurmArray:
             for start in range(0, len(new), size):
                 # Until Slurm has answered, the jobs have no numbers to be cancelled by.
                 with uninterrupted():
-                    listed |= self._submit_array(new[start : start + size])
+                    listed |= self._submit_array(new[start : start + size], len(listed))
                     write_json(self._listing, listed)
 
     def _still_queued(self) -> dict[str, str]:
@@ -144,14 +144,25 @@ class SlurmArray:
         if adopted:
             say(f"Waiting for {len(adopted)} jobs that an earlier run left in the queue.")
 
-    def _submit_array(self, wanted: list[_Wanted]) -> dict[str, str]:
-        from submitit.core.utils import FailedJobError
+    def _submit_array(self, wanted: list[_Wanted], queued: int) -> dict[str, str]:
+        from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         try:
             jobs = self._executor.submit_array([each.call for each in wanted])
         except FailedJobError as error:
-            reason = " ".join(str(error).split())
-            raise JaxtpError(f"Slurm refused the job array: {reason}") from None
+            message = f"Slurm refused the job array: {' '.join(str(error).split())}"
+            if queued:
+                message += (
+                    f"\nThis folder's jobs stay in the queue ({queued} in all). Run the same "
+                    "command later, to collect them and submit the rest."
+                )
+            raise JaxtpError(message) from None
+        except FailedSubmissionError:
+            raise JaxtpError(
+                "sbatch did not answer 'Submitted batch job NUMBER', so its jobs cannot be "
+                f"followed. If it is a wrapper, bypass it. `scancel --name={JOB_NAME}` cancels "
+                "all your jaxtp jobs, with any that it queued."
+            ) from None
         # The next array waits for this one, so that max_parallel holds over them all.
         self._executor.update_parameters(dependency=f"afterany:{jobs[0].job_id.partition('_')[0]}")
         numbers = {}

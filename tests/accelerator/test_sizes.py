@@ -6,17 +6,21 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._options.sampling import DistanceOptions, SamplerOptions
 from jaxtp._runtime import devices
 from jaxtp._runtime.devices import use_platform
 from jaxtp.finite import proposals, survey
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.random_kernel import random_kernel
 from jaxtp.finite.samplers.choice import choose_sampler
-from jaxtp.finite.samplers.forecast import Job
+from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.samplers.importance import Importance, Weighted
 from jaxtp.finite.target import Target
 from jaxtp.kernels.kernel import Kernel
+from jaxtp.sweeps.data import Split
+from jaxtp.sweeps.outlook import shortfalls
+from jaxtp.sweeps.plan import make_plan
 from tests.references import problem
 
 
@@ -69,6 +73,32 @@ def test_the_default_budget_buys_a_million_neurons(accelerate):
     assert "budget" in job.shortfall(job.forecast(Importance, survey.EVEN))
     accelerate()
     assert job.shortfall(job.forecast(Importance, survey.EVEN)) is None
+
+
+def test_a_budget_buys_only_as_much_as_the_chains_can_use(accelerate, key):
+    def bought(num_chains):
+        options = SamplerOptions("hmc", num_chains=num_chains)
+        return choose_sampler(key, target_of(16).problem, options).budgeted_work
+
+    def shortfall(num_chains):
+        job = Job(target_of(16), SamplerOptions(num_chains=num_chains), for_distance=False)
+        return job.shortfall(Forecast(Hmc, 10 * on_a_cpu, variance=1.0, held=True))
+
+    on_a_cpu = bought(4)
+    accelerate()
+    assert (bought(4), bought("auto")) == (4 * on_a_cpu, 256 * on_a_cpu)
+    assert "a budget of about 2.5" in shortfall(4) and shortfall("auto") is None
+
+
+def test_workers_that_will_take_a_gpu_get_no_warning_of_the_cpus_budget(key, monkeypatch):
+    model, *data = problem("sine")
+    plan = make_plan(key, model, Split(*data, None), [10**6], [0], DistanceOptions())
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(Job, "foresee_shortfall", lambda job, method: "Too little.")
+    assert not list(shortfalls(plan.tasks))
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+    assert list(shortfalls(plan.tasks))
 
 
 def loop_lengths(fn):

@@ -2,6 +2,8 @@
 
 import dataclasses
 import errno
+import io
+import os
 import signal
 import time
 
@@ -11,11 +13,14 @@ import pytest
 import jaxtp
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._options.sweeps import SlurmOptions
+from jaxtp._runtime.progress import say
+from jaxtp.cli.launch import launch
 from jaxtp.sweeps import slurm_jobs
 from jaxtp.sweeps.data import Split
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.plan import make_plan
-from jaxtp.sweeps.runner import run_task
+from jaxtp.sweeps.runner import run_plan, run_task
+from jaxtp.sweeps.schema import overridden, read_settings
 from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.slurm_queue import largest_array, minutes_of
 from tests.cli.stand_in_slurm import StandIn
@@ -23,6 +28,11 @@ from tests.commands import start
 from tests.references import problem
 
 MODEL, *SINE = problem("sine")
+
+
+def plan_of(seeds, num_samples=100):
+    sampler = DistanceOptions(num_samples=num_samples)
+    return make_plan(jax.random.key(0), MODEL, Split(*SINE, None), [8], seeds, sampler)
 
 
 @pytest.fixture
@@ -33,8 +43,7 @@ def slurm(tmp_path, monkeypatch):
 @pytest.fixture
 def submit(slurm, tmp_path):
     def jobs_of(seeds, num_samples=100, **options):
-        sampler = DistanceOptions(num_samples=num_samples)
-        plan = make_plan(jax.random.key(0), MODEL, Split(*SINE, None), [8], seeds, sampler)
+        plan = plan_of(seeds, num_samples)
         folder = Folder(tmp_path / "sweep")
         folder.claim(plan.settings)
         array = SlurmArray(folder, SlurmOptions(**options))
@@ -116,6 +125,39 @@ def test_a_refusal_is_passed_on(slurm, submit):
     (slurm.home / "refusal").write_text("sbatch: error: invalid partition specified: gpu")
     with pytest.raises(jaxtp.JaxtpError, match=r"Slurm refused .* invalid partition"):
         submit([0, 1])
+
+
+def test_an_answer_without_a_job_number_is_an_error(slurm, submit):
+    (slurm.home / "sbatch").write_text("#!/bin/sh\necho 4711\n")
+    with pytest.raises(jaxtp.JaxtpError, match="cannot be followed"):
+        submit([0, 1])
+
+
+def test_a_refusal_leaves_the_adopted_jobs_in_the_queue(slurm, submit, tmp_path):
+    submit([0, 1])
+    (slurm.home / "refusal").write_text("sbatch: error: QOSMaxSubmitJobPerUserLimit")
+    folder = Folder(tmp_path / "sweep")
+    array = SlurmArray(folder, SlurmOptions())
+    with pytest.raises(jaxtp.JaxtpError, match=r"stay in the queue \(2 in all\)"):
+        run_plan(plan_of([0, 1, 2]), array, folder, progress=False, expansion=False)
+    assert slurm.queue == ["100_0", "100_1"]
+
+
+def test_a_closed_connection_does_not_stop_the_work(monkeypatch):
+    read, write = os.pipe()
+    os.close(read)
+    with io.TextIOWrapper(io.FileIO(write, "w"), write_through=True) as closed:
+        with pytest.raises(BrokenPipeError):
+            print("Lost", file=closed)
+        monkeypatch.setattr("sys.stderr", closed)
+        say("Nobody hears this.")
+
+
+@pytest.mark.parametrize("setting", [{"time": "2h"}, {"max_parallel": 0}, {"cpus": -1}])
+def test_a_dry_run_checks_the_table_of_slurm(setting):
+    tables = overridden(read_settings(None), {"run": {"executor": "slurm"}, "slurm": setting})
+    with pytest.raises(jaxtp.JaxtpError, match=f"{next(iter(setting))} must be"):
+        launch(tables, None, dry_run=True)
 
 
 def test_polling_backs_off(slurm, submit, clock):

@@ -7,7 +7,7 @@ import pytest
 import jaxtp
 from jaxtp._numerics.nested import nested_mixing
 from jaxtp._numerics.statistics import mixing
-from jaxtp.finite.diagnostics import MAX_R_HAT
+from jaxtp.finite.diagnostics import MAX_R_HAT, diagnose_chains
 from jaxtp.finite.samplers.lineup import Schedule
 from tests.references import entries, problem, worst_score
 
@@ -49,6 +49,12 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault):
     assert nested_mixing(FAULTS[fault](autoregressive()), SUPERCHAINS).r_hat > MAX_R_HAT
+
+
+def test_chains_of_one_draw_are_not_said_to_disagree():
+    series = np.random.default_rng(0).normal(size=(64, 1, 3))
+    found = diagnose_chains("hmc", series, superchains=np.arange(64) // 4)
+    assert "lower num_chains" in found.problems[0]
 
 
 def test_only_the_leaders_warm_up():

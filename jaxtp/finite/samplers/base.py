@@ -114,9 +114,14 @@ class Sampler(abc.ABC, Generic[State]):
         return count_groups(ess, count)
 
     @property
+    def budgeted_work(self) -> float:
+        """The work that the budget buys it."""
+        return work_of(self.options.budget)
+
+    @property
     def allowance(self) -> float:
         """The work after which it stops. A method that was asked for by name never does."""
-        return work_of(self.options.budget) if self.options.method == AUTO else math.inf
+        return self.budgeted_work if self.options.method == AUTO else math.inf
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         """Those that its draws can give, and that are worth their work."""

@@ -15,6 +15,7 @@ from jaxtp._runtime.devices import map_batch, on_accelerator
 from jaxtp._runtime.memory import accelerator_batch_bytes
 from jaxtp._runtime.trees import Tree, count_rows, take_rows
 from jaxtp._runtime.types import Array, Count, Key
+from jaxtp.finite.budget import work_of
 from jaxtp.finite.diagnostics import (
     BUDGET_SPENT,
     MIN_CHAINS,
@@ -106,6 +107,10 @@ class Chains(Sampler[State[Chain]]):
     @property
     def num_chains(self) -> int:
         return self.options.chain_count
+
+    @property
+    def budgeted_work(self) -> float:
+        return work_of(self.options.budget, self.num_chains)
 
     @property
     def num_warmup(self) -> int:

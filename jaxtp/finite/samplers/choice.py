@@ -1,6 +1,5 @@
 """Choosing a sampler by a pilot run, and refusing jobs that cannot fit in memory."""
 
-import dataclasses
 import warnings
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import importance
 from jaxtp.finite.samplers.base import SAMPLERS, AnySampler
 from jaxtp.finite.samplers.forecast import Forecast, Job
-from jaxtp.finite.samplers.lineup import with_chains_counted
 from jaxtp.finite.survey import pilot
 from jaxtp.finite.target import Target
 
@@ -66,9 +64,7 @@ def require_room(method: type[AnySampler], problem: Problem, options: SamplerOpt
 
 
 def _prepare(key: Key, job: Job, method: type[AnySampler]) -> AnySampler:
-    one_chain = method.cost(job.target, dataclasses.replace(job.options, num_chains=1))
-    options = with_chains_counted(job.options, one_chain)
-    return method.prepare(key, job.target, options, job.for_distance)
+    return method.prepare(key, job.target, job.options_for(method), job.for_distance)
 
 
 def _start(key: Key, job: Job, forecast: Forecast) -> AnySampler:

@@ -3,6 +3,7 @@
 The constants are typical of `hmc` on erf and ReLU networks with 8 to 900 rows.
 """
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from jaxtp.finite.samplers.importance import (
     Resampled,
     Weighted,
 )
+from jaxtp.finite.samplers.lineup import with_chains_counted
 from jaxtp.finite.survey import Survey, glance, worst_case
 from jaxtp.finite.target import Target
 from jaxtp.finite.trajectory import EXTRA_EVALUATIONS, MOST_STEPS, may_be_rough
@@ -175,14 +177,26 @@ class Job(NamedTuple):
         """The part of the work that the budget limits."""
         return forecast.work if self.options.method == AUTO else forecast.search
 
+    def options_for(self, method: type[AnySampler]) -> SamplerOptions:
+        """The options, with as many chains as `method` would run here."""
+        one_chain = method.cost(self.target, dataclasses.replace(self.options, num_chains=1))
+        return with_chains_counted(self.options, one_chain)
+
+    def _unit_of_work(self, forecast: Forecast) -> float:
+        """What a budget of one buys. A few chains cannot fill an accelerator."""
+        if issubclass(forecast.method, Chains):
+            return work_of(1, self.options_for(forecast.method).chain_count)
+        return work_of(1)
+
     def within_budget(self, forecast: Forecast) -> Forecast:
         """The forecast of a run that stops when its budget is spent."""
-        excess = max(self._limited_work(forecast) - work_of(self.options.budget), 0)
+        allowed = self.options.budget * self._unit_of_work(forecast)
+        excess = max(self._limited_work(forecast) - allowed, 0)
         return forecast._replace(work=forecast.work - excess)
 
     def shortfall(self, forecast: Forecast) -> str | None:
         """Why the budget will not suffice, if it will not."""
-        needed = self._limited_work(forecast) / work_of(1)
+        needed = self._limited_work(forecast) / self._unit_of_work(forecast)
         if needed <= self.options.budget:
             return None
         if forecast.collapses:
