@@ -78,10 +78,9 @@ def diagnose_chains(
     """Judge chains by some quantities of their draws, and by their `superchains` if given."""
     ess, r_hat = mixing(series) if superchains is None else nested_mixing(series, superchains)
     problems = []
-    if r_hat > MAX_R_HAT and series.shape[1] < _FEWEST_DRAWS:
+    if np.isinf(r_hat) and series.shape[1] < _FEWEST_DRAWS:
         problems.append(
-            f"Each chain has fewer than {_FEWEST_DRAWS} draws, too few for R-hat to judge. Raise "
-            "num_samples, or lower num_chains."
+            "The chains are too short for R-hat to judge. Raise num_samples, or lower num_chains."
         )
     elif r_hat > MAX_R_HAT:
         problems.append(

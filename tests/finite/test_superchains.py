@@ -51,8 +51,8 @@ def test_a_planted_fault_is_caught(fault):
     assert nested_mixing(FAULTS[fault](autoregressive()), SUPERCHAINS).r_hat > MAX_R_HAT
 
 
-def test_chains_of_one_draw_are_not_said_to_disagree():
-    series = np.random.default_rng(0).normal(size=(64, 1, 3))
+def test_more_chains_than_draws_are_not_said_to_disagree():
+    series = np.zeros((64, 0, 3))
     found = diagnose_chains("hmc", series, superchains=np.arange(64) // 4)
     assert "lower num_chains" in found.problems[0]
 
