@@ -101,7 +101,7 @@ def test_command_examples(tmp_path):
     # tests/release runs the others, but not with today's settings file.
     new = [each for each in commands if each not in released or "experiment.toml" in each]
     assert new
-    run_commands(new, pages, tmp_path)
+    run_commands(dict.fromkeys(map(tuple, new)), [BY_NAME["sweeps.md"]], tmp_path)
 
 
 def test_the_study_of_concrete_is_planned(tmp_path):
