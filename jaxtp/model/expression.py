@@ -1,0 +1,66 @@
+"""A model as the Python expression that makes it, for the commands to print."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxtp._runtime.errors import JaxtpError
+from jaxtp.layers.activations import BuiltIn
+from jaxtp.model.families import FAMILIES
+from jaxtp.model.layer_values import LayerValues, describe_layer
+from jaxtp.model.model import Model, hyperparameters
+from jaxtp.model.network import Network
+from jaxtp.model.scale_mixture import ScaleMixture
+from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.model.sequential import Sequential
+
+_LEFT_OUT_AT_ONE = ("readout_weight_var", "readout_bias_var", "input_scale")
+
+
+def _call(function: str, /, *arguments: str, **keywords: object) -> str:
+    named = [f"{name}={value!r}" for name, value in keywords.items()]
+    return f"{function}({', '.join([*arguments, *named])})"
+
+
+def _layer(values: LayerValues) -> str:
+    if not isinstance(values, Mapping):
+        return repr(values)
+    keywords = dict(values)
+    kind, inner = keywords.pop("layer"), keywords.pop("layers", ())
+    return _call(f"jaxtp.layers.{kind}", *map(_layer, inner), **keywords)
+
+
+def _network(net: Network) -> str:
+    if not all(isinstance(activation, BuiltIn) for activation in net.activation):
+        raise JaxtpError("A function has no expression: use a built-in activation, by its name.")
+    numbers = {name: np.asarray(value).tolist() for name, value in hyperparameters(net).items()}
+    shown = {
+        name: value for name, value in numbers.items() if name not in _LEFT_OUT_AT_ONE or value != 1
+    }
+    if isinstance(net, Sequential):
+        scale = {"input_scale": shown["input_scale"]} if "input_scale" in shown else {}
+        layers = [_layer(describe_layer(part)) for part in net.layers]
+        return _call("jaxtp.Sequential", *layers, **scale)
+    names = [activation.name for activation in net.activation]
+    activation = names[0] if len(set(names)) == 1 else names
+    return _call("jaxtp.MLP", depth=net.depth, activation=activation, **shown)
+
+
+def _prior(prior: ScalePrior) -> str:
+    keywords = prior.describe()
+    name = keywords.pop("prior")
+    if isinstance(prior, ScaleMixture):
+        if name not in FAMILIES:
+            raise JaxtpError(f"{prior!r} has no expression: it is not of a named family.")
+        return _call("jaxtp.ScaleMixture.named", repr(name), **keywords)
+    kind = type(prior)
+    module = "jaxtp" if kind.__module__.startswith("jaxtp.") else kind.__module__
+    return _call(f"{module}.{kind.__qualname__}".removeprefix("__main__."), **keywords)
+
+
+def expression_of(model: Model) -> str:
+    """One line that gives this model, to the last digit, after `import jaxtp`.
+
+    It serves any model that can be saved. A prior of the user's own is named with its module.
+    """
+    return _call("jaxtp.Model", _network(model.net), _prior(model.prior))
