@@ -5,7 +5,7 @@ import importlib.metadata
 import math
 import re
 import time
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -96,6 +96,16 @@ class Result(NamedTuple):
         return distance not in self.figures["unresolved"]
 
 
+class Work(Protocol):
+    """What an executor must know of a cell, or of a 1/n term, to make a job of it."""
+
+    has_checkpoints: ClassVar[bool]
+
+    @property
+    def job_name(self) -> str:
+        """What tells it from the other work for its folder."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     """All that a worker needs to compute a cell. It holds no JAX array, so it can be pickled.
@@ -115,6 +125,13 @@ class Task:
     held_out: HeldOut | None = None
     log_evidence: bool = False
     unit: float = 1.0
+    has_checkpoints: ClassVar[bool] = True
+
+    @property
+    def job_name(self) -> str:
+        """What tells it from the other work for its folder, a top-up of its cell included."""
+        asked = [self.effort, self.log_evidence, self.held_out is not None]
+        return f"{self.cell.name}_{digest(asked).hex()[:8]}"
 
     @property
     def effort(self) -> Effort:
