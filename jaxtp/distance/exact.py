@@ -17,6 +17,7 @@ from jaxtp._runtime.errors import TooLargeError
 _MAX_ASSIGNMENT = 10_000
 _MAX_PAIRS = 2_000_000
 _EPS = float(np.finfo(float).eps)
+_BITS = np.finfo(float).nmant + 1
 _SLIVER = 1e-3  # A larger share of a point is never taken for rounding.
 NEGLIGIBLE = 1e-7  # A smaller relative error is reported as none.
 
@@ -47,21 +48,30 @@ class _Moves(NamedTuple):
         return float(longest * (self.masses @ (self.distances / longest) ** p) ** (1 / p))
 
 
+def _running_totals(weights: np.ndarray) -> np.ndarray:
+    """Cumulative sums with no rounding: Python integers, in a unit that divides every weight."""
+    fractions, exponents = np.frexp(weights)
+    digits = np.ldexp(fractions, _BITS).astype(np.int64).astype(object)
+    return np.cumsum(digits << (exponents - exponents.min()).astype(object))
+
+
 def _by_sorting(u: np.ndarray, v: np.ndarray, a: np.ndarray, b: np.ndarray) -> _Moves:
-    orders = np.argsort(u), np.argsort(v)
-    edges = [
-        np.cumsum(weights[order], dtype=np.longdouble)
-        for weights, order in zip((a, b), orders, strict=True)
-    ]
-    levels = np.sort(np.concatenate([[0], *edges]))
-    middles = (levels[1:] + levels[:-1]) / 2
-    left, right = (
-        order[np.searchsorted(edge, middles).clip(max=len(order) - 1)]
-        for order, edge in zip(orders, edges, strict=True)
-    )
-    masses, ends = np.diff(levels).astype(float), np.minimum(a[left], b[right])
-    real = (masses > 0) & (ends > 0)
-    return _Moves(masses[real], np.abs(u[left] - v[right])[real], ends[real])
+    """The plan that keeps the points in order.
+
+    A sum of floats would misplace a little mass, and it may go so far that it decides the cost.
+    """
+    u_order, v_order = np.argsort(u), np.argsort(v)
+    u_totals, v_totals = _running_totals(a[u_order]), _running_totals(b[v_order])
+    # In a common unit, so that both clouds end at the same level.
+    levels = np.concatenate([u_totals * v_totals[-1], v_totals * u_totals[-1]])
+    order = np.argsort(levels, kind="stable")
+    masses = (np.diff(levels[order], prepend=0) / levels[-1]).astype(float)
+    # Each move uses up a point of one cloud, and the next starts from that cloud's next point.
+    ends_u = order < len(u)
+    real = masses > 0
+    left = u_order[(np.cumsum(ends_u) - ends_u)[real]]
+    right = v_order[(np.cumsum(~ends_u) - ~ends_u)[real]]
+    return _Moves(masses[real], np.abs(u[left] - v[right]), np.minimum(a[left], b[right]))
 
 
 def _common_size(a: np.ndarray, b: np.ndarray) -> int | None:

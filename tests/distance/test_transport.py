@@ -68,3 +68,18 @@ def test_bad_arguments():
             jaxtp.wasserstein([0, 1], [2, 3], **options)
     with pytest.raises(jaxtp.JaxtpError, match="differ in size"):
         jaxtp.wasserstein(np.ones((3, 2)), np.ones((3, 4)))
+
+
+@pytest.mark.parametrize("sizes", [(3000, 7000), (100_000, 30_000)])
+def test_sorting_needs_no_long_double(monkeypatch, sizes):
+    monkeypatch.setattr(np, "longdouble", np.float64)  # As on Windows and on Apple's chips.
+    # Half of each cloud is far away, and all the mass moves by one.
+    u, v = (np.repeat([0.0, 1e6], size // 2) for size in sizes)
+    result = jaxtp.wasserstein(u, v + 1, p=4, method="exact")
+    assert result.value == pytest.approx(1, rel=1e-12) and result.error_bound == 0
+
+
+@pytest.mark.parametrize("far", [-1e10, 1e10])
+def test_sorting_keeps_a_weight_far_below_the_rounding_of_the_total(far):
+    result = jaxtp.wasserstein([0, far], [0], u_weights=[1, 1e-24], p=4, method="exact")
+    assert result.value == pytest.approx(1e4, rel=1e-12)
