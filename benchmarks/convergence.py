@@ -16,6 +16,7 @@ import jaxtp
 from benchmarks.common import RESULTS
 from benchmarks.problems import OTHER_PRIORS
 from jaxtp import MLP, Fixed, InverseGamma, Model, ScaleMixture, Sequential
+from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.layers import Conv, Dense, Flatten, Residual
 from jaxtp.plot.canvas import grid, save_figure
@@ -111,7 +112,7 @@ def cases(table, target):
 def rate_cell(rate):
     if rate.slope is None:
         return "none"
-    slope = f"{rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
+    slope = str(rate.estimate).replace("-", "−")
     return f"{slope}; {rate.constant:.2g}; {rate.widths[0]}–{rate.widths[-1]}"
 
 
@@ -128,8 +129,8 @@ def remark(studies):
     for name in ("joint_lower", "joint_upper", "marginal", "coupling"):
         ratio = np.mean(student[name].to_numpy() / gaussian[name].to_numpy())
         relative = np.concatenate([t[f"{name}_se"] / t[name] for t in (student, gaussian)])
-        margin = 1.96 * ratio * np.linalg.norm(relative) / 3
-        yield f"Student-t over Gaussian, {name}: {ratio:.2f} ± {margin:.2f}"
+        error = ratio * np.linalg.norm(relative) / 3
+        yield f"Student-t over Gaussian, {name}: {Estimate(ratio, error)}"
 
 
 def share_legend(figure):
@@ -190,7 +191,7 @@ def main():
     save_figure(figure, out / "convergence.png")
     text = "\n".join([*lines, "", *remark(studies), ""])
     (out / "rates.md").write_text(text, encoding="utf-8")
-    print(f"\nslope ± 95% interval; constant; widths fitted\n\n{text}")
+    print(f"\nslope ± standard error; constant; widths fitted\n\n{text}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxtp
 from benchmarks.common import header, row, timed
-from jaxtp._numerics.estimate import mean_of_repeats
+from jaxtp._numerics.estimate import mean_of_repeats, scaled
 from jaxtp.distance.gap import JOINT_DISTANCES
 from tests.linear import PRIORS, exact_joint, linear_problem
 from tests.references import problem
@@ -33,7 +33,7 @@ def shown(gap, name, unit=1.0):
     if (estimate := getattr(gap, name)) is None:
         return "absent"
     mark = "" if gap.is_resolved(name) else " ?"
-    return f"{estimate.value / unit:.3g} ± {estimate.se / unit:.2g}{mark}"
+    return f"{scaled(estimate, 1 / unit)}{mark}"
 
 
 def wrong_side(gap, exact):

@@ -1,11 +1,13 @@
 """What a notebook shows."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import pytest
 
 import jaxtp
-from jaxtp._numerics.estimate import Estimate, to_its_error
+from jaxtp._numerics.estimate import Estimate
 from tests.references import DATA, problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -39,11 +41,11 @@ def test_a_gap_prints_as_a_table():
 @pytest.mark.parametrize(
     ("spec", "text"),
     [
-        ("", "1.23 ± 0.046"),
+        ("", "1.235 ± 0.046"),
         (".3f", "1.235 ± 0.046"),
         ("+.1e", "+1.2e+00 ± 4.6e-02"),
         (".0%", "123% ± 5%"),
-        (">14", "  1.23 ± 0.046"),
+        (">14", " 1.235 ± 0.046"),
         (">12.1f", "   1.2 ± 0.0"),
     ],
 )
@@ -51,7 +53,31 @@ def test_an_estimate_takes_a_format(spec, text):
     assert format(Estimate(1.23456, 0.0456), spec) == text
 
 
-def test_an_estimate_converts_and_rounds_to_its_error():
+def test_an_estimate_converts():
     assert float(Estimate(1.5, 0.1)) == 1.5
-    assert to_its_error(Estimate(-1590.237, 0.183)) == "-1590.24 ± 0.18"
-    assert to_its_error(Estimate(0.9, 0.0)) == "0.9 ± 0"
+
+
+@pytest.mark.parametrize(
+    ("value", "se", "text"),
+    [
+        (-1234.567, 0.02, "-1234.567 ± 0.020"),
+        (-123.456, 0.01, "-123.456 ± 0.010"),
+        (0.123456, 0.0999, "0.12 ± 0.10"),
+        (-0.0004, 0.25, "0.00 ± 0.25"),
+        (123456.7, 1234.0, "123500 ± 1200"),
+        (3.14159e-5, 8.2e-7, "3.142e-05 ± 8.2e-07"),
+        (9.9999e-9, 1e-10, "1.000e-08 ± 1.0e-10"),
+        (1e-20, 1e-10, "0 ± 1.0e-10"),
+        (1.234567e12, 2e8, "1.23457e+12 ± 2.0e+08"),
+        (-1234.567, 0.0, "-1234.567 ± 0"),
+        (0.9, 1e-17, "0.9 ± 1e-17"),
+        (0.0, 0.0, "0 ± 0"),
+        (1.5, float("inf"), "1.5 ± inf"),
+        (float("nan"), 0.1, "nan ± 0.1"),
+    ],
+)
+def test_a_value_has_the_digits_that_its_error_calls_for(value, se, text):
+    estimate = Estimate(value, se)
+    assert str(estimate) == f"{estimate}" == text
+    gap = jaxtp.load(DATA / "results-v1" / "gap.npz")
+    assert str(dataclasses.replace(gap, observed={"own": estimate})).endswith(text)

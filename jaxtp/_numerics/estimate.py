@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,15 @@ from jaxtp._numerics.special import reciprocal
 from jaxtp._runtime.types import PerDraw
 
 _FORMAT = re.compile(r"(?P<align>(.?[<>^])?)(?P<sign>[-+ ]?)(?P<width>\d*)(?P<number>.*)", re.S)
+_MOST_DIGITS = 12  # Of a value whose error is zero, or only rounding.
+_PLAIN_PLACES = range(-7, 4)  # The powers of ten of a last digit that need no exponent.
 
 
 class Estimate(NamedTuple):
     """A Monte Carlo estimate, `value`, with its standard error, `se`.
 
-    `float` gives the value. A number's format applies to both, as in `f"{estimate:.4f}"`.
+    It prints the error to two digits, and the value to the same decimal place. `float` gives the
+    value. A number's format applies to both, as in `f"{estimate:.4f}"`.
     """
 
     value: float
@@ -27,7 +31,7 @@ class Estimate(NamedTuple):
         return self.value
 
     def __str__(self) -> str:
-        return f"{self.value:.3g} ± {self.se:.2g}"
+        return to_its_error(self)
 
     def __format__(self, spec: str) -> str:
         parts = _FORMAT.fullmatch(spec)
@@ -37,12 +41,24 @@ class Estimate(NamedTuple):
         return format(text, parts["align"] + parts["width"])
 
 
+def _leading_place(number: float) -> int:
+    """The power of ten of a number's first digit."""
+    return Decimal(str(number)).adjusted()
+
+
 def to_its_error(estimate: Estimate) -> str:
-    """`value ± error`, to the two significant digits of the error."""
-    value, error = estimate
-    if not 1e-8 < error < 1e8:
-        return f"{value:.4g} ± {error:.2g}"
-    return format(estimate, f".{max(1 - math.floor(math.log10(error)), 0)}f")
+    """`value ± error`, both to the second significant digit of the error."""
+    value, error = float(estimate.value), float(f"{estimate.se:.2g}")
+    if not abs(value) / 10**_MOST_DIGITS < error < math.inf:
+        return f"{value:.{_MOST_DIGITS}g} ± {error:.2g}"
+    place = _leading_place(error) - 1
+    value = round(value, -place) + 0.0  # The sum drops the sign of a zero.
+    if place in _PLAIN_PLACES:
+        decimals = max(-place, 0)
+        return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+    if not value:
+        return f"0 ± {error:.1e}"
+    return f"{value:.{_leading_place(value) - place}e} ± {error:.1e}"
 
 
 class Jackknifed(NamedTuple):

@@ -82,9 +82,7 @@ class Gap:
         for name, estimate in figures.items():
             if estimate is not None:
                 doubt = "  not resolved" if name in self.unresolved else ""
-                lines.append(
-                    f"  {name:<{margin}}  {estimate.value:>9.3g} ± {estimate.se:.2g}{doubt}"
-                )
+                lines.append(f"  {name:<{margin}}  {estimate}{doubt}")
         return "\n".join([*lines, *self.reasons])
 
     @property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.errors import JaxtpError
 
 if TYPE_CHECKING:
@@ -67,13 +68,19 @@ class Rate:
     def __getitem__(self, name: str) -> object:
         return vars(self)[name]
 
+    @property
+    def estimate(self) -> Estimate | None:
+        """The slope with its standard error, if there is one."""
+        if self.slope is None or self.high is None:
+            return None
+        return Estimate(self.slope, (self.high - self.slope) / Z_95)
+
     def __str__(self) -> str:
         if self.reason is not None:
             return f"no slope: {self.reason}{shape_note(self.proportions)}"
         return (
-            f"slope {self.slope:.2f} (95%: {self.low:.2f} to {self.high:.2f}), constant "
-            f"{self.constant:.2g}, on widths {self.widths[0]} to {self.widths[-1]}"
-            f"{shape_note(self.proportions)}"
+            f"slope {self.estimate}, constant {self.constant:.2g}, on widths {self.widths[0]} to "
+            f"{self.widths[-1]}{shape_note(self.proportions)}"
         )
 
 

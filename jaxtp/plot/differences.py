@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtp.distance.rates import Z_95
 from jaxtp.plot.canvas import grid, literal, share_legend
 from jaxtp.plot.posteriors import Picture, draw_picture
 
@@ -47,7 +46,7 @@ def _draw_shift(ax: "Axes", own: Difference, name: str, colour: object, offset: 
     ax.errorbar(
         along if own.is_x else along + offset,
         values,
-        Z_95 * errors,
+        errors,
         fmt="o-" if own.is_x else "o",
         color=colour,
         mfc=colour if own.resolved else "white",

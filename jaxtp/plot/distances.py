@@ -48,16 +48,13 @@ _STYLES = {
 _BOUNDS = ("joint_upper", "joint_lower")
 _SUPERSEDED = ("max_marginal", "sinkhorn")  # Drawn only where there are no joint bounds.
 _Y_LABEL = "$W_1$ to the infinite-width limit"
-
-
-def _slope(rate: Rate) -> str:
-    if rate.slope is None or rate.high is None:
-        return ""
-    return f"{rate.slope:.2f} ± {rate.high - rate.slope:.2f}".replace("-", "−")
+_SLOPES = "Slopes against the width ± standard error"
 
 
 def _with_slope(label: str, rate: Rate) -> str:
-    return f"{label}: {_slope(rate)}" if _slope(rate) else label
+    if rate.estimate is None:
+        return label
+    return f"{label}: {str(rate.estimate).replace('-', '−')}"
 
 
 def _draw_band(
@@ -170,10 +167,10 @@ def convergence(
 ) -> "Axes":
     """Plot a sweep's distances against the width, and return the axes.
 
-    The joint W₁ lies in the shaded band. Bars are 95% intervals, and hollow marks are not
-    resolved. The legend gives the fitted slopes against the width. A setting alone has a colour
-    for each distance, its fitted lines and its 1/n term. With several settings, or with `color`
-    or `label`, each setting has one colour.
+    The joint W₁ lies in the shaded band. Each bar and each ± is one standard error, and hollow
+    marks are not resolved. The legend gives the fitted slopes against the width. A setting alone
+    has a colour for each distance, its fitted lines and its 1/n term. With several settings, or
+    with `color` or `label`, each setting has one colour.
 
     Args:
         study: A result of `sweep`.
@@ -207,7 +204,7 @@ def convergence(
         _name_distances(ax, chosen or ["marginal"])
     _finish(ax, against)
     has_slopes = any("±" in text for text in ax.get_legend_handles_labels()[1])
-    add_legend(ax, "With the slope against the width" if has_slopes else None)
+    add_legend(ax, _SLOPES if has_slopes else None)
     return ax
 
 
@@ -218,7 +215,13 @@ def _write_slopes(ax: "Axes", rates: dict[str, Rate]) -> None:
         if rates[name].slope is not None
     ]
     if lines:
-        text = ax.text(0.03, 0.03, "\n".join(["Slopes", *lines]), transform=ax.transAxes, size=7)
+        text = ax.text(
+            0.03,
+            0.03,
+            "\n".join(["Slopes ± standard error", *lines]),
+            transform=ax.transAxes,
+            size=7,
+        )
         text.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.85, "pad": 1})
 
 
@@ -271,5 +274,5 @@ def comparison_panels(study: Measured, most: int = 24) -> "Figure":
         convergence(study, ax=ax, setting=names, against=along)
         ax.label_outer()
         ax.margins(x=0.09)  # Keeps the tick labels of neighbours apart.
-    share_legend(figure, columns=max(len(against), 2), title="With the slope against the width")
+    share_legend(figure, columns=max(len(against), 2), title=_SLOPES)
     return figure

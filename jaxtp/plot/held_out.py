@@ -43,8 +43,8 @@ def scores(
 ) -> "Axes":
     """Plot a sweep's scores against the width, and return the axes.
 
-    Each setting's limit is a level line of its colour. Bars are 95% intervals, and hollow marks
-    are not resolved.
+    Each setting's limit is a level line of its colour. Each bar is one standard error, and hollow
+    marks are not resolved.
 
     Args:
         study: A result of `sweep` with `held_out` or `log_evidence`.

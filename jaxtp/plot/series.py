@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp.distance.rates import Z_95, Rate
+from jaxtp.distance.rates import Rate
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.plot.canvas import literal
 
@@ -125,11 +125,11 @@ def draw_marks(
     marker: str,
     size: float = 4.0,
 ) -> None:
-    """A figure's values with their 95% intervals. Those that are not resolved are hollow."""
+    """A figure's values with their standard errors. Those that are not resolved are hollow."""
     verdicts = rows[f"{name.removesuffix('_shift')}_resolved"].to_numpy()
     for resolved in np.unique(verdicts):
         chosen = verdicts == resolved
-        values, reach = rows[name][chosen], Z_95 * rows[f"{name}_se"][chosen]
+        values, reach = rows[name][chosen], rows[f"{name}_se"][chosen]
         face = colour if resolved else "white"
         ax.errorbar(
             along[chosen], values, reach, fmt=marker, color=colour, ms=size, mfc=face, elinewidth=1

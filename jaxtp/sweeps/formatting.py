@@ -4,19 +4,22 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from jaxtp._numerics.estimate import Estimate, to_its_error
+from jaxtp._numerics.estimate import Estimate
+
+
+def exact_text(value: float) -> str:
+    """A figure of the limit, which has no error. A large one keeps its decimals."""
+    return f"{value:.4f}" if abs(value) > 0.01 else f"{value:.6g}"
 
 
 def _entry(row: "pd.Series[float]", name: str) -> str:
     if pd.isna(row[name]):
         return "-"
     if f"{name}_se" not in row:  # It is the limit's, and exact.
-        return f"{row[name]:.4f}" if 0.01 < abs(row[name]) < 100 else f"{row[name]:.6g}"
+        return exact_text(row[name])
     verdict = row.get(f"{name.removesuffix('_shift')}_resolved", row.resolved)
     estimate = Estimate(row[name], row[f"{name}_se"])
-    # Coverage is a count, so its error may be all but zero.
-    text = f"{estimate:.3f}" if name == "coverage" else to_its_error(estimate)
-    return text if verdict else f"{text} ?"
+    return str(estimate) if verdict else f"{estimate} ?"
 
 
 def formatted_table(

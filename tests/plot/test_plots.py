@@ -85,21 +85,21 @@ def power_law_study(joint=False):
     return Study({"models": {"default": {}}, "sampler": {}}, results, {})
 
 
-def test_convergence_shows_each_point_its_interval_and_the_fitted_line(ax):
+def test_convergence_shows_each_point_its_standard_error_and_the_fitted_line(ax):
     jaxtp.plot.convergence(power_law_study(), ax=ax)
-    colour = labelled(ax)["mean marginal: −1.00 ± 0.02"].get_color()
+    colour = labelled(ax)["mean marginal: −1.000 ± 0.011"].get_color()
     hollow, solid = (each for each in ax.containers if each.lines[0].get_color() == colour)
     assert (hollow.lines[0].get_mfc(), solid.lines[0].get_mfc()) == ("white", colour)
     np.testing.assert_allclose(hollow.lines[0].get_xydata(), [[4, 0.5]])
     widths = np.array([64, 256, 1024])
     np.testing.assert_allclose(solid.lines[0].get_xydata(), np.c_[widths, 2 / widths])
     ends = np.array(solid.lines[2][0].get_segments())[..., 1]
-    np.testing.assert_allclose(ends, np.outer(2 / widths, [1 - 0.01959964, 1 + 0.01959964]))
+    np.testing.assert_allclose(ends, np.outer(2 / widths, [0.99, 1.01]))
     (fitted,) = (line for line in ax.lines if line.get_color() == colour and line.get_ls() == "-")
     np.testing.assert_allclose(fitted.get_xydata(), [[64, 2 / 64], [1024, 2 / 1024]])
     np.testing.assert_allclose(labelled(ax)["Sinkhorn's floor"].get_ydata(), 0.4)
     legend = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert {"coupling: −0.50 ± 0.02", "Sinkhorn", "not resolved"} <= set(legend)
+    assert {"coupling: −0.500 ± 0.011", "Sinkhorn", "not resolved"} <= set(legend)
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
 
 
@@ -112,7 +112,7 @@ def test_convergence_leads_with_the_joint_band_beside_the_papers_rate(ax):
     paper = shown[r"the paper's rate, $1/\sqrt{n}$"].get_xydata()
     np.testing.assert_allclose(paper, [[4, 1 / 2], [1024, 1 / 32]])  # Through 8/64 at width 64.
     legend = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert legend[0] == "joint $W_1$" and "joint, upper bound: −1.00 ± 0.02" in legend
+    assert legend[0] == "joint $W_1$" and "joint, upper bound: −1.000 ± 0.011" in legend
     hollow = [each.lines[0] for each in ax.containers if each.lines[0].get_mfc() == "white"]
     assert [line.get_xydata().tolist() for line in hollow] == [[[4, 2]]]
 
@@ -202,7 +202,7 @@ def test_scores_are_drawn_beside_the_limits_or_as_shifts(ax):
     ax.clear()
     jaxtp.plot.scores(study, ax=ax, shift=True)
     ends = np.vstack([each.lines[2][0].get_segments() for each in ax.containers])[..., 1]
-    np.testing.assert_allclose(ends[:, 1], table.nll_shift + 1.96 * table.nll_shift_se, atol=1e-5)
+    np.testing.assert_allclose(ends[:, 1], table.nll_shift + table.nll_shift_se, atol=1e-5)
     with pytest.raises(jaxtp.JaxtpError, match="Run it with held_out"):
         jaxtp.plot.scores(jaxtp.load(GRID_SWEEP), ax=ax)
 
