@@ -2,54 +2,50 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import shutil
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from jaxtp._options.sweeps import SlurmOptions
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
 from jaxtp._runtime.stopping import uninterrupted
 from jaxtp.io.files import write_json
-from jaxtp.sweeps.cell import Result, Task
+from jaxtp.sweeps.cell import Work
 from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.identity import digest
 from jaxtp.sweeps.slurm_jobs import CellJob, Watch
 from jaxtp.sweeps.slurm_queue import JOB_NAME, largest_array, minutes_of, queued_jobs
 
 if TYPE_CHECKING:
     import submitit
 
-RunTask = Callable[[Task, Folder | None], Result]
+AnyWork = TypeVar("AnyWork", bound=Work)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Requeued:
-    """A call that submitit puts back in the queue when it is pre-empted or runs out of time."""
+class _Call:
+    """A call that submitit starts again when it is pre-empted. Out of time, it fails."""
 
-    run: RunTask
-    task: Task
-    folder: Folder | None
+    run: Callable[[], object]
+    name: str
 
-    def __call__(self) -> Result:
-        return self.run(self.task, self.folder)
+    def __call__(self) -> object:
+        return self.run()
+
+
+class _Requeued(_Call):
+    """A call that goes on from its checkpoint, and so is requeued when it runs out of time too."""
 
     def checkpoint(self) -> "submitit.helpers.DelayedSubmission":
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
 
-    @property
-    def name(self) -> str:
-        """What tells it from the other calls for its folder, a top-up of its cell among them."""
-        task = self.task
-        asked = [task.effort, task.log_evidence, task.held_out is not None]
-        return f"{task.cell.name}_{digest(asked).hex()[:8]}"
-
 
 class _Wanted(NamedTuple):
-    call: _Requeued
+    call: _Call
     future: CellJob
 
 
@@ -96,15 +92,22 @@ class SlurmArray:
         self._watch = Watch(self._logs)
         self._wanted: list[_Wanted] = []
 
-    def submit(self, fn: RunTask, task: Task, folder: Folder | None) -> CellJob:
+    def submit(
+        self, fn: Callable[[AnyWork, Folder | None], object], work: AnyWork, folder: Folder | None
+    ) -> CellJob:
         """Add a call to the batch."""
         future = CellJob(self._watch, self._file_delay)
-        self._wanted.append(_Wanted(_Requeued(fn, task, folder), future))
+        kind = _Requeued if work.has_checkpoints else _Call
+        call = kind(functools.partial(fn, work, folder), work.job_name)
+        self._wanted.append(_Wanted(call, future))
         return future
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[None]:
         """Gather calls, and then find each a job: one that is still in the queue, or a new one."""
+        # An earlier batch has ended, and the queue as it was seen then lacks the new jobs.
+        self._executor.parameters.pop("dependency", None)
+        self._watch = Watch(self._logs)
         yield
         wanted, self._wanted = self._wanted, []
         self._logs.mkdir(exist_ok=True)

@@ -4,10 +4,9 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.slurm_queue import BackOff, queued_jobs
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ class CellJob:
     """A cell's job as a future. It has no `job` until Slurm has taken it."""
 
     def __init__(self, watch: Watch, file_delay: float) -> None:
-        self.job: submitit.Job[Result] | None = None
+        self.job: submitit.Job[Any] | None = None
         self._watch = watch
         self._file_delay = file_delay
         self._gone_since: float | None = None
@@ -75,8 +74,8 @@ class CellJob:
         self._gone_since = self._gone_since or time.monotonic()
         return time.monotonic() - self._gone_since > self._file_delay
 
-    def result(self) -> Result:
-        """The cell. An error gives the job's cause of failure, and its log."""
+    def result(self) -> Any:
+        """What the call gave. An error gives the job's cause of failure, and its log."""
         from submitit.core.utils import FailedJobError
 
         assert self.job is not None

@@ -166,6 +166,17 @@ def test_polling_backs_off(slurm, submit, clock):
     assert 30 <= len((slurm.home / "asked").read_text()) <= 45  # In an hour.
 
 
+def test_a_later_batch_neither_waits_for_the_first_nor_is_taken_for_lost(slurm, tmp_path, clock):
+    plan, folder = plan_of([0, 1]), Folder(tmp_path / "sweep")
+    folder.claim(plan.settings)
+    array = SlurmArray(folder, SlurmOptions(file_delay=0))
+    for task in plan.tasks:
+        with array.batch():
+            job = array.submit(run_task, task, folder)
+        assert seconds_until_done(job, clock, most=600) is None
+    assert "dependency" not in slurm.scripts[1]
+
+
 def test_a_result_may_come_a_minute_after_its_job_has_gone(slurm, submit, clock):
     late, lost = submit([0, 1])
     slurm.remove("100_0")
