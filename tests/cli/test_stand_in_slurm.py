@@ -169,7 +169,7 @@ def test_polling_backs_off(slurm, submit, clock):
 def test_a_later_batch_neither_waits_for_the_first_nor_is_taken_for_lost(slurm, tmp_path, clock):
     plan, folder = plan_of([0, 1]), Folder(tmp_path / "sweep")
     folder.claim(plan.settings)
-    array = SlurmArray(folder, SlurmOptions(file_delay=0))
+    array = SlurmArray(folder, SlurmOptions(file_delay=1))
     for task in plan.tasks:
         with array.batch():
             job = array.submit(run_task, task, folder)
