@@ -40,7 +40,7 @@ class Run(Generic[State]):
         self.store = Store(progress.batch)
         self.kernels: RunningMean | None = None
         if any(isinstance(each, Kernels) for each in self.problem.observables):
-            self.kernels = RunningMean(self.tally.wanted)
+            self.kernels = RunningMean(self.tally.wanted, sampler.family_of)
 
     def want(self, count: float) -> None:
         """Ask for at least this many records in all, up to a whole iteration of the chains."""

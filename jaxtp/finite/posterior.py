@@ -43,13 +43,14 @@ class Draws:
             statistics of `f`.
         weights: With `keep_weights`, `Weights` with the draws on a first axis.
         log_evidence: The finite network's ln p(y | x), with `value` and `se`. It is `None`
-            unless it was asked for or the method is `importance`.
+            unless it was asked for or the method is `importance`. In that last case `se` is
+            infinite if the draws fail their checks.
         diagnostics: Whether to trust the draws.
         num_chains: The number of chains; one for `importance`.
         x_test: The test inputs, as a matrix.
         kernels: With `keep_kernels`, each hidden layer's posterior mean Cˡ on the training rows,
             of shape (depth, rows, rows).
-        kernels_se: Their standard errors.
+        kernels_se: Their standard errors. They are infinite if the draws fail their checks.
     """
 
     f: Float[np.ndarray, "draws points *outputs"] | None
@@ -102,12 +103,19 @@ def collect(run: AnyRun) -> Draws:
     y = np.asarray(problem.shaped(problem.y))
     trace = Trace(np.asarray(problem.x), y, run.laws(), run.store, run.order)
     kernels = None if run.kernels is None else run.kernels.result()
+    log_evidence = summary.log_evidence
+    # Draws that have missed a part of the posterior do not show that in their spread.
+    if not summary.diagnostics.ok and len(problem.x):
+        if kernels is not None:
+            kernels = kernels._replace(se=np.full_like(kernels.se, np.inf))
+        if log_evidence is not None:
+            log_evidence = log_evidence._replace(se=np.inf)
     return Draws(
         f=None if f is None else np.asarray(problem.shaped(f)),
         sigma2=np.asarray(sigma2),
         predictive=trace.mixture(),
         weights=weights,
-        log_evidence=summary.log_evidence,
+        log_evidence=log_evidence,
         diagnostics=summary.diagnostics,
         num_chains=run.sampler.num_chains,
         x_test=np.asarray(problem.x_test),

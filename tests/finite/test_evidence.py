@@ -2,10 +2,18 @@
 
 import numpy as np
 import pytest
+from scipy import signal
 
 import jaxtp
 from jaxtp._numerics.bridge import bridged_log_ratio
-from jaxtp.finite.kernel_means import RunningMean
+from jaxtp._options.sampling import SamplerOptions
+from jaxtp.finite.checkpoint import Progress
+from jaxtp.finite.driver import Run
+from jaxtp.finite.kernel_means import Kernels, RunningMean
+from jaxtp.finite.problem import build_problem
+from jaxtp.finite.samplers.base import Tally
+from jaxtp.finite.samplers.hmc import Hmc
+from jaxtp.finite.target import Target
 from tests.references import problem
 
 SINE = problem("sine")
@@ -26,6 +34,29 @@ def test_a_running_mean_counts_every_draw_and_sees_their_correlation():
         mean.add(batch)
     np.testing.assert_allclose(mean.result().value, draws.mean(axis=0), atol=1e-12)
     assert mean.result().se.mean() == pytest.approx(250**-0.5, rel=0.05)
+
+
+@pytest.mark.parametrize(("chains", "length"), [(4, 1000), (256, 16)])
+def test_the_kernels_error_allows_for_the_memory_of_chains(key, chains, length):
+    """Each entry is a chain of its own, of mean zero, which keeps 0.9 of its last value."""
+    noise = np.random.default_rng(0).normal(size=(100 + length, chains, 400))
+    draws = signal.lfilter([1], [1, -0.9], noise, axis=0)[100:].reshape(-1, 400)
+    options = SamplerOptions("hmc", num_samples=len(draws), num_chains=chains)
+    built = build_problem(*SINE, 8, np.dtype(float), options).observing([Kernels()])
+    sampler = Hmc(key, Target(built, built.width_tuple), options)
+    kernels = Run(sampler, Progress(Tally(len(draws)), None, None)).kernels
+    kernels.add(draws)
+    mean = kernels.result()
+    # The ratio has a standard error of 1 / √800.
+    assert np.sqrt(np.mean(mean.se**2) / np.mean(mean.value**2)) == pytest.approx(1, abs=0.11)
+
+
+@pytest.mark.slow
+def test_draws_that_fail_their_checks_claim_no_precision(key):
+    options = {"width": 16, "method": "importance", "num_samples": 400, "budget": 1e-4}
+    with pytest.warns(jaxtp.SamplerWarning):
+        draws = jaxtp.sample_posterior(key, *problem("surface"), keep_kernels=True, **options)
+    assert np.isinf(draws.kernels_se).all() and np.isinf(draws.log_evidence.se)
 
 
 @pytest.mark.slow

@@ -109,6 +109,11 @@ class Sampler(abc.ABC, Generic[State]):
         """The number of chains, whose records come in turn."""
         return 1
 
+    @property
+    def family_of(self) -> list[int]:
+        """Each chain's family. Chains of different families are independent."""
+        return list(range(self.num_chains))
+
     def count_groups(self, ess: float, count: int) -> int:
         """Into how many consecutive groups its records part, that are nearly independent."""
         return count_groups(ess, count)

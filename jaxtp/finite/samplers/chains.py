@@ -117,6 +117,10 @@ class Chains(Sampler[State[Chain]]):
         """The iterations that tune the chains, and are not recorded."""
         return self._schedule.num_warmup
 
+    @property
+    def family_of(self) -> list[int]:
+        return self._schedule.leader_of.tolist()
+
     def count_groups(self, ess: float, count: int) -> int:
         if self._schedule.is_nested:
             return min(self._schedule.leaders, count)
