@@ -54,8 +54,10 @@ def invert(lower: Square) -> Inverse:
 
 
 def _spectrum(matrix: Square) -> tuple[PerPoint, Square]:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return safe_sqrt(values), vectors
+    """NaN for a matrix that is not finite. A GPU's solver may raise on one, so it gets none."""
+    is_finite = jnp.isfinite(matrix + matrix.T).all()  # `eigh` forms this sum, which may overflow.
+    values, vectors = jnp.linalg.eigh(jnp.where(is_finite, matrix, 0))
+    return jnp.where(is_finite, safe_sqrt(values), jnp.nan), vectors
 
 
 @jax.custom_jvp

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -11,13 +12,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtp._runtime.cores import count_cores, map_on_cores
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import USE_THE_CPU, JaxtpError, failed_start_explained
 from jaxtp._runtime.trees import count_rows, join_rows, take_rows
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 PLATFORMS = ("cpu", "gpu", "tpu")
+# The few cards that are made for it. Any other is taken to be slow, which only shortens a run.
+_FAST_IN_FLOAT64 = re.compile(r"\b(G?[PV]100S?|A100|A800|A30|G?H[12]00|G?B[12]00|MI\d{2,3}[AX]?)\b")
 
 
 def local_devices() -> list[jax.Device]:
@@ -27,19 +30,27 @@ def local_devices() -> list[jax.Device]:
     return jax.local_devices(backend=platform)
 
 
-@contextlib.contextmanager
-def use_platform(platform: str | None) -> Iterator[None]:
-    """Make `platform` the default in this thread; `None` leaves JAX's choice."""
-    if platform is None:
-        yield
-        return
+def _first_device(platform: str | None) -> jax.Device:
+    if platform == "cpu":
+        try:
+            return jax.local_devices(backend="cpu")[0]
+        except RuntimeError:  # A GPU that fails to start must not keep anyone from the CPU.
+            jax.config.update("jax_platforms", "cpu")
     try:
-        device = jax.local_devices(backend=platform)[0]
+        with failed_start_explained():
+            return jax.local_devices(backend=platform)[0]
     except RuntimeError as error:
         raise JaxtpError(
-            f"JAX finds no {platform} here. Install the JAX build for it, or use the device 'cpu'."
+            f"JAX finds no {platform} here: {str(error).rstrip('.')}. Check its driver, and that "
+            f"JAX's build for it is installed. {USE_THE_CPU}"
         ) from error
-    with jax.default_device(device):
+
+
+@contextlib.contextmanager
+def use_platform(platform: str | None) -> Iterator[None]:
+    """Make `platform` the default in this thread; `None` leaves JAX's choice, if that starts."""
+    device = _first_device(platform)
+    with contextlib.nullcontext() if platform is None else jax.default_device(device):
         yield
 
 
@@ -56,6 +67,12 @@ def _is_accelerator(device: jax.Device) -> bool:
 def on_accelerator() -> bool:
     """Whether work is vectorised, in large blocks. It decides the speed, and never the values."""
     return _is_accelerator(local_devices()[0])
+
+
+def is_slow_in_float64() -> bool:
+    """Whether the device does float64 at a thirtieth or less of its speed in float32."""
+    device = local_devices()[0]
+    return device.platform != "cpu" and not _FAST_IN_FLOAT64.search(device.device_kind)
 
 
 def _is_lone_cpu() -> bool:

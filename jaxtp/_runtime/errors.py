@@ -1,7 +1,19 @@
 """What jaxtp raises and warns of."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+
+USE_THE_CPU = (
+    "To run on the CPU, give a sweep or `jaxtp expand` --device cpu, or set JAX_PLATFORMS=cpu."
+)
+# JAX raises a plain RuntimeError, and ends it with advice of its own.
+_FAILED_START = re.compile(
+    r"Unable to initialize backend '(?P<platform>\w+)': (?P<cause>.*?)"
+    r"(?: \((?:you may need|set JAX_PLATFORMS).*)?",
+    re.DOTALL,
+)
 
 
 class JaxtpError(ValueError):
@@ -40,6 +52,20 @@ def unknown(what: str, value: object, choices: Iterable[str]) -> JaxtpError:
     nearest = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return JaxtpError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextlib.contextmanager
+def failed_start_explained() -> Iterator[None]:
+    """JAX starts every device at its first use, wherever that is, and fails if one does."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (failure := _FAILED_START.fullmatch(str(error))):
+            raise
+        cause = " ".join(failure["cause"].split()).rstrip(".")
+        raise JaxtpError(
+            f"JAX could not start the {failure['platform']} device: {cause}. {USE_THE_CPU}"
+        ) from error
 
 
 def reason_of(error: BaseException) -> str:

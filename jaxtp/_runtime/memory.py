@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxtp._runtime.devices import count_lanes, local_devices, on_accelerator
@@ -16,15 +17,39 @@ _ACCELERATOR_BATCH_WORK = 1e12
 _ACCELERATOR_BATCH_SHARE = 0.25  # Of its memory.
 
 
+def _cgroup_limit_files() -> Iterator[Path]:
+    """Those of this process's control group and of each above it, where Slurm sets a job's."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # Version 2
+            mount, name = "/sys/fs/cgroup", "memory.max"
+        elif "memory" in controllers.split(","):
+            mount, name = "/sys/fs/cgroup/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        yield from (Path(mount, each, name) for each in (own, *own.parents))
+
+
 @functools.cache
 def _machine_bytes() -> float:
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
+    with contextlib.suppress(OSError):  # Only Linux has control groups.
+        for path in _cgroup_limit_files():
+            with contextlib.suppress(ValueError, OSError):  # It has no limit, or is not mounted.
+                limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _host_bytes() -> float:
+    if not (override := os.environ.get("JAXTP_MEMORY_GB")):
+        return _machine_bytes()
+    with contextlib.suppress(ValueError):
+        if float(override) > 0:
+            return float(override) * 1e9
+    raise JaxtpError(f"JAXTP_MEMORY_GB must be a number above zero, got {override!r}.")
 
 
 def _accelerator_bytes() -> float | None:
@@ -38,12 +63,7 @@ def format_bytes(size: float) -> str:
 
 def available_memory(host: bool = False) -> float:
     """The bytes that the device, or the `host`, has."""
-    if override := os.environ.get("JAXTP_MEMORY_GB"):
-        try:
-            return float(override) * 1e9
-        except ValueError:
-            raise JaxtpError(f"JAXTP_MEMORY_GB must be a number, got {override!r}.") from None
-    return (None if host else _accelerator_bytes()) or _machine_bytes()
+    return (None if host else _accelerator_bytes()) or _host_bytes()
 
 
 def require_memory(needed: float, what: str, remedy: str, *, host: bool = False) -> None:

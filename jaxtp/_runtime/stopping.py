@@ -13,10 +13,10 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 
-_MESSAGE = b"Stopped. A sweep keeps what it has finished: run the same command to resume.\n"
 _PATIENCE_SECONDS = 10.0
 _busy = threading.RLock()
 _clean_ups: list[Callable[[], object]] = []
+_sentences = ["Stopped before it finished."]
 
 
 @contextlib.contextmanager
@@ -36,8 +36,19 @@ def on_stop(clean_up: Callable[[], object]) -> Iterator[None]:
         _clean_ups.remove(clean_up)
 
 
+@contextlib.contextmanager
+def said_on_stop(sentence: str) -> Iterator[None]:
+    """Add to the last message, if the command is stopped meanwhile."""
+    _sentences.append(sentence)
+    try:
+        yield
+    finally:
+        _sentences.remove(sentence)
+
+
 def _say_so() -> object:
-    return os.write(2, _MESSAGE)  # The main thread may hold the lock of `sys.stderr`.
+    # The main thread may hold the lock of `sys.stderr`.
+    return os.write(2, f"{' '.join(_sentences)}\n".encode(errors="backslashreplace"))
 
 
 def _watch(received: socket.socket, numbers: list[int]) -> None:

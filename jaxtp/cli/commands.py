@@ -1,6 +1,7 @@
 """The commands. Each imports JAX only when it runs, so that `--help` is quick."""
 
 import importlib.metadata
+import importlib.util
 import io
 import os
 import sys
@@ -9,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.compilation_cache import use_cache
+from jaxtp._runtime.errors import JaxtpError, failed_start_explained
 from jaxtp._version import __version__
 from jaxtp.cli import expand, figures, fit, predict, report, sweep
 
@@ -53,22 +55,16 @@ def _write_any_text() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
-def _cache_compilations() -> None:
-    """Through the environment, so that workers and Slurm jobs share the cache too."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(home, "jaxtp")
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError:
-            return
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+def _set_up_jax() -> None:
+    """Through the environment, which workers and Slurm jobs inherit."""
+    use_cache()
+    # Otherwise each process takes three quarters of a GPU at once, and a second finds no room.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # On some CPUs this version logs two pages of false alarm for each program that it loads.
-    if importlib.metadata.version("jaxlib") == "0.10.1":
+    # But with a GPU's plugin, the same log says why that fails to start.
+    has_plugin = importlib.util.find_spec("jax_plugins") is not None
+    if importlib.metadata.version("jaxlib") == "0.10.1" and not has_plugin:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # A cache entry that cannot be read or written only costs a compilation.
-    warnings.filterwarnings("ignore", message=".*persistent compilation cache.*")
 
 
 def run() -> None:
@@ -77,11 +73,12 @@ def run() -> None:
     # A stopped command leaves its semaphores to multiprocessing, which frees them with a warning.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     _write_any_text()
-    _cache_compilations()
+    _set_up_jax()
     for command in (sweep, expand):  # A script may have added a prior since they were imported.
         command.declare_flags()
     try:
-        app()
+        with failed_start_explained():
+            app()
     except JaxtpError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

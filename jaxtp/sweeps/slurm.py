@@ -5,18 +5,27 @@ import dataclasses
 import functools
 import json
 import shutil
+import signal
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from jaxtp._options.sweeps import SlurmOptions
+from jaxtp._runtime.compilation_cache import replace_damaged_entries
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
-from jaxtp._runtime.stopping import uninterrupted
+from jaxtp._runtime.stopping import on_stop, stop_on_signals, uninterrupted
 from jaxtp.io.files import write_json
 from jaxtp.sweeps.cell import Work
 from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.slurm_environment import for_submitting
 from jaxtp.sweeps.slurm_jobs import CellJob, Watch
-from jaxtp.sweeps.slurm_queue import JOB_NAME, largest_array, minutes_of, queued_jobs
+from jaxtp.sweeps.slurm_queue import (
+    JOB_NAME,
+    largest_array,
+    minutes_of,
+    queued_jobs,
+    requeue_unless_cancelled,
+)
 
 if TYPE_CHECKING:
     import submitit
@@ -24,15 +33,26 @@ if TYPE_CHECKING:
 AnyWork = TypeVar("AnyWork", bound=Work)
 
 
+def _requeue() -> None:
+    import submitit
+
+    # Slurm signals each process of the job again. `scontrol` inherits this thread's mask.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    requeue_unless_cancelled(submitit.JobEnvironment().job_id)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Call:
-    """A call that submitit starts again when it is pre-empted. Out of time, it fails."""
+    """A call that starts again when it is pre-empted. Out of time, it fails."""
 
     run: Callable[[], object]
     name: str
 
     def __call__(self) -> object:
-        return self.run()
+        replace_damaged_entries()
+        with on_stop(_requeue):
+            stop_on_signals()  # submitit ignores SIGTERM, which is how most clusters pre-empt.
+            return self.run()
 
 
 class _Requeued(_Call):
@@ -88,7 +108,7 @@ class SlurmArray:
         self._folder = folder
         self._logs = self._executor.folder
         self._listing = self._logs / "jobs.json"
-        self._file_delay = options.file_delay
+        self._options = options
         self._watch = Watch(self._logs)
         self._wanted: list[_Wanted] = []
 
@@ -96,7 +116,7 @@ class SlurmArray:
         self, fn: Callable[[AnyWork, Folder | None], object], work: AnyWork, folder: Folder | None
     ) -> CellJob:
         """Add a call to the batch."""
-        future = CellJob(self._watch, self._file_delay)
+        future = CellJob(self._watch, self._options.file_delay)
         kind = _Requeued if work.has_checkpoints else _Call
         call = kind(functools.partial(fn, work, folder), work.job_name)
         self._wanted.append(_Wanted(call, future))
@@ -151,7 +171,8 @@ class SlurmArray:
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         try:
-            jobs = self._executor.submit_array([each.call for each in wanted])
+            with for_submitting(self._options):
+                jobs = self._executor.submit_array([each.call for each in wanted])
         except FailedJobError as error:
             message = f"Slurm refused the job array: {' '.join(str(error).split())}"
             if queued:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxtp._runtime.errors import JaxtpError
-from jaxtp.sweeps.slurm_queue import BackOff, queued_jobs
+from jaxtp.sweeps.slurm_queue import BackOff, cancel_job, queued_jobs
 
 if TYPE_CHECKING:
     import submitit
@@ -90,4 +90,4 @@ class CellJob:
     def cancel(self) -> None:
         """Take it out of the queue."""
         if self.job is not None:
-            self.job.cancel(check=False)
+            cancel_job(self.job.job_id)

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp.sweeps.slurm_environment import for_questions
 
 JOB_NAME = "jaxtp"
 _USUAL_ARRAY_SIZE = 1001
@@ -37,7 +38,12 @@ def _ask(*command: str) -> str | None:
     """What one of Slurm's commands prints, if it answers."""
     try:
         answer = subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=_PATIENCE_SECONDS
+            command,
+            capture_output=True,
+            text=True,
+            check=True,
+            timeout=_PATIENCE_SECONDS,
+            env=for_questions(),
         )
     except (OSError, subprocess.SubprocessError):
         return None
@@ -56,6 +62,20 @@ def queued_jobs() -> set[str] | None:
     options = "--me", "--all", "--noheader", "--array", f"--name={JOB_NAME}", "--format=%i"
     answer = _ask("squeue", *options)
     return None if answer is None else set(answer.split())
+
+
+def cancel_job(job_id: str) -> None:
+    """Take a job out of the queue."""
+    _ask("scancel", job_id)
+
+
+def requeue_unless_cancelled(job_id: str) -> None:
+    """Put back a job that got SIGTERM. Slurm sends that to cancel a job, and to pre-empt one."""
+    account = _ask("scontrol", "show", "job", job_id) or ""
+    is_ending = re.search(r"\bJobState=(COMPLETING|CANCELLED)", account)
+    is_preempted = re.search(r"\bPreemptTime=(?!None)", account)
+    if is_preempted or not is_ending:
+        _ask("scontrol", "requeue", job_id)
 
 
 class BackOff:

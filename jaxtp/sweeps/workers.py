@@ -12,6 +12,7 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, Thre
 from multiprocessing.connection import Connection
 from typing import ParamSpec, TypeVar
 
+from jaxtp._runtime.compilation_cache import replace_damaged_entries
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
 from jaxtp.sweeps.gpus import visible_gpus, worker_environments
@@ -30,6 +31,7 @@ def _start_worker(
     index: int, count: int, environment: dict[str, str], lifeline: "Connection[None, None]"
 ) -> None:
     os.environ.update(environment)
+    replace_damaged_entries()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "sched_getaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= count:
         os.sched_setaffinity(0, cores[index::count])

@@ -10,13 +10,20 @@ COMMANDS = {
         if [ -e refusal ]; then cat refusal >&2; exit 1; fi
         number=$((100 + $(ls scripts | wc -l)))
         cp "$1" "scripts/$number"
+        env >submitted_with
         last=$(sed -n 's/^#SBATCH --array=0-\([0-9]*\).*/\1/p' "$1")
         if [ -n "$last" ]; then seq -f "${number}_%g" 0 "$last"; else echo $number; fi >>queue
         echo "Submitted batch job $number"
     """,
-    "squeue": "echo >>asked; [ ! -e down ] && cat queue",
-    "scancel": 'grep -vx "$1" queue >rest; mv rest queue',
-    "scontrol": "cat config",
+    "squeue": 'echo >>asked; [ ! -e down ] && if [ -z "$SQUEUE_PARTITION" ]; then cat queue; fi',
+    "scancel": '[ -z "$SCANCEL_STATE" ] || exit; grep -vx "$1" queue >rest; mv rest queue',
+    "scontrol": """
+        case "$1 $2" in
+          "show config") cat config ;;
+          "show job") cat job ;;
+          requeue*) echo "$2" >>requeued ;;
+        esac
+    """,
     "sacct": "exit 1",
     "srun": """
         while [ "${1#--}" != "$1" ]; do
@@ -49,8 +56,16 @@ class StandIn:
     def remove(self, job):
         subprocess.run(["scancel", job], check=False)
 
+    def start(self, job):
+        """Start a job that is in no array, on a node that has no GPU."""
+        return subprocess.Popen(
+            ["bash", self.home / "scripts" / job],
+            env=environment(SLURM_JOB_ID=job, JAX_PLATFORMS="cpu"),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
     def run(self, job):
-        """Run a job that is in no array, on a node that has no GPU."""
-        variables = environment(SLURM_JOB_ID=job, JAX_PLATFORMS="cpu")
-        subprocess.run(["bash", self.home / "scripts" / job], env=variables, capture_output=True)
+        self.start(job).communicate()
         self.remove(job)

@@ -27,6 +27,16 @@ def command():
 jaxtp.cli.commands.app = command
 jaxtp.cli.main()
 """
+# A real command, which waits where it first imports JAX.
+HELD_UP = """
+import sys, time, jaxtp.cli
+def wait(event, arguments):
+    if event == "import" and arguments[0] == "jax":
+        print("inside", flush=True)
+        time.sleep(60)
+sys.addaudithook(wait)
+jaxtp.cli.main()
+"""
 
 
 def start(*command, hangup=signal.SIG_DFL):
@@ -55,6 +65,16 @@ def test_a_signal_is_not_lost_in_the_garbage_collector(number):
     process = start(sys.executable, "-c", STUCK)
     assert process.stdout.readline() == "inside\n"
     assert "Stopped" in assert_stops(process, number) and process.returncode == 128 + number
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_fit_says_nothing_of_sweeps(tmp_path, number):
+    table, model = tmp_path / "table.csv", tmp_path / "model.npz"
+    table.write_text("x,y\n0,1\n1,0\n2,2\n")
+    process = start(sys.executable, "-c", HELD_UP, "fit", table, "--target", "y", "--out", model)
+    assert process.stdout.readline() == "inside\n"
+    assert assert_stops(process, number) == "Stopped before it finished.\n"
+    assert not model.exists()
 
 
 def test_nohup_is_respected():

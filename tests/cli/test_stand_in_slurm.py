@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import signal
+import sys
 import time
 
 import jax
@@ -22,7 +23,7 @@ from jaxtp.sweeps.plan import make_plan
 from jaxtp.sweeps.runner import run_plan, run_task
 from jaxtp.sweeps.schema import overridden, read_settings
 from jaxtp.sweeps.slurm import SlurmArray
-from jaxtp.sweeps.slurm_queue import largest_array, minutes_of
+from jaxtp.sweeps.slurm_queue import largest_array, minutes_of, queued_jobs
 from tests.cli.stand_in_slurm import StandIn
 from tests.commands import start
 from tests.references import problem
@@ -94,6 +95,72 @@ def test_a_job_asks_for_requeueing_and_passes_its_cpus_on(slurm, submit):
     for flag in ("requeue", "cpus-per-task=6", "gres=gpu:1", "time=1560"):
         assert f"#SBATCH --{flag}\n" in script
     assert "--cpus-per-task=6" in script.partition("\nsrun ")[2]
+
+
+def submitted_with(slurm):
+    return {
+        line.partition("=")[0] for line in (slurm.home / "submitted_with").read_text().split("\n")
+    }
+
+
+def test_the_settings_file_outranks_the_environment(slurm, submit, monkeypatch):
+    decided = {"SBATCH_PARTITION", "SBATCH_ACCOUNT", "SBATCH_MEM_PER_CPU", "SBATCH_GPUS_PER_NODE"}
+    never = {"SBATCH_TIMELIMIT", "SBATCH_JOB_NAME", "SBATCH_NO_REQUEUE", "SBATCH_WAIT"}
+    of_an_enclosing_job = {"SLURM_NTASKS", "SLURM_MEM_PER_CPU", "SLURM_ARRAY_JOB_ID"}
+    kept = {"SBATCH_QOS", "SBATCH_CONSTRAINT", "SLURM_CONF"}
+    given = decided | never | of_an_enclosing_job | kept
+    for name in given:
+        monkeypatch.setenv(name, "1")
+    submit([0], partition="gpu", account="lab", memory="8G", gpus=1)
+    assert submitted_with(slurm) & given == kept
+    submit([1])
+    assert submitted_with(slurm) & given == kept | decided
+    assert given <= os.environ.keys()
+
+
+def test_filters_in_the_environment_hide_no_job(slurm, submit, monkeypatch, clock):
+    monkeypatch.setenv("SQUEUE_PARTITION", "another")
+    monkeypatch.setenv("SCANCEL_STATE", "RUNNING")
+    submit([0])
+    (job,) = submit([0])
+    assert slurm.queue == ["100"] and seconds_until_done(job, clock, most=300) is None
+    job.cancel()
+    assert not slurm.queue
+
+
+def test_jobs_are_looked_for_on_the_cluster_that_they_went_to(slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_CLUSTERS", "other")
+    (slurm.home / "squeue").write_text('#!/bin/sh\n[ "$SLURM_CLUSTERS" != other ] || echo 7\n')
+    assert queued_jobs() == {"7"}
+
+
+def wait_for_a_signal(task, folder):
+    print(f"waiting as {os.getpid()}", file=sys.stderr, flush=True)
+    time.sleep(10)
+
+
+@pytest.mark.parametrize(
+    ("account", "requeued"),
+    [
+        ("JobState=RUNNING PreemptTime=2026-01-02T03:04:05", ["100"]),  # With a time of grace
+        ("JobState=COMPLETING PreemptTime=2026-01-02T03:04:05", ["100"]),  # Without
+        ("JobState=COMPLETING PreemptTime=None", []),  # Cancelled
+    ],
+)
+def test_sigterm_requeues_a_job_unless_it_is_cancelled(slurm, tmp_path, account, requeued):
+    plan, folder = plan_of([0]), Folder(tmp_path / "sweep")
+    folder.claim(plan.settings)
+    array = SlurmArray(folder, SlurmOptions())
+    with array.batch():
+        job = array.submit(wait_for_a_signal, plan.tasks[0], folder)
+    (slurm.home / "job").write_text(account)
+    (slurm.home / "requeued").touch()
+    process = slurm.start("100")
+    waiting = next(line for line in process.stderr if line.startswith("waiting as"))
+    os.kill(int(waiting.split()[-1]), signal.SIGTERM)
+    process.communicate()
+    assert (slurm.home / "requeued").read_text().split() == requeued
+    assert not job.job.paths.result_pickle.exists()
 
 
 def test_arrays_keep_to_the_clusters_limit_and_run_in_turn(slurm, submit):
