@@ -179,9 +179,8 @@ def main():
     figure, axes = grid(math.ceil(len(studies) / 3), 3, (4.2, 3.0))
     for ax, (name, study) in zip(axes.flat, studies.items(), strict=False):
         table = study.table
-        reach = 4 * np.hypot(table.joint_lower_se, table.joint_upper_se)
-        if study.failures or (table.joint_lower > table.joint_upper + reach).any():
-            raise SystemExit(f"{name}: a cell failed, or a lower bound exceeds an upper one.")
+        if study.failures:
+            raise SystemExit(f"{name}: a cell failed.")
         cells = [rate_cell(study.rates["default"][distance]) for distance in distances]
         lines.append(f"| {' | '.join([name, *cells, unresolved(table, distances)])} |")
         jaxtp.plot.convergence(study, ax=ax).set_title(name, fontsize=10)

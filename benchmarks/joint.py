@@ -1,7 +1,6 @@
 """The joint W₁: is it bracketed, how tightly, and are its errors honest? Name the parts to run.
 
 linear   the bounds over the exact value, for linear networks
-point    at one test point, both bounds against `marginal`
 narrow   at widths 1 and 2, against exact transport between large clouds
 ratio    upper over lower on `sine`, with and without `refine`
 errors   reported errors against the spread over 50 seeds
@@ -38,8 +37,9 @@ def shown(gap, name, unit=1.0):
 
 def wrong_side(gap, exact):
     """How far each bound is on the wrong side of the truth, in standard errors."""
-    lower, upper = gap.joint_lower, gap.joint_upper
-    return (lower.value - exact) / lower.se, (exact - upper.value) / upper.se
+    lower = [each for each in (gap.joint_lower, gap.sinkhorn_signed) if each is not None]
+    upper = gap.joint_upper
+    return [*((each.value - exact) / each.se for each in lower), (exact - upper.value) / upper.se]
 
 
 def linear():
@@ -53,14 +53,6 @@ def linear():
                 exact = exact_joint(prior, dim, width)
                 ratios = (shown(gap, name, exact) for name in JOINT_DISTANCES)
                 row(prior, dim, width, exact, *ratios, max(wrong_side(gap, exact)))
-
-
-def point():
-    names = "marginal", *JOINT_DISTANCES
-    header("Width", *names)
-    for width in (1, 8, 64, 1024):
-        gap = measure(width, MODEL, X, Y, X_TEST[:1], width=width)
-        row(width, *(shown(gap, name) for name in names))
 
 
 def narrow():
@@ -116,12 +108,12 @@ def errors():
             ratios.append(f"{np.sqrt(np.mean(se**2)) / values.std(ddof=1):.2f}{absent}")
         sides = ""
         if exact is not None:
-            scores = np.array([wrong_side(gap, exact) for gap in gaps])
+            scores = np.concatenate([wrong_side(gap, exact) for gap in gaps])
             sides = f"at most {scores.max():.1f}; {np.sum(scores > 2)} of {scores.size} above 2"
         row(label, width, *ratios, sides)
 
 
-PARTS = {part.__name__: part for part in (linear, point, narrow, ratio, errors)}
+PARTS = {part.__name__: part for part in (linear, narrow, ratio, errors)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -35,7 +35,9 @@ def test_a_gap_prints_as_a_table():
     gap = jaxtp.load(DATA / "results-v1" / "gap.npz")
     rows = {line.split()[0]: line.split()[1:] for line in str(gap).splitlines()[1:]}
     assert float(rows["marginal"][0]) == pytest.approx(gap.marginal.value, rel=0.01)
-    assert rows["sinkhorn"][-2:] == ["not", "resolved"] and len(rows["joint_upper"]) == 3
+    assert "sinkhorn" not in rows and len(rows["joint_upper"]) == 3
+    doubted = dataclasses.replace(gap, unresolved={"coupling": ("It is noise.",)})
+    assert f"{gap.coupling}  not resolved" in str(doubted)
 
 
 @pytest.mark.parametrize(

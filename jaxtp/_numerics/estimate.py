@@ -68,6 +68,13 @@ class Jackknifed(NamedTuple):
     left_out: Float[np.ndarray, " groups *shape"]
 
 
+class Halves(NamedTuple):
+    """A figure as the first half of the draws gives it, and as the second does."""
+
+    first: Estimate
+    second: Estimate
+
+
 def scaled(estimate: Estimate, factor: float) -> Estimate:
     """The estimate of a positive multiple."""
     return Estimate(estimate.value * factor, estimate.se * factor)
@@ -91,6 +98,15 @@ def jackknife_mean(
     others = np.maximum(weights.sum() - weights, 1e-12 * weights.sum())
     total = sums.sum(axis=0)
     return Jackknifed(total / weights.sum(), ((total - sums).T / others).T)
+
+
+def part_of_mean(
+    mean: Jackknifed, weights: Float[np.ndarray, " groups"], groups: slice
+) -> Jackknifed:
+    """The weighted mean of some of the groups, from that of them all."""
+    others = weights.sum() - weights[groups]
+    sums = weights.sum() * mean.whole - (mean.left_out[groups].T * others).T
+    return jackknife_mean(sums, weights[groups])
 
 
 def controlled(
@@ -124,6 +140,17 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     values, errors = np.transpose(estimates)
     mean = mean_of_repeats(values)
     return Estimate(mean.value, max(mean.se, float(np.linalg.norm(errors) / len(errors))))
+
+
+def best_of(candidates: Sequence[Halves]) -> Estimate:
+    """The largest of several figures. Each half chooses one, and the other half scores it.
+
+    Noise would lift a plain maximum above the truth. A noisy figure must lead by its error.
+    """
+    usable = [each for each in candidates if np.isfinite(each).all()]
+    by_first = max(usable, key=lambda each: each.first.value - each.first.se)
+    by_second = max(usable, key=lambda each: each.second.value - each.second.se)
+    return mean_of([by_second.first, by_first.second])
 
 
 def mean_of_repeats(values: Sequence[float] | np.ndarray) -> Estimate:

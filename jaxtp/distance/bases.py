@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._numerics.estimate import Estimate, controlled, group_sums, mean_of
+from jaxtp._numerics.estimate import Halves, controlled, group_sums
 from jaxtp._runtime.types import PerDraw
 from jaxtp.distance.ellipses import Ellipses, transposed
 from jaxtp.distance.frame import AxisMatrix, Frame
@@ -135,12 +135,12 @@ def _stretched_directions(own: Body, reference: Body) -> AxisMatrix:
     return axes @ np.linalg.eigh(stretch / np.sqrt(sums)).eigenvectors
 
 
-def basis_bound(own: Body, reference: Body, groups: int) -> Estimate:
+def basis_bound(own: Body, reference: Body, groups: int) -> Halves:
     """The bound in a basis that follows how the two laws differ in their spread."""
     first, second = zip(own.halves(), reference.halves(), strict=True)
     scores = []
-    for choosing, scoring in [(first, second), (second, first)]:
+    for choosing, scoring in [(second, first), (first, second)]:
         basis = _stretched_directions(*choosing)
         side, other = (body.along(basis) for body in scoring)
         scores.append(marginal_distance(side, other, groups // 2, _NODES).norm)
-    return mean_of(scores)
+    return Halves(*scores)

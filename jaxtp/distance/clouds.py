@@ -1,5 +1,6 @@
 """The joint W₁ between draws of two laws, beside its floor: the same between two samples of one."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ PerPoint = Float[np.ndarray, " cloud"]
 REPLICATES = 8
 _MOST_COPIES = 0.03
 _EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for all figures.
+_MOST_LIFT = 2  # In standard errors.
+_LIFTED = "It is too near sinkhorn_floor, which noise alone gives. Use the joint bounds."
 _HEAVY = "The reference has no variance, so clouds miss its tails. Use the joint bounds."
 _solve = jax.jit(sinkhorn.solve, static_argnames="max_iterations")
 
@@ -38,21 +41,18 @@ def typical_distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.median(np.linalg.norm(first - second, axis=-1)))
 
 
-def coarse_transport(
-    u: Points, v: Points, spread: float, a: PerPoint | None = None, b: PerPoint | None = None
-) -> Coarse:
-    """Sinkhorn between clouds with weights `a` and `b`, at an ε that is small beside `spread`."""
+def coarse_transport(u: Points, v: Points, spread: float) -> Coarse:
+    """Sinkhorn between two clouds, at an ε that is small beside `spread`."""
     sinkhorn.require_room(len(u), len(v), np.dtype(np.float64))
-    a = np.full(len(u), 1 / len(u)) if a is None else a / a.sum()
-    b = np.full(len(v), 1 / len(v)) if b is None else b / b.sum()
+    a, b = np.full(len(u), 1 / len(u)), np.full(len(v), 1 / len(v))
     distance = cdist(u, v)
-    unit = float(a @ distance @ b) or 1.0
+    unit = float(distance.mean()) or 1.0
     epsilon = _EPSILON * (spread or unit) / unit
     # At so coarse an ε single precision loses nothing, and its exponentials are much faster.
     arguments = (np.asarray(each, np.float32) for each in (distance / unit, a, b, 1, epsilon))
     solution = jax.device_get(_solve(*arguments, max_iterations=sinkhorn.MAX_ITERATIONS))
     sending = np.min(distance - unit * solution.potential, axis=1)
-    receiving = np.min((distance - sending[:, None])[a > 0], axis=0)
+    receiving = np.min(distance - sending[:, None], axis=0)
     value = float(np.sum(solution.plan * distance))
     return Coarse(value, sending, receiving, bool(solution.converged))
 
@@ -97,10 +97,10 @@ def cloud_distances(
     distance = _finding([distance for distance, _ in pairs])
     floor = _finding([floor for _, floor in pairs])
     assert distance.estimate is not None and floor.estimate is not None
-    if distance.estimate.value <= 2 * floor.estimate.value:
-        distance = distance.doubting(
-            "It is less than twice sinkhorn_floor, which noise alone gives. Use the joint bounds."
-        )
+    (value, se), noise = distance.estimate, floor.estimate.value
+    # The floor adds to the distance about as a perpendicular step would.
+    if value <= 2 * noise or value - math.sqrt(value**2 - noise**2) > _MOST_LIFT * se:
+        distance = distance.doubting(_LIFTED)
     if not has_variance:
         distance, floor = distance.doubting(_HEAVY), floor.doubting(_HEAVY)
     return {"sinkhorn": distance, "sinkhorn_floor": floor}

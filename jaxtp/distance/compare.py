@@ -18,10 +18,10 @@ from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import driver_precision, to_host
 from jaxtp._runtime.types import Key, PerDraw, Shape
 from jaxtp.distance.bases import Body, Limit, Sample, basis_bound
+from jaxtp.distance.bracket import best_lower, in_order, on_a_line
 from jaxtp.distance.clouds import REPLICATES, cloud_distances
 from jaxtp.distance.frame import MOST_AXES, frame_of
 from jaxtp.distance.gap import Finding, Gap, all_absent, make_gap
-from jaxtp.distance.joint import best_lower
 from jaxtp.distance.marginal import MarginalDistance, marginal_distance
 from jaxtp.distance.shifts import moment_shifts
 from jaxtp.distance.sides import DrawsSide, LawSide
@@ -34,6 +34,7 @@ from jaxtp.laws.law import Law
 from jaxtp.laws.table import CdfTable
 
 _FEWEST_DRAWS = 3
+_OFF_LINE = 0.1  # Of the error of `marginal`. Draws that stray less from a line are on it.
 _AS_A_CHAIN = (
     "The draws are autocorrelated, so they count as a chain. If they were sorted, shuffle them."
 )
@@ -125,6 +126,18 @@ def _by_output(f: np.ndarray) -> Float[np.ndarray, "draws points outputs"]:
     return f.reshape(*f.shape[:2], -1).astype(np.float64)
 
 
+def _is_on_a_line(own: Sample, other: _Other, tolerance: float) -> bool:
+    """Whether the mass of both laws is within `tolerance` of one line, on average."""
+    cloud = other.clouds(MIN_SAMPLES).reshape(MIN_SAMPLES, -1)
+    direction = np.linalg.svd(cloud - cloud[0], full_matrices=False).Vh[0]
+
+    def off_line(points: np.ndarray) -> np.ndarray:
+        offsets = points.reshape(len(points), -1) - cloud[0]
+        return np.linalg.norm(offsets - np.outer(offsets @ direction, direction), axis=1)
+
+    return bool(own.weights @ off_line(own.f) + off_line(cloud).mean() <= tolerance)
+
+
 def _joint_findings(
     random: np.random.Generator,
     own: Sample,
@@ -135,16 +148,21 @@ def _joint_findings(
 ) -> dict[str, Finding]:
     if len(own.f) < MIN_SAMPLES:
         few = Finding.absent(f"It needs at least {MIN_SAMPLES} draws.")
-        return dict.fromkeys(["joint_lower", "sinkhorn", "sinkhorn_floor"], few)
-    size = int(min(size, other.largest_cloud))
-    clouds = cloud_distances(random, own.f, own.weights, other.clouds, size, other.has_variance)
+        found = dict.fromkeys(["joint_lower", "sinkhorn", "sinkhorn_floor"], few)
+    else:
+        size = int(min(size, other.largest_cloud))
+        found = cloud_distances(random, own.f, own.weights, other.clouds, size, other.has_variance)
+    if _is_on_a_line(own, other, _OFF_LINE * marginal.mean.se):
+        return found | on_a_line(marginal)
+    if len(own.f) < MIN_SAMPLES:
+        return found
     turned = own._replace(f=other.coordinates(own.f))
     # Where a few draws hold half of the weight, that half can neither choose nor score.
     balanced = (
         min(np.count_nonzero(half) for half in np.split(own.weights, [own.middle])) >= groups // 2
     )
     bounds = [basis_bound(turned, other.body, groups)] if balanced and turned.f.size else []
-    return clouds | {"joint_lower": best_lower(marginal, bounds)}
+    return found | {"joint_lower": best_lower(marginal, bounds)}
 
 
 def compare(
@@ -159,8 +177,9 @@ def compare(
 ) -> Gap:
     """The distances from your own draws of f to a reference.
 
-    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor. `mean_error` and
-    `spread_error` say whether the mean or the standard deviation is at fault.
+    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor; in one dimension,
+    `joint_upper` too. `mean_error` and `spread_error` say whether the mean or the standard
+    deviation is at fault.
 
     `resolved` means that your draws' marginals differ from the reference by more than their noise,
     and `is_resolved("joint_lower")` that their joint law does. An exact sampler has neither.
@@ -227,4 +246,4 @@ def compare(
             findings = all_absent("The reference was sampled with marginals_only.")
     diagnostics.warn()
     findings |= marginal.findings()
-    return make_gap(findings, marginal.by_point(shape), shifts, diagnostics, len(f))
+    return make_gap(in_order(findings), marginal.by_point(shape), shifts, diagnostics, len(f))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._numerics.estimate import Estimate, jackknife_se, mean_of
+from jaxtp._numerics.estimate import Estimate, Halves
 from jaxtp._runtime.cores import share_out
 from jaxtp._runtime.precision import dot
 from jaxtp._runtime.trees import take_rows
@@ -120,14 +120,11 @@ def _score(random: np.random.Generator, training: Flux, scoring: Flux) -> Estima
     critic = _train(critic, inputs(training), vectors.astype(np.float32), batches)
     critic = critic._replace(matrices=[_orthonormal(matrix) for matrix in critic.matrices])
 
-    slopes = np.asarray(_slopes(critic, inputs(scoring)), np.float64)
-    gains = np.sum(slopes * scoring.vectors.whole, axis=1)
-    without = np.tensordot(scoring.vectors.left_out, slopes) / len(slopes)
-    return Estimate(float(gains.mean()), math.hypot(jackknife_se(without), scoring.mean_se(gains)))
+    return scoring.gain(np.asarray(_slopes(critic, inputs(scoring)), np.float64))
 
 
-def critic_bound(random: np.random.Generator, frame: Frame, paths: Paths, groups: int) -> Estimate:
-    """The mean score of two critics, each trained on one half of the draws."""
+def critic_bound(random: np.random.Generator, frame: Frame, paths: Paths, groups: int) -> Halves:
+    """Each half's score of a critic that was trained on the other half of the draws."""
     middle = len(paths.weights) // 2
     first, second = take_rows(paths, slice(middle)), take_rows(paths, slice(middle, None))
     jobs = [
@@ -137,7 +134,7 @@ def critic_bound(random: np.random.Generator, frame: Frame, paths: Paths, groups
             measure_flux(own, frame, scoring, _SCORING_POINTS, groups // 2),
         )
         for own, training, scoring in zip(
-            random.spawn(2), (first, second), (second, first), strict=True
+            random.spawn(2), (second, first), (first, second), strict=True
         )
     ]
-    return mean_of(share_out(lambda job: _score(*job), jobs))
+    return Halves(*share_out(lambda job: _score(*job), jobs))

@@ -19,6 +19,7 @@ from jaxtp._numerics.estimate import (
     group_sums,
     jackknife_mean,
     jackknife_se,
+    part_of_mean,
 )
 from jaxtp._numerics.statistics import resample
 from jaxtp._runtime.precision import dot
@@ -38,11 +39,26 @@ class Flux(NamedTuple):
     """The flux at random points over their density, so that its mean over them is an integral.
 
     `sources` has the points that came from the widened limit, and then those from each stage.
+    `weights` are those of the groups of draws.
     """
 
     cloud: Float[np.ndarray, "cloud coordinates"]
     vectors: Jackknifed
     sources: list[np.ndarray]
+    weights: Float[np.ndarray, " groups"]
+
+    def part(self, groups: slice, parity: int) -> "Flux":
+        """That of some groups of draws, at the even points or at the odd ones."""
+        whole, left_out = part_of_mean(self.vectors, self.weights, groups)
+        vectors = Jackknifed(whole[parity::2], left_out[:, parity::2])
+        sources = [rows[rows % 2 == parity] // 2 for rows in self.sources]
+        return Flux(self.cloud[parity::2], vectors, sources, self.weights[groups])
+
+    def gain(self, slopes: Float[np.ndarray, "cloud coordinates"]) -> Estimate:
+        """∫ g (p_n − p_∞), which is ∫ ∇g · m, from the gradient of g at each point."""
+        gains = np.sum(slopes * self.vectors.whole, axis=1)
+        without = np.tensordot(self.vectors.left_out, slopes) / len(slopes)
+        return Estimate(float(gains.mean()), math.hypot(jackknife_se(without), self.mean_se(gains)))
 
     def mean_se(self, values: PerPoint) -> float:
         """The error that the choice of points gives the mean of `values`."""
@@ -179,7 +195,7 @@ def measure_flux(
         flow *= to_units
         total += flow if linear is None else controlled(flow, weights, linear * to_units)
     sums = total.reshape(groups, count, -1)
-    return Flux(frame.in_units_of_f(cloud), jackknife_mean(sums, weights), sources)
+    return Flux(frame.in_units_of_f(cloud), jackknife_mean(sums, weights), sources, weights)
 
 
 class Length(NamedTuple):

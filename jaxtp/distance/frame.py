@@ -49,6 +49,11 @@ class Frame(NamedTuple):
         return len(self.scales) * self.loc.shape[1]
 
     @property
+    def is_line(self) -> bool:
+        """Whether the law has one dimension, as at one test point or at copies of it."""
+        return self.complete and self.dim == 1
+
+    @property
     def widening(self) -> float:
         """The scale of a cloud for integrals of p_n − p_∞, which lies further out than p_∞.
 

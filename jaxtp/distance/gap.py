@@ -17,8 +17,9 @@ DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
 _SHOWN = (
     *JOINT_DISTANCES,
     *("marginal", "mean_error", "spread_error"),
-    *("max_marginal", "coupling", "sinkhorn", "sinkhorn_floor"),
+    *("max_marginal", "coupling"),
 )
+_OF_CLOUDS = ("sinkhorn", "sinkhorn_floor")  # Shown only where they are more than noise.
 NOT_CONVERGED = "Sinkhorn did not converge. Lower num_transport_samples."
 
 
@@ -30,16 +31,18 @@ class Gap:
 
     Attributes:
         marginal: The one-dimensional W₁, averaged over test points and outputs.
-        max_marginal: The largest of those, a loose lower bound on the joint W₁.
+        max_marginal: The largest of those, a loose lower bound on the joint W₁. Some draws choose
+            the point and others score it, so noise does not lift it.
         coupling: A loose upper bound on the joint W₁.
-        sinkhorn: The joint W₁ between two clouds of draws. It cannot fall below its floor.
+        sinkhorn: The W₁ between two clouds of draws, which cannot fall below its floor. It
+            estimates the joint W₁, and is printed, only where it is resolved.
         sinkhorn_floor: The same between two independent samples of the reference.
         diagnostics: The sampler's.
         num_samples: The draws that were used.
         reasons: Why it is not `resolved`, if it is not.
         joint_lower: A lower bound on the joint W₁, never below `max_marginal`.
-        joint_upper: An upper bound on the joint W₁, never above `coupling`.
-        sinkhorn_signed: Sinkhorn's estimate of the joint W₁, with no floor. Trust its rate only.
+        joint_upper: An upper bound on the joint W₁, from `joint_lower` to `coupling`.
+        sinkhorn_signed: The lower bound that Sinkhorn's potential gives, never above `joint_lower`.
         marginal_by_point: The one-dimensional W₁ at each test point, shaped like a mean.
         marginal_by_point_se: Its errors.
         unresolved: The reasons against each distance that is absent or not resolved, by its name.
@@ -77,7 +80,8 @@ class Gap:
     def __repr__(self) -> str:
         method, ess = self.diagnostics.method, self.diagnostics.ess
         lines = [f"Gap from {self.num_samples:,} draws ({method}, {ess:,.0f} effective)"]
-        figures = {name: vars(self)[name] for name in _SHOWN} | self.observed
+        shown = _SHOWN + _OF_CLOUDS if self.is_resolved("sinkhorn") else _SHOWN
+        figures = {name: vars(self)[name] for name in shown} | self.observed
         margin = max(map(len, figures))
         for name, estimate in figures.items():
             if estimate is not None:
@@ -151,7 +155,7 @@ def make_gap(
     unresolved = {}
     for name in DISTANCES:
         estimate, doubts = findings[name]
-        if name == "marginal":
+        if estimate == marginal.estimate:  # In one dimension, the bounds too.
             doubts = missed_rtol + doubts
         if estimate is not None:
             doubts = diagnostics.problems + doubts

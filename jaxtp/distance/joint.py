@@ -1,80 +1,54 @@
-"""The joint W₁ of a mixture of elliptical laws to their limit: two bounds, and an estimate."""
-
-import math
+"""Bounds on the joint W₁ of a mixture of elliptical laws to their limit."""
 
 import numpy as np
 
-from jaxtp._numerics.estimate import Estimate
+from jaxtp._numerics.estimate import Halves, mean_of
 from jaxtp._options.sampling import DistanceOptions
 from jaxtp._runtime.cores import in_background
 from jaxtp.distance.bases import Limit, Mixed, basis_bound
+from jaxtp.distance.bracket import best_lower, is_clearly_below, on_a_line
 from jaxtp.distance.critic import critic_bound
 from jaxtp.distance.ellipses import Ellipses
-from jaxtp.distance.flux import flux_length, measure_flux
+from jaxtp.distance.flux import Flux, flux_length, measure_flux
 from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Finding, judged
 from jaxtp.distance.marginal import MarginalDistance
 from jaxtp.distance.paths import COARSE, FINE, paths_of
-from jaxtp.distance.signed import seen_axes, signed_transport
+from jaxtp.distance.signed import SMALLEST_CLOUD, signed_bound
 
 LIGHTER_TAIL = "Raise the prior's shape `a`, or choose a prior with a lighter tail."
 _POINTS = 1024
 _REFINED_POINTS = 4096
-_LEAST_SIGNED = 0.9  # Of the lower bound.
-_BELOW_LOWER = "It is below joint_lower, so it has missed some of the mass that moves."
+_TOO_SMALL = f"It needs num_transport_samples of at least {SMALLEST_CLOUD}."
+_MISSED = (
+    "The finite posterior has mass where the limit's cloud has too few points, as it does in a "
+    "narrow network or at many test points. Use joint_lower and joint_upper."
+)
 
 
-def best_lower(marginal: MarginalDistance, bounds: list[Estimate]) -> Finding:
-    """The largest of the lower bounds, those of the marginals included."""
-    usable = [marginal.norm, *(bound for bound in bounds if np.isfinite(bound).all())]
-    best, largest = max(usable, key=lambda bound: bound.value), marginal.largest
-    finding = judged("joint_lower", best, marginal.joint_rounding)
-    if best.value >= largest.value:
-        return finding
-    # Noise can lift a maximum above the truth, so the error reaches down to the unbiased bound.
-    lifted = Estimate(largest.value, max(largest.se, best.se, largest.value - best.value))
-    if finding.doubts:
-        return Finding(lifted, (f"joint_lower ({lifted}) may be noise alone. Use more draws.",))
-    return Finding(lifted)
-
-
-def _lower(
-    random: np.random.Generator,
-    limit: Limit,
-    draws: Ellipses,
-    marginal: MarginalDistance,
-    refine: bool,
-    groups: int,
-) -> Finding:
+def _lower_bounds(
+    random: np.random.Generator, limit: Limit, draws: Ellipses, refine: bool, groups: int
+) -> list[Halves]:
     frame, bounds = limit.frame, []
     if frame.dim:
         bounds.append(basis_bound(Mixed(limit, draws), limit, groups))
     if frame.dim and refine and np.isfinite(frame.law.variance):
         bounds.append(critic_bound(random, frame, paths_of(random, frame, draws, COARSE), groups))
-    return best_lower(marginal, bounds)
+    return bounds
 
 
-def flux_bound(
-    random: np.random.Generator,
-    frame: Frame,
-    draws: Ellipses,
-    refine: bool,
-    rounding: float,
-    groups: int,
-) -> Finding:
-    """The upper bound from the draws' mean flow of mass."""
+def flux_of(
+    random: np.random.Generator, frame: Frame, draws: Ellipses, refine: bool, groups: int
+) -> Flux:
+    """The draws' mean flow of mass."""
     paths = paths_of(random, frame, draws, FINE if refine else COARSE)
-    flux = measure_flux(random, frame, paths, _REFINED_POINTS if refine else _POINTS, groups)
+    return measure_flux(random, frame, paths, _REFINED_POINTS if refine else _POINTS, groups)
+
+
+def flux_bound(flux: Flux, rounding: float = 0.0) -> Finding:
+    """The upper bound that a flux gives."""
     length, noise = flux_length(flux)
     return judged("joint_upper", length, noise + rounding)
-
-
-def _is_below(finding: Finding, lower: Finding, share: float = 1.0) -> bool:
-    """Whether a figure is clearly under this share of the lower bound, and so has missed mass."""
-    if finding.estimate is None or lower.estimate is None:
-        return False
-    errors = math.hypot(finding.estimate.se, lower.estimate.se)
-    return finding.estimate.value + 4 * errors < share * lower.estimate.value
 
 
 def _best_upper(flux: Finding, coupling: Finding, lower: Finding) -> Finding:
@@ -83,7 +57,7 @@ def _best_upper(flux: Finding, coupling: Finding, lower: Finding) -> Finding:
     # Where the draws' laws hardly overlap, an unresolved flux is a noisy copy of the coupling.
     to_beat = coupling.estimate.value / 2 if flux.doubts else coupling.estimate.value
     better = flux.estimate.value + 2 * flux.estimate.se < to_beat  # NaN is not.
-    return flux if better and not _is_below(flux, lower) else coupling
+    return flux if better and not is_clearly_below(flux, lower) else coupling
 
 
 def flux_obstacle(frame: Frame) -> str | None:
@@ -110,25 +84,28 @@ def joint_distances(
     groups: int,
 ) -> dict[str, Finding]:
     """`joint_lower`, `joint_upper` and `sinkhorn_signed`."""
-    frame = limit.frame
-    # Each has its own numbers, so that `refine` changes no figure but the bounds.
+    frame, rounding, size = limit.frame, marginal.joint_rounding, options.num_transport_samples
+    if frame.is_line:
+        return on_a_line(marginal)
     for_critic, for_flux, for_clouds = random.spawn(3)
+    bounding = in_background(
+        lambda: _lower_bounds(for_critic, limit, draws, options.refine, groups)
+    )
     if (obstacle := flux_obstacle(frame)) is not None:
-        lower = _lower(for_critic, limit, draws, marginal, options.refine, groups)
-        upper, signed = coupling, Finding.absent(obstacle)
+        return {
+            "joint_lower": best_lower(marginal, bounding.result()),
+            "joint_upper": coupling,
+            "sinkhorn_signed": Finding.absent(obstacle),
+        }
+    flux = flux_of(for_flux, frame, draws, options.refine, groups)
+    by_potential = []
+    if size < SMALLEST_CLOUD:
+        signed = Finding.absent(_TOO_SMALL)
+    elif (halves := signed_bound(for_clouds, frame, draws, flux, size)) is None:
+        signed = Finding.absent(_MISSED)
     else:
-        bounding = in_background(
-            lambda: _lower(for_critic, limit, draws, marginal, options.refine, groups)
-        )
-        flux = flux_bound(for_flux, frame, draws, options.refine, marginal.joint_rounding, groups)
-        size = options.num_transport_samples
-        signed = signed_transport(for_clouds, seen_axes(frame), draws, size, groups)
-        lower = bounding.result()
-        if _is_below(signed, lower, _LEAST_SIGNED):  # The laws differ along the short axes.
-            signed = signed_transport(for_clouds, frame, draws, size, groups)
-        if _is_below(signed, lower, _LEAST_SIGNED):
-            signed = signed.doubting(_BELOW_LOWER)
-        upper = _best_upper(flux, coupling, lower)
-    if _is_below(upper, lower):
-        upper = upper.doubting(_BELOW_LOWER)
+        signed = judged("sinkhorn_signed", mean_of(halves), rounding)
+        by_potential.append(halves)
+    lower = best_lower(marginal, bounding.result() + by_potential)
+    upper = _best_upper(flux_bound(flux, rounding), coupling, lower)
     return {"joint_lower": lower, "joint_upper": upper, "sinkhorn_signed": signed}

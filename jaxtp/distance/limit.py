@@ -21,6 +21,7 @@ from jaxtp._runtime.precision import driver_precision
 from jaxtp._runtime.progress import Report, part_of, show_progress, silent
 from jaxtp._runtime.types import Key
 from jaxtp.distance.bases import Limit
+from jaxtp.distance.bracket import in_order
 from jaxtp.distance.clouds import cloud_distances
 from jaxtp.distance.ellipses import Change, Ellipses
 from jaxtp.distance.frame import Frame
@@ -247,7 +248,7 @@ class Measurement(NamedTuple):
         limit = self.reference.marginals
         side = self.drawn.side
         return make_gap(
-            findings,
+            in_order(findings),
             marginal.by_point(shape),
             moment_shifts(side, limit, groups, shape),
             diagnostics.noting(*_tail_problems(side, diagnostics.ess)),

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy import linalg
 
-from jaxtp._numerics.estimate import Estimate, jackknife_se, mean_of_repeats
+from jaxtp._numerics.estimate import Estimate, Halves, jackknife_se, mean_of_repeats
 from jaxtp._runtime.cores import share_out
 from jaxtp._runtime.types import Shape
 from jaxtp.distance.gap import ByPoint, Finding, judged
@@ -21,8 +22,9 @@ class MarginalDistance(NamedTuple):
     Attributes:
         columns: Each column's.
         mean: Their mean.
-        largest: Their maximum.
+        largest: Their maximum, with no upward bias from choosing it.
         norm: Their Euclidean norm, with no upward bias from noise. It may be negative.
+        norm_by_half: The same from each half of the draws.
         noise: What noise alone would make the mean.
         largest_noise: What it would make the maximum.
         rounding: What rounding could make it. That shifts all draws alike, unseen by a jackknife.
@@ -32,6 +34,7 @@ class MarginalDistance(NamedTuple):
     mean: Estimate
     largest: Estimate
     norm: Estimate
+    norm_by_half: Halves
     noise: float
     largest_noise: float
     rounding: float = 0.0
@@ -57,6 +60,16 @@ class MarginalDistance(NamedTuple):
         return ByPoint(values.reshape(shape), errors.reshape(shape))
 
 
+class _Splits(NamedTuple):
+    """A column's distance on each split of the groups into two halves.
+
+    `seen` is on one half. `scored` is the other's gain from that half's best 1-Lipschitz function.
+    """
+
+    seen: Float[np.ndarray, " splits"]
+    scored: Float[np.ndarray, " splits"]
+
+
 class _Column(NamedTuple):
     """One column's distance, the same with each group left out, and its noise.
 
@@ -67,6 +80,7 @@ class _Column(NamedTuple):
     value: float
     left_out: Float[np.ndarray, " groups"]
     scores: Float[np.ndarray, " groups"]
+    splits: _Splits
     noise: float
     unseen: float
 
@@ -84,6 +98,23 @@ def _grid(own: Extent, other: Extent, nodes: int) -> tuple[Grid, Grid]:
         ends = [0, -1]
         weights[ends] = weights[ends] / 2 + np.abs(offsets[ends]) / (order - 1)
     return centre + offsets, weights
+
+
+def _split(alone: Float[np.ndarray, "groups nodes"], spacing: Grid) -> _Splits:
+    """From each group's own F − F′. A half starts at each group in turn."""
+    groups = len(alone)
+    chooses = linalg.circulant(np.arange(groups) < groups // 2)
+    seen, other = (half / half.sum(axis=1, keepdims=True) @ alone for half in (chooses, ~chooses))
+    return _Splits(np.abs(seen) @ spacing, (np.sign(seen) * other) @ spacing)
+
+
+def _largest(columns: list[Estimate], splits: list[_Splits]) -> Estimate:
+    """The largest distance. One half of the draws chooses the column, and the other scores it."""
+    values, errors = np.transpose(columns)
+    chosen = np.argmax([each.seen for each in splits], axis=0)
+    score = np.mean([splits[column].scored[split] for split, column in enumerate(chosen)])
+    value = min(max(score, values.mean()), values.max())
+    return Estimate(float(value), float(np.median(errors[chosen])))
 
 
 def marginal_distance(
@@ -106,7 +137,8 @@ def marginal_distance(
         scores = (np.sign(gaps) * alone) @ spacing
         tail = np.minimum(other.whole, 1 - other.whole)
         unseen = float((tail * (tail < extent.grain)) @ spacing)
-        return _Column(value - bias, left_out - bias, scores, noise + unseen, unseen)
+        splits = _split(alone, spacing)
+        return _Column(value - bias, left_out - bias, scores, splits, noise + unseen, unseen)
 
     columns = share_out(measure, range(side.columns))
     values = np.array([column.value for column in columns])
@@ -119,12 +151,15 @@ def marginal_distance(
     def estimate(value: float, left_out: np.ndarray, unseen: float) -> Estimate:
         return Estimate(float(value), math.hypot(jackknife_se(left_out), unseen))
 
-    norm = mean_of_repeats(scores)
+    estimates = [estimate(column.value, column.left_out, column.unseen) for column in columns]
+    norm = Estimate(float(scores.mean()), math.hypot(mean_of_repeats(scores).se, *unseen))
+    halves = np.split(scores, [groups // 2])
     return MarginalDistance(
-        columns=[estimate(column.value, column.left_out, column.unseen) for column in columns],
+        columns=estimates,
         mean=estimate(values.mean(), left_out.mean(axis=0), unseen.mean()),
-        largest=estimate(values.max(), left_out.max(axis=0), unseen.max()),
-        norm=norm._replace(se=math.hypot(norm.se, *unseen)),
+        largest=_largest(estimates, [column.splits for column in columns]),
+        norm=norm,
+        norm_by_half=Halves(*(Estimate(float(h.mean()), math.sqrt(2) * norm.se) for h in halves)),
         noise=float(noises.mean()),
         largest_noise=float(noises.max()),
     )

@@ -1,7 +1,9 @@
-"""Sinkhorn on the difference of two laws, which has no floor.
+"""A lower bound on the joint W₁ from Sinkhorn on the difference of two laws, which has no floor.
 
 W₁ depends on p_n − p_∞ alone. So on one cloud with density q, the excess h = (p_n − p_∞) / q is
-transported from where it is positive to where it is negative.
+transported from where it is positive to where it is negative. The cost of that leans high, since
+a cloud's points are far apart. But its potential g is 1-Lipschitz, so W₁ ≥ ∫ g (p_n − p_∞). One
+half of the draws gives g, and the other half scores it, at other points.
 """
 
 import dataclasses
@@ -11,38 +13,56 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from scipy import special
+from scipy.spatial.distance import cdist
 
-from jaxtp._numerics.estimate import (
-    Estimate,
-    Jackknifed,
-    controlled,
-    group_sums,
-    jackknife_mean,
-    jackknife_se,
-    mean_of_repeats,
-)
+from jaxtp._numerics.estimate import Estimate, Halves, controlled, group_sums, mean_of_repeats
+from jaxtp._numerics.special import reciprocal
+from jaxtp._numerics.statistics import resample
 from jaxtp._runtime.cores import share_out
 from jaxtp._runtime.precision import dot
-from jaxtp._runtime.trees import join_rows
+from jaxtp._runtime.trees import join_rows, take_rows
 from jaxtp._runtime.types import Array, PerDraw
-from jaxtp.distance.clouds import REPLICATES, coarse_transport, typical_distance
+from jaxtp.distance.clouds import REPLICATES, PerPoint, Points, coarse_transport, typical_distance
 from jaxtp.distance.densities import ROUNDING, Densities, Probes, probes_at, sum_by_group
 from jaxtp.distance.ellipses import Change, Ellipses, chunks_of, squared_norms
+from jaxtp.distance.flux import Flux
 from jaxtp.distance.frame import Cloud, Frame
-from jaxtp.distance.gap import NOT_CONVERGED, Finding, judged
 from jaxtp.laws.shapes import MOST_LOG_RATIO
 
-_SMALLEST_CLOUD = 16
+SMALLEST_CLOUD = 16
+_CLOUDS = 2  # For each half of the draws.
 _MOST_UNBALANCED = 0.25
-_UNSEEN_SHARE = 0.01  # Of the limit's squared scale.
+_SMOOTHING = 0.01  # Of the typical distance between a cloud's points.
+# A cloud resolves few dimensions, so it keeps only those that carry this share of the flux.
+_SHARE_OF_AXES = 0.95
+_SHARE_OF_DIRECTIONS = 0.8
 
 
-class _Moved(NamedTuple):
-    """One cloud's cost, its first-order change when each group is left out, and convergence."""
+class _Potential(NamedTuple):
+    """g(f) = −sign ε ln Σ_j exp((values_j − ‖P f − points_j‖) / ε), where P is a projection."""
 
-    cost: float
-    changes: Float[np.ndarray, " groups"]
-    converged: bool
+    directions: Float[np.ndarray, "coordinates directions"]
+    points: Points
+    values: PerPoint
+    epsilon: float
+    sign: int
+
+    def slopes(self, cloud: Points) -> Points:
+        """Its gradient at each point: a mean of unit vectors."""
+        projected = cloud @ self.directions
+        distances = cdist(projected, self.points)
+        pulls = special.softmax((self.values - distances) / self.epsilon, axis=1)
+        pulls *= reciprocal(distances)
+        away = pulls.sum(axis=1, keepdims=True) * projected - pulls @ self.points
+        return self.sign * away @ self.directions.T
+
+
+class _Half(NamedTuple):
+    """Half of the draws, and their flux at half of the points."""
+
+    draws: Ellipses
+    flux: Flux
 
 
 def _linear_excess(frame: Frame, change: Change, cloud: Cloud) -> Float[np.ndarray, "groups cloud"]:
@@ -70,7 +90,7 @@ def _density(probes: Probes, chunk: tuple[PerDraw, tuple[Densities, Array | None
     return dot(weights, values)
 
 
-def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> Jackknifed:
+def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> PerPoint:
     """p_n − p_∞ at each point of a widened cloud, over the cloud's own density."""
 
     def densities_of(rows: slice) -> Densities:
@@ -89,64 +109,79 @@ def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> Jackkni
     sums -= np.outer(weights, limit)
     if (change := draws.group_control(groups)) is not None:
         sums = controlled(sums, weights, limit * _linear_excess(frame, change, cloud))
-    return jackknife_mean(sums, weights)
+    return sums.sum(axis=0) / weights.sum()
 
 
-def _move(points: np.ndarray, excess: Jackknifed, spread: float) -> _Moved:
-    h = excess.whole
-    surplus, deficit = np.maximum(h, 0), np.maximum(-h, 0)
-    if not (surplus.any() and deficit.any()):
-        return _Moved(0.0, np.zeros(len(excess.left_out)), converged=True)
-    transport = coarse_transport(points, points, spread, surplus, deficit)
-
-    # The dual potentials are the cost's derivative in the two laws' weights.
-    def cost(values: np.ndarray) -> np.ndarray:
-        above, below = np.maximum(values, 0), np.maximum(-values, 0)
-        mass = np.abs(values).mean(axis=-1) / 2
-        tiny = np.finfo(float).tiny
-        sending = above @ transport.sending / (above.sum(axis=-1) + tiny)
-        receiving = below @ transport.receiving / (below.sum(axis=-1) + tiny)
-        return mass * (sending + receiving)
-
-    value = float(np.abs(h).mean() / 2 * transport.value)
-    return _Moved(value, cost(excess.left_out) - cost(h), transport.converged)
+def _count_holding(share: float, amounts: np.ndarray) -> int:
+    """How many of the first amounts make up this share of them all."""
+    return int(np.sum(np.cumsum(amounts) < share * amounts.sum())) + 1
 
 
-def seen_axes(frame: Frame) -> Frame:
-    """A cloud cannot resolve the shortest axes, and would take changes there for long moves."""
-    from_axis = np.cumsum(frame.scales[::-1] ** 2)[::-1]
-    return frame.longest(int(np.sum(from_axis > _UNSEEN_SHARE * from_axis[0])))
+def _headings(flux: Flux) -> Float[np.ndarray, "coordinates coordinates"]:
+    """The scatter of the directions in which mass moves. Each counts by how much moves."""
+    vectors = flux.vectors.whole
+    return (vectors.T * reciprocal(np.linalg.norm(vectors, axis=1))) @ vectors
 
 
-def signed_transport(
-    random: np.random.Generator, frame: Frame, draws: Ellipses, size: int, groups: int
-) -> Finding:
-    """The mean over clouds of `size`, with an error that covers the draws and the clouds."""
-    if size < _SMALLEST_CLOUD:
-        return Finding.absent(f"It needs num_transport_samples of at least {_SMALLEST_CLOUD}.")
-    draws = draws.longest(len(frame.scales))
-    cloud = frame.widening * frame.standard_cloud(random, REPLICATES * size)
-    excess = _excess(frame, draws, cloud, groups)
-    h = excess.whole
+def _potentials(
+    random: np.random.Generator, frame: Frame, half: _Half, size: int
+) -> list[_Potential] | None:
+    """One for each cloud, unless the clouds miss the mass that moves."""
+    if not np.isfinite(headings := _headings(half.flux)).all():
+        return None
+    by_axis = np.diag(headings).reshape(len(frame.scales), -1).sum(axis=1)
+    seen = frame.longest(_count_holding(_SHARE_OF_AXES, by_axis))
+    cloud = seen.widening * seen.standard_cloud(random, REPLICATES * size)
+    excess = _excess(seen, half.draws.longest(len(seen.scales)), cloud, len(half.flux.weights))
     # The true excess has mean zero. Draws that are thin beside the limit fall between its points.
-    allowed = _MOST_UNBALANCED * np.abs(h).mean()
-    if not np.isfinite(excess.left_out).all() or not abs(h.mean()) <= allowed:
-        return Finding.absent(
-            "The finite posterior has mass where the limit's cloud has too few points, as it does "
-            "in a narrow network or at many test points. Use joint_lower and joint_upper."
-        )
-    points = np.split(frame.in_units_of_f(cloud), REPLICATES)
-    spread = typical_distance(points[0], points[1])
+    allowed = _MOST_UNBALANCED * np.abs(excess).mean() + ROUNDING * (seen.dim + 4)
+    if not abs(excess.mean()) <= allowed < math.inf:
+        return None
 
-    def move(index: int) -> _Moved:
-        own = slice(index * size, (index + 1) * size)
-        return _move(points[index], Jackknifed(h[own], excess.left_out[:, own]), spread)
+    amounts, turned = np.linalg.eigh(headings[: seen.dim, : seen.dim])
+    leading = turned[:, -_count_holding(_SHARE_OF_DIRECTIONS, amounts[::-1]) :]
+    directions = np.pad(leading, [(0, frame.dim - seen.dim), (0, 0)])
+    projected = seen.in_units_of_f(cloud) @ leading
+    spread = typical_distance(*np.split(projected, 2))
+    epsilon, offset = _SMOOTHING * spread, random.random()
 
-    moved = share_out(move, range(REPLICATES))
-    mean = mean_of_repeats([each.cost for each in moved])
-    from_draws = jackknife_se(np.mean([each.changes for each in moved], axis=0))
-    estimate = Estimate(mean.value, math.hypot(from_draws, mean.se))
-    noise = math.sqrt(2 / math.pi * (groups - 1)) * excess.left_out.std(axis=0).mean()
-    noise += ROUNDING * (frame.dim + 4)
-    finding = judged("sinkhorn_signed", estimate, estimate.value * noise / (np.abs(h).mean() or 1))
-    return finding if all(each.converged for each in moved) else finding.doubting(NOT_CONVERGED)
+    def potential(rows: np.ndarray) -> _Potential:
+        points, own = projected[rows], excess[rows]
+        surplus = points[resample(np.maximum(own, 0), size, offset)]
+        deficit = points[resample(np.maximum(-own, 0), size, offset)]
+        transport = coarse_transport(surplus, deficit, spread)
+        both = [
+            _Potential(directions, deficit, transport.receiving, epsilon, sign=1),
+            _Potential(directions, surplus, transport.sending, epsilon, sign=-1),
+        ]
+        return max(both, key=lambda each: half.flux.gain(each.slopes(half.flux.cloud)).value)
+
+    return share_out(potential, np.split(np.arange(len(cloud)), _CLOUDS))
+
+
+def _score(potentials: list[_Potential], flux: Flux) -> Estimate:
+    """Their mean gain, with an error that covers the draws, the points and the clouds."""
+    slopes = [each.slopes(flux.cloud) for each in potentials]
+    gain = flux.gain(np.mean(slopes, axis=0))
+    by_cloud = mean_of_repeats([flux.gain(each).value for each in slopes])
+    return Estimate(gain.value, math.hypot(gain.se, by_cloud.se))
+
+
+def signed_bound(
+    random: np.random.Generator, frame: Frame, draws: Ellipses, flux: Flux, size: int
+) -> Halves | None:
+    """Each half's score of the other's potentials, or `None` if the clouds miss the mass."""
+    members = np.array_split(np.arange(len(draws.weights)), len(flux.weights))
+
+    def half(groups: slice, parity: int) -> _Half:
+        own = take_rows(draws, np.concatenate(members[groups]))
+        return _Half(own.normalised(), flux.part(groups, parity))
+
+    middle = len(members) // 2
+    first, second = half(slice(middle), parity=0), half(slice(middle, None), parity=1)
+    scores = []
+    for choosing, scoring in [(second, first), (first, second)]:
+        if (potentials := _potentials(random, frame, choosing, size)) is None:
+            return None
+        scores.append(_score(potentials, scoring.flux))
+    return Halves(*scores)

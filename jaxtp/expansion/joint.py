@@ -10,13 +10,14 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jaxtp._numerics.estimate import scaled
+from jaxtp._numerics.estimate import Halves, scaled
 from jaxtp._runtime.cores import in_background, serial_blas
 from jaxtp.distance.bases import Limit, Mixed, basis_bound, variance_ratio
+from jaxtp.distance.bracket import best_lower, on_a_line, raised_to
 from jaxtp.distance.ellipses import Ellipses, transposed
 from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Finding
-from jaxtp.distance.joint import best_lower, flux_bound, flux_obstacle
+from jaxtp.distance.joint import flux_bound, flux_obstacle, flux_of
 from jaxtp.distance.marginal import MarginalDistance
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects, Probed
@@ -83,7 +84,10 @@ def joint_term(
 ) -> dict[str, Finding]:
     """`joint_lower` and `joint_upper`."""
     assert reference.frames is not None
-    exact = reference.frames.exact
+    hidden = reference.frames.exact.scales[len(frame.scales) :]
+    if frame.is_line:
+        both = _coefficient(on_a_line(marginal)["joint_lower"], 1)
+        return {"joint_lower": both, "joint_upper": _with_short_axes(both, hidden)}
     limit = Limit(frame, reference.marginals.table)
     of_marginals = _coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)
@@ -93,13 +97,13 @@ def joint_term(
     with serial_blas():
         basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
         if obstacle is None:
-            flux = flux_bound(random, frame, draws, refine=False, rounding=0.0, groups=GROUPS)
-            upper = _with_short_axes(_coefficient(flux, width), exact.scales[len(frame.scales) :])
+            flux = flux_bound(flux_of(random, frame, draws, refine=False, groups=GROUPS))
+            upper = _with_short_axes(_coefficient(flux, width), hidden)
         else:
             upper = Finding.absent(obstacle)
-        lower = best_lower(marginal, [scaled(basis.result(), width)])
+        lower = best_lower(marginal, [Halves(*(scaled(half, width) for half in basis.result()))])
     lower = of_marginals if lower.doubts else lower  # A noisy basis must not hide a clear bound.
-    return {"joint_lower": lower, "joint_upper": upper}
+    return {"joint_lower": lower, "joint_upper": raised_to(upper, lower)}
 
 
 def _with_short_axes(upper: Finding, scales: np.ndarray) -> Finding:

@@ -12,9 +12,10 @@ from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.trees import named_leaves
 from jaxtp._version import __version__
 from jaxtp.distance.frame import Frame
-from jaxtp.distance.gap import Gap
+from jaxtp.distance.gap import Gap, estimates_of
 from jaxtp.distance.reference import Frames, Reference
 from jaxtp.distance.sides import LawSide
+from jaxtp.distance.stored import BOUNDS_VERSION, is_current, upgraded
 from jaxtp.expansion.driver import Drawn
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.readout import Move
@@ -92,6 +93,7 @@ def _gap_content(gap: Gap) -> _Content:
         "estimates": {name: each for name, each in fields.items() if isinstance(each, Estimate)},
         "diagnostics": dataclasses.asdict(gap.diagnostics),
         **{name: fields[name] for name in ("num_samples", "reasons", "unresolved", "observed")},
+        **BOUNDS_VERSION,
     }
     return _Content(header, {name: a for name, a in fields.items() if isinstance(a, np.ndarray)})
 
@@ -99,7 +101,7 @@ def _gap_content(gap: Gap) -> _Content:
 def _gap_from(header: Header, arrays: Arrays) -> Gap:
     figures: Header = dict.fromkeys(["coupling", "sinkhorn", "sinkhorn_floor"]) | arrays
     figures |= {name: Estimate(*pair) for name, pair in header["estimates"].items()}
-    return Gap(
+    gap = Gap(
         diagnostics=_diagnostics_from(header["diagnostics"]),
         num_samples=header["num_samples"],
         reasons=tuple(header["reasons"]),
@@ -107,6 +109,10 @@ def _gap_from(header: Header, arrays: Arrays) -> Gap:
         observed={name: Estimate(*pair) for name, pair in header["observed"].items()},
         **figures,
     )
+    if is_current(header):
+        return gap
+    distances, unresolved = upgraded(estimates_of(gap), gap.unresolved)
+    return dataclasses.replace(gap, unresolved=unresolved, **distances)  # type: ignore[arg-type]
 
 
 def _draws_content(draws: Draws) -> _Content:

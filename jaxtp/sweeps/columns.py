@@ -5,11 +5,20 @@ from collections.abc import Sequence
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
 from jaxtp.distance.scores import SCORES
+from jaxtp.distance.stored import BOUNDS_VERSION
 
 RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
 VERDICTS = {distance: f"{distance}_resolved" for distance in RATED}
 COMPARED = (*SCORES, "log_evidence")  # The limit has these too.
-_OTHER_FIGURES = ("reasons", "unresolved", "device", "versions", "effort", "shifts")
+_OTHER_FIGURES = (
+    "reasons",
+    "unresolved",
+    "device",
+    "versions",
+    "effort",
+    "shifts",
+    *BOUNDS_VERSION,
+)
 
 
 def with_errors(names: Sequence[str]) -> list[str]:

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
-from jaxtp.distance.gap import Gap, estimates_of
+from jaxtp.distance.gap import DISTANCES, Gap, estimates_of
 from jaxtp.distance.scores import Score
 from jaxtp.distance.sides import LawSide
+from jaxtp.distance.stored import BOUNDS_VERSION, is_current, upgraded
 from jaxtp.finite.diagnostics import watched_points
 
 Figures: TypeAlias = dict[str, Any]
@@ -29,7 +30,23 @@ def gap_figures(gap: Gap) -> Figures:
         "num_samples": gap.num_samples,
         "reasons": list(gap.reasons),
         "unresolved": {name: list(reasons) for name, reasons in gap.unresolved.items()},
+        **BOUNDS_VERSION,
     }
+
+
+def stored_figures(figures: Figures) -> Figures:
+    """Those of a cell's file, with today's meanings. The first release had no joint bounds."""
+    if is_current(figures) or "unresolved" not in figures:
+        return figures
+    estimates = {
+        name: None if figures[name] is None else Estimate(figures[name], figures[f"{name}_se"])
+        for name in DISTANCES
+    }
+    distances, unresolved = upgraded(estimates, figures["unresolved"])
+    figures = figures | {"unresolved": {name: list(each) for name, each in unresolved.items()}}
+    for name, estimate in distances.items():
+        figures |= _with_error(name, estimate)
+    return figures
 
 
 def score_figures(name: str, score: Score | None) -> Figures:

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import jaxtp
 from jaxtp import Model, ScaleMixture
+from jaxtp.distance.frame import Frame
 from jaxtp.laws.shapes import Shapes
 from tests.calibration import misfit_score, simulate, uniformity
 from tests.references import problem
@@ -129,6 +130,12 @@ def exact_distance(width):
     return np.trapezoid(np.abs(cdf(kernels, weights) - cdf(np.ones(1), np.ones(1))), grid)
 
 
+@pytest.fixture
+def by_flux(monkeypatch):
+    """The bounds at one point come from the flux, as at several, and not from `marginal`."""
+    monkeypatch.setattr(Frame, "is_line", False)
+
+
 def misses(key, width):
     """At one test point every W₁ is the same. This is how far each figure is from it, in errors."""
     options = {"width": width, "num_samples": 20_000, "num_transport_samples": 512}
@@ -139,17 +146,17 @@ def misses(key, width):
 
 
 @pytest.mark.parametrize("width", [8, 512])
-def test_every_distance_is_exact_at_one_point(key, width):
+def test_every_distance_is_exact_at_one_point(key, width, by_flux):
     assert misses(key, width).max() < 4
 
 
-def test_leaving_out_the_shapes_would_be_noticed(key, monkeypatch):
+def test_leaving_out_the_shapes_would_be_noticed(key, monkeypatch, by_flux):
     surface = Shapes._surface
     monkeypatch.setattr(Shapes, "_surface", lambda *both: surface(both[0], 0 * both[1], both[2]))
     assert misses(key, 512).min() > 4
 
 
-def test_the_expansion_is_exact_at_one_point_and_is_saved(key, tmp_path):
+def test_the_expansion_is_exact_at_one_point_and_is_saved(key, tmp_path, by_flux):
     term, exact = jaxtp.expand(key, SHIFTING, *ONE_ROW, rtol=0.005), 4096 * exact_distance(4096)
     for figure in (term.marginal, term.joint_lower, term.joint_upper):
         assert abs(figure.value - exact) < 4 * figure.se < 0.25 * exact
