@@ -39,3 +39,12 @@ def start(*arguments, command=COMMAND):
         text=True,
         env=environment(),
     )
+
+
+def run_here(capsys, *arguments):
+    """What a command writes, when it is run in this process."""
+    from jaxtp.cli.commands import app
+
+    capsys.readouterr()
+    app(list(map(str, arguments)), standalone_mode=False)
+    return capsys.readouterr()

@@ -48,6 +48,30 @@ def computed(monkeypatch):
 
 
 @pytest.fixture
+def unsampled(monkeypatch):
+    """Sweeps in this process sample nothing, and give each cell a stored one's figures.
+
+    A cell with held-out rows has their number for its `nll`. This is the list of their tasks.
+    """
+    import jaxtp
+    from tests.references import DATA
+
+    stored = jaxtp.load(DATA / "sweep-v1-axes" / "results").results[-1]
+    scores = "nll", "rmse", "coverage", "log_evidence"
+    tasks = []
+
+    def compute(task, *arguments, **keywords):
+        tasks.append(task)
+        kept = {} if task.held_out is None else stored.figures | {"nll": len(task.held_out.x)}
+        kept |= {n: v for n, v in stored.figures.items() if not any(s in n for s in scores)}
+        made = {"effort": task.effort._asdict(), "num_samples": task.options.num_samples}
+        return stored._replace(cell=task.cell, figures=kept | made, picture=None)
+
+    monkeypatch.setattr("jaxtp.sweeps.runner.compute", compute)
+    return tasks
+
+
+@pytest.fixture
 def no_report(monkeypatch):
     """Sweeps skip their pictures, which take seconds to draw."""
     monkeypatch.setattr("jaxtp.sweeps.runner.write_report", lambda folder: folder.study())

@@ -57,7 +57,9 @@ class DataOptions(Options):
     features: list[str] | None = option(
         None, "The input columns, such as a,b,c. Default: all but the target."
     )
-    rows: int | None = option(None, f"Training rows. Default: up to {ROWS}.", least=2)
+    rows: int | None = option(
+        None, f"Training rows. Default: sample on up to {ROWS}, and advise on all.", least=2
+    )
     test_rows: int | None = option(None, f"Test rows. Default: up to {TEST_ROWS}.", least=1)
     held_out: int | None = option(
         None, f"Other rows to score; 0 for none. Default: up to {HELD_OUT_ROWS}.", least=0

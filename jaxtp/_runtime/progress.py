@@ -63,9 +63,9 @@ class _Pace:
 
 
 @contextlib.contextmanager
-def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
-    """Yield `report(fraction done, note)`."""
-    pace = _Pace()
+def show_progress(title: str, enabled: bool = True, timed: bool = True) -> Iterator[Report]:
+    """Yield `report(fraction done, note)`. If it is `timed`, the fractions give the time left."""
+    describe = _Pace().describe if timed else lambda fraction, note: note
     if not enabled:
         yield silent
     elif sys.stderr is not None and sys.stderr.isatty():
@@ -87,7 +87,7 @@ def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
             task = bar.add_task(title, total=1.0, note="")
 
             def update(fraction: float, note: str) -> None:
-                bar.update(task, completed=fraction, note=pace.describe(fraction, note))
+                bar.update(task, completed=fraction, note=describe(fraction, note))
 
             yield update
     else:
@@ -95,7 +95,7 @@ def show_progress(title: str, enabled: bool = True) -> Iterator[Report]:
 
         def log(fraction: float, note: str) -> None:
             nonlocal last
-            note = pace.describe(fraction, note)
+            note = describe(fraction, note)
             if time.monotonic() - last >= _LOG_SECONDS:
                 last = time.monotonic()
                 say(f"{title}: {fraction:.0%} {note}")

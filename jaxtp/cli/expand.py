@@ -2,18 +2,23 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxtp._options.expansion import ExpansionOptions
 from jaxtp._options.option import Value
-from jaxtp._options.sweeps import TOP, RunOptions, SweepOptions, Tables, file_options
+from jaxtp._options.sweeps import ROWS, TOP, RunOptions, SweepOptions, Tables, file_options
 from jaxtp._runtime.progress import say
 from jaxtp.cli.flags import TableFlag, declare, given_tables, shared_flag
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    from jaxtp.model.model import Model
+
 _OWN_HELP = {
-    "rows": "Training rows. Default: all that fit in memory.",
+    "rows": "Training rows. Default: all but the test rows.",
     "widths": "Also print the distances at these widths, such as 512,256x1024.",
 }
 _OTHER_KEYS = {TOP: ("tolerance", "widths"), "run": ("device", "dtype")}
@@ -57,6 +62,14 @@ def expand(
     _print_expansions(tables, ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False), seed)
 
 
+def _rows_within_reach(model: "Model", x_test: "np.ndarray", rows: int) -> int:
+    """All the rows, if they fit. A part of the images that fills the memory would take hours."""
+    from jaxtp.expansion.expand import most_rows
+
+    most = most_rows(model, x_test, rows)
+    return most if most == rows or x_test.ndim == 2 else min(most, ROWS)
+
+
 def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> None:
     import jax
 
@@ -64,25 +77,32 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
     from jaxtp._runtime.devices import use_platform
     from jaxtp._runtime.precision import driver_precision
     from jaxtp._runtime.progress import show_progress
-    from jaxtp.expansion.expand import expansion_of, most_rows, problem_of
-    from jaxtp.expansion.text import describe_expansion
+    from jaxtp.expansion.expand import expansion_of, problem_of
+    from jaxtp.expansion.text import describe_expansion, rows_heading
+    from jaxtp.model.expression import expression_of
     from jaxtp.sweeps.experiment import build_experiment
 
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     tables["data"].pop("held_out", None)  # A sweep's file serves too, but nothing is scored.
     with use_platform(run.device), driver_precision(run.dtype) as dtype:
-        experiment = build_experiment(tables, most_rows, usual_held_out=0)
+        experiment = build_experiment(tables, _rows_within_reach, usual_held_out=0)
         for model in experiment.models.values():
             for width in top.widths or ():
                 as_widths(width, model.net.depth, drawn=False)
         say(experiment.about)
+        if experiment.whole:
+            say("The 1/n term of the whole table does not fit in memory, so it has no advice.")
         for name, model in experiment.models.items():
             split = experiment.data[name]
             problem = problem_of(model, split.x, split.y, split.x_test, dtype, options)
             with show_progress("Expanding") as report:
                 expansion = expansion_of(jax.random.key(seed), problem, options, report)
             print("" if name == "default" else f"\n{name}")
-            print(describe_expansion(expansion, top.tolerance, top.widths or ()), flush=True)
+            print(f"Model: {expression_of(model)}\n")
+            rows = experiment.table_rows
+            heading = None if rows is None else rows_heading(len(problem.x), rows)
+            text = describe_expansion(expansion, top.tolerance, top.widths or (), heading)
+            print(text, flush=True)
 
 
 def declare_flags() -> None:

@@ -22,8 +22,9 @@ def figures(
     chosen = [2**power for power in range(8)] if widths is None else parse_widths(widths)
 
     from jaxtp import datasets
+    from jaxtp.model.expression import expression_of
     from jaxtp.plot.canvas import save_figure
-    from jaxtp.sweeps.paper import paper_figures
+    from jaxtp.sweeps.paper import GAUSSIAN, STUDENT, paper_figures
 
     x, y, _ = datasets.sine()
     for name, figure in paper_figures(x, y, chosen, method, seed):
@@ -31,4 +32,6 @@ def figures(
         for suffix in ("png", "pdf"):
             save_figure(figure, out / f"{name}.{suffix}")
             print(out / f"{name}.{suffix}")
+    print(f"Model of figure2: {expression_of(STUDENT)}")
+    print(f"Model of figure3: {expression_of(GAUSSIAN)}")
     print("The paper does not give its training set, so these use jaxtp's sine problem.")

@@ -21,14 +21,16 @@ from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import format_seconds, say
 from jaxtp.cli.report import show
-from jaxtp.sweeps.experiment import Experiment, build_experiment
+from jaxtp.sweeps.executors import Submitter
+from jaxtp.sweeps.experiment import Experiment, Kept, build_experiment
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.identity import data_shape, folder_name
 from jaxtp.sweeps.outlook import Outlook, outlook_of, peak_bytes
-from jaxtp.sweeps.plan import Plan, make_plan
-from jaxtp.sweeps.runner import Submitter, run_plan
+from jaxtp.sweeps.plan import Plan, make_plan, with_advice
+from jaxtp.sweeps.runner import run_plan
 from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.slurm_queue import minutes_of
+from jaxtp.sweeps.text import model_line
 from jaxtp.sweeps.workers import Workers
 
 
@@ -36,6 +38,10 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
     total, left = 0.0, {task.cell: task for task in folder.left_to_do(plan.tasks)}
     outlooks: dict[object, Outlook] = {}
+    for name, description in plan.settings["models"].items():
+        print(
+            model_line(description) if name == "default" else f"{name}\n{model_line(description)}"
+        )
     for task in plan.tasks:
         size = format_bytes(peak_bytes(task))
         if task.cell not in left:
@@ -72,12 +78,10 @@ def _planned(
     tables: Tables,
     shard: tuple[int, int] | None,
     usual_held_out: int = HELD_OUT_ROWS,
-    keep_counters: bool = False,
+    kept: Kept = Kept(),  # noqa: B008 (It cannot be changed.)
 ) -> _Planned:
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
-    experiment = build_experiment(
-        tables, usual_held_out=usual_held_out, keep_counters=keep_counters
-    )
+    experiment = build_experiment(tables, usual_held_out=usual_held_out, kept=kept)
     sampler = {"num_chains": AUTO, **tables["sampler"]}
     if experiment.is_built_in:
         sampler.setdefault("num_samples", SINE_SAMPLES)
@@ -94,28 +98,43 @@ def _planned(
         device=_device(tables),
         dtype=run.dtype,
     )
+    plan = with_advice(plan, experiment.whole, experiment.table_rows)
     folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
     return _Planned(experiment, plan, folder)
 
 
+def _was_begun_as(earlier: _Planned, instead_of: _Planned) -> bool:
+    """Whether the folder of the `earlier` plan has its features, and not the other's."""
+    stored = earlier.folder.data_shape()
+    own, other = (data_shape(each.plan.settings).features for each in (earlier, instead_of))
+    begun = {} if stored is None else stored.features
+    shared = begun.keys() & own.keys()
+    return all(begun[n] == own[n] for n in shared) and any(begun[n] != other[n] for n in shared)
+
+
 def _planned_as_stored(tables: Tables, shard: tuple[int, int] | None) -> _Planned:
     """The plan, with the features and the held-out rows of its folder, if that has begun."""
-    planned = _planned(tables, shard)
-    left_out, keep_counters = planned.experiment.left_out, False
-    if left_out:  # The first release took such columns for features.
+    planned, kept = _planned(tables, shard), Kept()
+    counters, constant = planned.experiment.left_out, planned.experiment.constant
+    # Earlier releases took such columns for features.
+    for columns, names in [
+        (Kept(counters=True, constants=True), counters and counters + constant),
+        (Kept(constants=True), constant),
+    ]:
         with contextlib.suppress(JaxtpError):
-            earlier = _planned(tables, shard, keep_counters=True)
-            stored = earlier.folder.data_shape()
-            if stored and stored.features == data_shape(earlier.plan.settings).features:
-                names = ", ".join(left_out)
-                say(f"But {earlier.folder.path} was begun with {names} as a feature, and keeps it.")
-                planned, keep_counters = earlier, True
+            if names and _was_begun_as(earlier := _planned(tables, shard, kept=columns), planned):
+                say(
+                    f"But {earlier.folder.path} was begun with {', '.join(names)} among its "
+                    "features, and stays so. For a sweep without, choose another --out."
+                )
+                planned, kept = earlier, columns
+                break
     stored = planned.folder.data_shape()
     if stored is None or "held_out" in tables["data"]:
         return planned
     if stored.held_out == data_shape(planned.plan.settings).held_out:
         return planned
-    return _planned(tables, shard, stored.held_out, keep_counters)
+    return _planned(tables, shard, stored.held_out, kept)
 
 
 def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:
@@ -134,6 +153,11 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
 
     experiment, plan, folder = _planned_as_stored(tables, shard)
     say(experiment.about)
+    if experiment.whole and top.expansion:
+        say(
+            f"The advice on width will be for all {experiment.table_rows:,} rows that can train, "
+            f"by the 1/n term. There {experiment.whole_unit}. Sampling on fewer rows is its check."
+        )
     if dry_run:
         return _list_cells(plan, folder)
     with contextlib.ExitStack() as stack:

@@ -1,7 +1,7 @@
 """The 1/n term of a finite network's posterior, from the limit alone."""
 
+import bisect
 import dataclasses
-import math
 import warnings
 
 import numpy as np
@@ -67,12 +67,15 @@ def expansion_bytes(problem: Problem) -> float:
     return needed_bytes(Sizes.of(problem), keep_kernels=False) + of_probes
 
 
-def most_rows(model: Model, test_rows: int) -> int:
-    """The most training rows that fit well in memory, without `keep_kernels`."""
-    each = needed_bytes(
-        Sizes(Points(total=1, anchors=1, train=1), model.net.depth), keep_kernels=False
-    )
-    return math.isqrt(int(_SHARE_OF_MEMORY * available_memory() / each)) - test_rows
+def most_rows(model: Model, x_test: np.ndarray, rows: int) -> int:
+    """How many of these training `rows` fit well in memory, without `keep_kernels`."""
+    sizes = Sizes.of(problem_of(model, None, None, x_test, x_test.dtype, ExpansionOptions()))
+
+    def needed(train: int) -> float:
+        total = train + len(x_test)
+        return needed_bytes(sizes._replace(points=Points(total, total, train)), keep_kernels=False)
+
+    return bisect.bisect(range(1, rows + 1), _SHARE_OF_MEMORY * available_memory(), key=needed)
 
 
 def problem_of(

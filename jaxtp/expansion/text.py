@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.errors import JaxtpError, SamplerWarning
-from jaxtp.expansion.prediction import PREDICTED
-from jaxtp.expansion.results import Expansion, Shifts
+from jaxtp.expansion.prediction import PREDICTED, Prediction
+from jaxtp.expansion.results import Expansion, Shifts, prediction_of
+from jaxtp.expansion.widths import width_from
 
 QUESTIONS = {
     "joint_upper": "Joint W₁ within {tolerance:g} of the limit{where}, by the upper bound",
@@ -49,18 +50,25 @@ def _evidence(shift: Estimate) -> str:
     return f"A wide finite network has {more} evidence than the limit: {change}."
 
 
-def _needed_width(expansion: Expansion, distance: str, tolerance: float) -> str:
+def needed_width(prediction: Prediction, distance: str, tolerance: float, shape: str = "") -> str:
+    """The 1/n term's answer to one of `QUESTIONS`, with any note on the network's `shape`."""
     try:
-        answer = expansion.width_for(tolerance, distance=distance)
+        answer = width_from(prediction, distance, tolerance)
     except JaxtpError as error:
         return f"unknown. {error}"
-    doubt = " It is not resolved: see above." if distance in expansion.unresolved else ""
-    if answer.width >= expansion.min_width:
-        return f"{answer}.{doubt}"
+    if answer.width >= prediction.min_width:
+        return f"{answer}{shape}."
     return (
-        f"about width {answer.high:,} or less. The 1/n term gives {answer.width:,}, which is too "
-        f"narrow for it to be trusted; a sweep can tell.{doubt}"
+        f"about width {answer.high:,} or less{shape}. The 1/n term gives {answer.width:,}, which "
+        "is too narrow for it to be trusted; a sweep that trains on the same rows can tell."
     )
+
+
+def rows_heading(rows: int, table_rows: int) -> str:
+    """Which rows the advice on width is for. The table could offer `table_rows` for training."""
+    if rows >= table_rows:
+        return f"For the whole table, with {rows:,} training rows:"
+    return f"For {rows:,} of the table's {table_rows:,} training rows, and not for the whole table:"
 
 
 def _at(expansion: Expansion, width: int | list[int]) -> str:
@@ -77,16 +85,23 @@ def _at(expansion: Expansion, width: int | list[int]) -> str:
 
 
 def describe_expansion(
-    expansion: Expansion, tolerance: float, widths: Sequence[int | list[int]]
+    expansion: Expansion,
+    tolerance: float,
+    widths: Sequence[int | list[int]],
+    heading: str | None = None,
 ) -> str:
     """The constants, what they say, the distances at these widths, and the width that is needed."""
+    depth = len(expansion.marginal_by_layer)
     lines = [*_constants(expansion), ""]
-    if len(expansion.marginal_by_layer) > 1:
+    if depth > 1:
         lines.append(_layers(expansion.marginal_by_layer))
     lines += [_evidence(expansion.log_evidence_shift), ""]
     with warnings.catch_warnings(action="ignore", category=SamplerWarning):  # The text says it.
         lines += [_at(expansion, width) for width in widths]
-        for distance, question in QUESTIONS.items():
-            answer = _needed_width(expansion, distance, tolerance)
-            lines.append(f"{question.format(tolerance=tolerance, where='')}: {answer}")
+    if heading is not None:
+        lines.append(heading)
+    prediction = prediction_of(expansion, (1,) * depth)
+    for distance, question in QUESTIONS.items():
+        answer = needed_width(prediction, distance, tolerance)
+        lines.append(f"{question.format(tolerance=tolerance, where='')}: {answer}")
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.rates import Z_95, WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects
-from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH
+from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH, Prediction
 
 _WIDEST = 1e15
 
@@ -70,3 +70,15 @@ def predicted_width(
         high=max(math.ceil(width + reach), min_width),
         extrapolated=extrapolated,
     )
+
+
+def width_from(
+    prediction: Prediction, distance: str, tolerance: float, extrapolated: bool = False
+) -> WidthEstimate:
+    """Where a prediction has a distance fall to `tolerance`."""
+    if prediction.reason is not None:
+        raise JaxtpError(f"There is no 1/n term. {prediction.reason}")
+    if distance not in prediction.constants:
+        raise JaxtpError(f"The 1/n term has no resolved {distance}.")
+    constant = prediction.constants[distance]
+    return predicted_width(constant, prediction.min_width, tolerance, extrapolated)

@@ -31,6 +31,7 @@ from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.model.model import Description
 from jaxtp.plot.posteriors import Picture, make_picture
 from jaxtp.process.process import Process
+from jaxtp.sweeps.columns import numbers_of_score
 from jaxtp.sweeps.effort import Effort, gains
 from jaxtp.sweeps.figures import Figures, gap_figures, score_figures, shift_figures
 from jaxtp.sweeps.identity import digest, sampler_identity
@@ -96,10 +97,23 @@ class Result(NamedTuple):
         return distance not in self.figures["unresolved"]
 
 
+def without_scores(figures: Figures) -> Figures:
+    """A cell's figures as if no rows had been held out."""
+    scores = {column for name in SCORES for column in numbers_of_score(name)}
+    kept = {name: value for name, value in figures.items() if name not in scores}
+    if "unresolved" in kept:
+        kept["unresolved"] = {n: why for n, why in kept["unresolved"].items() if n not in scores}
+    return kept
+
+
 class Work(Protocol):
     """What an executor must know of a cell, or of a 1/n term, to make a job of it."""
 
     has_checkpoints: ClassVar[bool]
+
+    @property
+    def setting(self) -> str:
+        """The name of its setting."""
 
     @property
     def job_name(self) -> str:
@@ -126,6 +140,11 @@ class Task:
     log_evidence: bool = False
     unit: float = 1.0
     has_checkpoints: ClassVar[bool] = True
+
+    @property
+    def setting(self) -> str:
+        """The name of its setting."""
+        return self.cell.setting
 
     @property
     def job_name(self) -> str:

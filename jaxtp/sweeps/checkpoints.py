@@ -1,5 +1,6 @@
 """The file in which a running cell saves its progress."""
 
+import contextlib
 import functools
 import time
 from pathlib import Path
@@ -25,12 +26,12 @@ class FileCheckpoint:
         return self._task.fingerprint()
 
     def load(self) -> Snapshot | None:
-        if not self._path.exists():
-            return None
         try:
             label, arrays = read_archive(self._path)
             if label.pop("task", None) == self._fingerprint:
                 return Snapshot(label, arrays)
+        except FileNotFoundError:
+            return None
         except DamagedFileError:
             pass
         self.discard()
@@ -46,5 +47,7 @@ class FileCheckpoint:
         return time.monotonic() - self._saved >= CHECKPOINT_SECONDS
 
     def save(self, snapshot: Snapshot) -> None:
-        write_archive(self._path, snapshot.label | {"task": self._fingerprint}, snapshot.arrays)
+        # A machine that finishes the same cell clears away this one's half-written file.
+        with contextlib.suppress(FileNotFoundError):
+            write_archive(self._path, snapshot.label | {"task": self._fingerprint}, snapshot.arrays)
         self._saved = time.monotonic()

@@ -9,22 +9,59 @@ from jaxtp._runtime.checks import as_data, as_inputs
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.scores import HeldOut
 from jaxtp.finite.problem import Problem
-from jaxtp.model.model import check_noisy
+from jaxtp.model.model import Model, check_noisy
+from jaxtp.sweeps.seen import copies_of, rows_of
 
 MIN_HELD_OUT = 2  # The fewest rows that give an error.
 
 
 class Split(NamedTuple):
-    """A setting's data. Scores and the evidence are those of a target that is `unit` times y."""
+    """A setting's data. Scores and the evidence are those of a target that is `unit` times y.
+
+    `seen` counts the rows that are left out of `held_out` because the model has seen them. It is
+    `None` unless that changed which rows are held out.
+    """
 
     x: ArrayLike | None
     y: ArrayLike | None
     x_test: ArrayLike
     held_out: tuple[ArrayLike, ArrayLike] | None = None
     unit: float = 1.0
+    seen: int | None = None
+
+    @property
+    def rows(self) -> int:
+        """The number of training rows."""
+        return 0 if self.x is None else len(np.asarray(self.x))
 
 
-def as_held_out(pair: tuple[ArrayLike, ArrayLike], problem: Problem) -> HeldOut:
+class Setting(NamedTuple):
+    """A model with its data."""
+
+    model: Model
+    data: Split
+
+
+def without_copies(split: Split) -> Split:
+    """A split of arrays, less the held-out rows that are training rows too."""
+    if split.held_out is None or not split.rows:
+        return split
+    x, y = map(np.asarray, split.held_out)
+    training = rows_of(np.asarray(split.x), np.asarray(split.y))
+    copies = copies_of(training, rows_of(x, y), outputs=y[0].size)
+    return without_rows(split, copies) if copies.any() else split
+
+
+def without_rows(split: Split, seen: np.ndarray) -> Split:
+    """A split of arrays, less these held-out rows. Too few give no scores."""
+    assert split.held_out is not None
+    x, y = (np.asarray(values)[~seen] for values in split.held_out)
+    if len(x) < MIN_HELD_OUT:
+        return split._replace(held_out=None, seen=(split.seen or 0) + len(seen))
+    return split._replace(held_out=(x, y), seen=(split.seen or 0) + int(seen.sum()))
+
+
+def _as_held_out(pair: tuple[ArrayLike, ArrayLike], problem: Problem) -> HeldOut:
     """Check held-out rows against the problem that they score."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise JaxtpError(f"held_out must be a pair (x, y), got {type(pair).__name__}.")
@@ -41,3 +78,12 @@ def as_held_out(pair: tuple[ArrayLike, ArrayLike], problem: Problem) -> HeldOut:
         raise JaxtpError(f"held_out needs at least {MIN_HELD_OUT} rows, got {len(x)}.")
     check_noisy(problem.model)
     return HeldOut(np.asarray(x, problem.x.dtype), np.asarray(y, problem.x.dtype))
+
+
+def held_out_of(split: Split, problem: Problem) -> tuple[HeldOut | None, int | None]:
+    """The checked rows to score the split's problem on, and `Split.seen`."""
+    if split.held_out is None:
+        return None, split.seen
+    given = _as_held_out(split.held_out, problem)
+    kept = without_copies(split._replace(x=problem.x, y=problem.y, held_out=given))
+    return None if kept.held_out is None else HeldOut(*map(np.asarray, kept.held_out)), kept.seen

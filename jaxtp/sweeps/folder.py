@@ -22,13 +22,22 @@ from jaxtp.io.files import (
     write_json,
 )
 from jaxtp.plot.posteriors import Picture
-from jaxtp.sweeps.cell import Cell, Family, Result, Task
+from jaxtp.sweeps.cell import Cell, Family, Result, Task, without_scores
 from jaxtp.sweeps.checkpoints import FileCheckpoint
 from jaxtp.sweeps.effort import Effort
-from jaxtp.sweeps.identity import DataShape, Settings, data_shape, differences, first_effort, joined
+from jaxtp.sweeps.identity import (
+    DataShape,
+    Settings,
+    data_shape,
+    differences,
+    first_effort,
+    joined,
+    scope_of,
+)
 from jaxtp.sweeps.locks import lock_in
-from jaxtp.sweeps.origin import Origin, mismatch, origin_of, rivals
+from jaxtp.sweeps.origin import Origin, mismatch, origin_of, rivals, scored_seen_rows
 from jaxtp.sweeps.study import Study
+from jaxtp.sweeps.term import Predictions
 
 FORMAT_VERSION = 1
 _SETTINGS = "settings.json"
@@ -46,12 +55,17 @@ def _cell_of(header: Header) -> Cell:
 class Folder:
     """Reads and writes one sweep's files."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, claimed: dict[str, Origin] | None = None) -> None:
         self.path = path
         self._origins: dict[str, Origin] = {}
+        self._claimed = claimed or {}
 
-    def __reduce__(self) -> tuple[type["Folder"], tuple[Path]]:
-        return Folder, (self.path,)  # A worker needs none of what this process has read.
+    def __reduce__(self) -> tuple[type["Folder"], tuple[Path, dict[str, Origin]]]:
+        return Folder, (self.path, self._claimed)  # A worker needs nothing else that was read.
+
+    def for_setting(self, setting: str) -> "Folder":
+        """The same folder, with no more than a job of this setting must be sent."""
+        return Folder(self.path, {setting: self._own_origin(setting)})
 
     def lock(self, name: str = "folder", wait: bool = True) -> FileLock:
         """The lock of this name."""
@@ -111,12 +125,15 @@ class Folder:
         self.merged(settings)  # Refuse before making anything in a folder that is not ours.
         with self.lock():
             merged = self.merged(settings)
-            if (self.path / _SETTINGS).exists() and any(differences(self.settings(), settings)):
+            old = self.settings() if (self.path / _SETTINGS).exists() else None
+            if old is not None and any(differences(old, settings)):
                 for path in self.path.glob("failures/*.json"):
-                    path.unlink()
-            write_json(self.path / _SETTINGS, merged)
+                    path.unlink(missing_ok=True)
+            if merged != old:
+                write_json(self.path / _SETTINGS, merged)
             self._origins.clear()
-            for name in ("cells", "checkpoints", "failures", "predictions"):
+            self._claimed = {name: origin_of(merged, name) for name in settings["models"]}
+            for name in ("cells", "checkpoints", "failures", "predictions", "advice"):
                 (self.path / name).mkdir(exist_ok=True)
 
     @contextlib.contextmanager
@@ -146,6 +163,19 @@ class Folder:
             raise ForeignFileError(f"this one has no setting {setting!r}")
         return self._origins[setting]
 
+    def _own_origin(self, setting: str) -> Origin:
+        """That of what this process computes, whatever has become of the folder since its claim."""
+        return self._claimed.get(setting) or self._origin(setting)
+
+    def _origin_to_write(self, setting: str) -> Origin:
+        """Where locks do not reach across machines, another sweep may have taken the folder."""
+        own, settings = self._own_origin(setting), self.settings()
+        if setting in settings["models"] and (found := mismatch(own, origin_of(settings, setting))):
+            raise ForeignFileError(
+                f"Another sweep has taken {self.path} from this one: {found}. Choose another."
+            )
+        return own
+
     def _check_origin(self, setting: str, content: Header) -> None:
         if difference := mismatch(content.get("origin", {}), self._origin(setting)):
             raise ForeignFileError(difference)
@@ -154,8 +184,11 @@ class Folder:
         header, arrays = read_archive(path)
         if "cell" not in header or path != self._file("cells", _cell_of(header)):
             raise DamagedFileError(f"{path} holds something other than its cell.")
-        self._check_origin(_cell_of(header).setting, header)
-        return Result(_cell_of(header), header["figures"], Picture(**arrays) if arrays else None)
+        cell, figures = _cell_of(header), header["figures"]
+        self._check_origin(cell.setting, header)
+        if scored_seen_rows(header.get("origin", {}), self._origin(cell.setting)):
+            figures = without_scores(figures)
+        return Result(cell, figures, Picture(**arrays) if arrays else None)
 
     def result(self, cell: Cell) -> Result | None:
         """A cell's result, unless it is missing, damaged or from another sweep."""
@@ -191,7 +224,9 @@ class Folder:
         except DamagedFileError:
             say(f"The file of {cell} is damaged, so it is computed again.")
         except ForeignFileError as error:
-            kept = path.replace(path.with_suffix(".foreign"))
+            kept = path.with_suffix(".foreign")
+            with contextlib.suppress(FileNotFoundError):  # Another process has set it aside.
+                path.replace(kept)
             say(f"The file of {cell} is from another sweep: {error}. It is set aside as {kept}.")
 
     @functools.cached_property
@@ -206,36 +241,48 @@ class Folder:
         """Store a cell, and remove what earlier attempts at it left."""
         cell, figures, picture = result
         arrays = {} if picture is None else picture._asdict()
-        header = {"cell": cell, "figures": figures, "origin": self._origin(cell.setting)}
-        write_archive(self._file("cells", cell), header, arrays)
+        header = {"cell": cell, "figures": figures, "origin": self._origin_to_write(cell.setting)}
+        try:
+            write_archive(self._file("cells", cell), header, arrays)
+        except FileNotFoundError:  # Another machine took the half-written file for a leftover.
+            write_archive(self._file("cells", cell), header, arrays)
         leftovers = self._half_written.get(cell.name, ())
         for path in (self._file("checkpoints", cell), self._file("failures", cell), *leftovers):
             path.unlink(missing_ok=True)
 
     def write_failure(self, cell: Cell, reason: str) -> None:
         """Record why a cell failed."""
-        write_json(self._file("failures", cell), {"cell": cell, "reason": reason})
+        with contextlib.suppress(FileNotFoundError):  # As above. That machine has the result.
+            write_json(self._file("failures", cell), {"cell": cell, "reason": reason})
 
-    def write_prediction(self, family: Family, prediction: Prediction) -> None:
-        """Store a family's 1/n term."""
+    def _prediction_file(self, family: Family, digest: str | None) -> Path:
         name = Cell(family.setting, family.proportions, seed=0).name
-        content = {
-            "family": family,
-            "prediction": prediction_values(prediction),
-            "origin": self._origin(family.setting),
-        }
-        write_json(self.path / "predictions" / f"{name}.json", content)
+        if digest is None:
+            return self.path / "predictions" / f"{name}.json"
+        return self.path / "advice" / f"{name}_{digest}.json"
 
-    def predictions(self) -> dict[Family, Prediction]:
-        """The 1/n terms that can be read. The sweep computes any other again."""
-        found = {}
-        for path in self.path.glob("predictions/[!.]*.json"):
-            with contextlib.suppress(ValueError, KeyError, TypeError, FileNotFoundError):
-                content = json.loads(path.read_text())
-                setting, proportions = content["family"]
-                self._check_origin(setting, content)
-                found[Family(setting, tuple(proportions))] = prediction_from(content["prediction"])
-        return found
+    def write_predictions(self, predictions: Predictions, digest: str | None) -> None:
+        """Store 1/n terms: those of the sampled rows, or of the whole table with this digest."""
+        for family, prediction in predictions.items():
+            content = {
+                "family": family,
+                "prediction": prediction_values(prediction),
+                "origin": self._origin_to_write(family.setting),
+            }
+            write_json(self._prediction_file(family, digest), content)
+
+    def prediction(self, family: Family, digest: str | None) -> Prediction | None:
+        """A stored 1/n term, if it can be read. The sweep computes any other again."""
+        try:
+            content = json.loads(self._prediction_file(family, digest).read_text())
+            self._check_origin(family.setting, content)
+            return prediction_from(content["prediction"])
+        except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
+            return None
+
+    def _predictions(self, digests: dict[Family, str | None]) -> Predictions:
+        found = {family: self.prediction(family, digest) for family, digest in digests.items()}
+        return {family: each for family, each in found.items() if each is not None}
 
     def study(self) -> Study:
         """Whatever has finished."""
@@ -255,4 +302,9 @@ class Folder:
         for pair in rivals(results):
             first, second = (self._file("cells", cell) for cell in pair)
             say(f"{first} and {second} differ in their limit: one is from another sweep.")
-        return Study(self.settings(), results, failures, self.predictions())
+        settings = self.settings()
+        sampled = dict.fromkeys(result.cell.family for result in results)
+        scopes = {family: scope_of(settings, family.setting) for family in sampled}
+        whole = {family: each.digest for family, each in scopes.items() if each and each.digest}
+        terms = self._predictions(sampled)
+        return Study(settings, results, failures, terms, self._predictions({**whole}))

@@ -90,18 +90,49 @@ def data_of(settings: Settings, setting: str) -> Settings:
     return settings["data"] if name is None else settings["splits"][name]
 
 
-class DataShape(NamedTuple):
-    """The number of a sweep's features, and of its held-out rows."""
+class Scope(NamedTuple):
+    """Which rows a command's advice on width is for.
 
-    features: int
+    Attributes:
+        table_rows: The rows of the table that could train, if there is a table.
+        digest: That of all those rows, if the advice is for them and fewer are sampled.
+    """
+
+    table_rows: int | None
+    digest: str | None
+
+
+def scope_of(settings: Settings, setting: str) -> Scope | None:
+    """That of the latest command to run a setting, if it recorded one."""
+    values = settings.get("advice", {}).get(setting)
+    return None if values is None else Scope(values["table_rows"], values["digest"])
+
+
+class DataShape(NamedTuple):
+    """The number of features in each of a sweep's splits, and of the rows that it set aside."""
+
+    features: dict[str, int]
     held_out: int
 
 
 def data_shape(settings: Settings) -> DataShape:
     """That of the sweep with these settings."""
-    splits = list(settings.get("splits", {"": settings["data"]}).values())
-    held_out = max(len(data.get("x_held_out", ())) for data in splits)
-    return DataShape(np.size(splits[0]["x_test"][0]), held_out)
+    splits = settings.get("splits", {"": settings["data"]})
+    return DataShape(
+        features={name: np.size(data["x_test"][0]) for name, data in splits.items()},
+        held_out=max(len(d.get("x_held_out", ())) + d.get("seen", 0) for d in splits.values()),
+    )
+
+
+def _held_out_seen_rows(old: Settings, new: Settings) -> bool:
+    """Whether the `old` data hold out rows that the model has seen. The `new` ones replace them."""
+    return "seen" in new and "seen" not in old
+
+
+def _joined_data(old: Settings, new: Settings) -> Settings:
+    if _held_out_seen_rows(old, new):
+        old = {name: values for name, values in old.items() if not name.endswith("held_out")}
+    return new | old
 
 
 def first_effort(settings: Settings) -> Effort:
@@ -132,10 +163,11 @@ def _changes(
 
 
 def _data_changes(old: Settings, new: Settings) -> Iterator[str]:
-    shared = [name for name in new if name in old]
+    shared = [name for name in new if name in old and name != "seen"]
     had, has = (len(data.get("x_held_out", ())) for data in (old, new))
-    if had and had != has:
+    if had != has or _held_out_seen_rows(old, new):
         shared = [name for name in shared if not name.endswith("held_out")]
+    if had and had != has and not _held_out_seen_rows(old, new):
         yield (
             f"{had} rows were held out and now {has} are, but held_out cannot change, "
             "and a larger value of rows cannot take them"
@@ -177,13 +209,15 @@ def differences(old: Settings, new: Settings) -> Iterator[str]:
 
 def joined(old: Settings, new: Settings) -> Settings:
     """A folder's settings, once a sweep that has no `differences` from them has joined it."""
-    settings = old | {"data": new["data"] | old["data"]}
-    for name in ("models", "notes", "axes"):
+    settings = old | {"data": _joined_data(old["data"], new["data"])}
+    for name in ("models", "notes", "axes", "advice"):
         if name in new:
             settings[name] = old.get(name, {}) | new[name]
     if "splits" in new:
         known = old["splits"]
-        added = {name: data | known.get(name, {}) for name, data in new["splits"].items()}
+        added = {
+            name: _joined_data(known.get(name, {}), data) for name, data in new["splits"].items()
+        }
         settings["splits"] = known | added
     had = Effort.of(old["sampler"])
     if (raised := had.raised_to(Effort.of(new["sampler"]))) != had:

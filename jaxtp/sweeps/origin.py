@@ -24,9 +24,16 @@ def origin_of(settings: Settings, setting: str) -> Origin:
     return origin
 
 
+def scored_seen_rows(found: Origin, own: Origin) -> bool:
+    """Whether a result was scored before the seen rows were taken out of the held-out ones."""
+    return "data.seen" in own and "data.seen" not in found
+
+
 def mismatch(found: Origin, own: Origin) -> str | None:
     """The first way in which a result's origin is not the folder's. Either may say more."""
     for name in own:
+        if name.endswith("held_out") and scored_seen_rows(found, own):
+            continue
         if name in found and found[name] != own[name]:
             if name.startswith("data."):
                 return f"its {name.removeprefix('data.')} is other data"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,9 +20,10 @@ from jaxtp.finite.survey import glance, worst_case
 from jaxtp.finite.target import Target
 from jaxtp.sweeps.cell import Cell, Task
 from jaxtp.sweeps.gpus import visible_gpus
-from jaxtp.sweeps.predictions import is_affordable
+from jaxtp.sweeps.term import is_affordable
 
 _MEASURING_SECONDS = 3.0
+_TELLING_SHARE = 0.1
 _RUNTIME_BYTES = 1.1e9  # Python, JAX, the compiled programs, and the plots.
 
 
@@ -57,7 +59,8 @@ def peak_bytes(task: Task) -> float:
     """Roughly the most memory that a process takes for this cell, and its 1/n term."""
     sampling = estimate_memory(task.method, task.problem, task.options)
     measuring = measuring_bytes(task.problem, task.options)
-    expanding = expansion_bytes(task.problem) if is_affordable(task) else 0
+    has_term = is_affordable(task.problem, task.options.budget)
+    expanding = expansion_bytes(task.problem) if has_term else 0
     return _RUNTIME_BYTES + sampling.working + sampling.results + measuring + expanding
 
 
@@ -104,3 +107,30 @@ def shares_of_time(tasks: list[Task]) -> dict[Cell, float]:
     seconds = {task.cell: of_any_seed[task.cell.setting, task.cell.widths] for task in tasks}
     total = sum(seconds.values())
     return {cell: each / total for cell, each in seconds.items()}
+
+
+class TimeLeft:
+    """A sweep's time left, from its finished cells.
+
+    The first one only starts the clock: most of its time is compilation, or a wait in a queue.
+    """
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._first: tuple[float, float] | None = None
+        self._end: float | None = None
+
+    def reach(self, done: float) -> None:
+        """A cell has ended, and with it this share of the whole is done."""
+        now = time.monotonic()
+        self._first = self._first or (now, done)
+        then, before = self._first
+        # Workers end their first cells together, which says nothing of their pace.
+        if done - before >= _TELLING_SHARE and now - then >= (then - self._began) / 2:
+            self._end = now + (1 - done) * (now - then) / (done - before)
+
+    def after(self, note: str) -> str:
+        """The note, with the time left if that can be told."""
+        if self._end is None or (left := self._end - time.monotonic()) <= 0:
+            return note
+        return f"{note}, about {format_seconds(left)} left"

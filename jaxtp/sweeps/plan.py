@@ -21,17 +21,19 @@ from jaxtp.finite.samplers.choice import first_method
 from jaxtp.model.model import Description, Model, check_model
 from jaxtp.sweeps.cell import Cell, Task
 from jaxtp.sweeps.columns import check_observed_names
-from jaxtp.sweeps.data import Split, as_held_out
-from jaxtp.sweeps.identity import Settings, model_identity, sampler_identity, split_name
+from jaxtp.sweeps.data import Setting, Split, held_out_of
+from jaxtp.sweeps.identity import Scope, Settings, model_identity, sampler_identity, split_name
+from jaxtp.sweeps.term import WholeTable
 
 Entry = TypeVar("Entry")
 
 
 class Plan(NamedTuple):
-    """The cells to compute, and the settings that decide their numbers."""
+    """The cells to compute, the settings that decide their numbers, and the tables to advise on."""
 
     tasks: list[Task]
     settings: Settings
+    tables: dict[str, WholeTable]
 
 
 def _listed(values: Iterable[Entry], name: str) -> list[Entry]:
@@ -63,19 +65,23 @@ def _share(tasks: list[Task], shard: tuple[int, int]) -> list[Task]:
     return tasks[index::count]
 
 
-def _data_values(task: Task) -> Settings:
+def _data_values(task: Task, seen: int | None) -> Settings:
     problem = task.problem
     arrays = {"x": problem.x, "y": problem.y, "x_test": problem.x_test}
     if task.held_out is not None:
         arrays |= {"x_held_out": task.held_out.x, "y_held_out": task.held_out.y}
     if task.held_out is not None or task.log_evidence:
         arrays["unit"] = np.array(task.unit)
+    if seen is not None:
+        arrays["seen"] = np.array(seen)
     return {name: values.tolist() for name, values in arrays.items()}
 
 
-def _data_settings(tasks: list[Task], axes: Mapping[str, Description]) -> Settings:
+def _data_settings(
+    tasks: list[Task], axes: Mapping[str, Description], seen: Mapping[str, int | None]
+) -> Settings:
     by_split = {split_name(axes.get(task.cell.setting, {})): task for task in tasks}
-    values = {name: _data_values(task) for name, task in by_split.items()}
+    values = {name: _data_values(task, seen[task.cell.setting]) for name, task in by_split.items()}
     settings: Settings = {"data": values.pop(None, {})}
     if values:
         settings["splits"] = values
@@ -116,12 +122,16 @@ def make_plan(
 
     identities = {name: model_identity(each) for name, each in models.items()}
     by_cell: dict[Cell, Task] = {}
+    seen = {}
     for name, each in models.items():
-        x, y, x_test, held_out, unit = splits[name]
-        for width in widths:
-            problem = build_problem(each, x, y, x_test, width, np.dtype(dtype), options)
+        split = splits[name]
+        problems = [
+            build_problem(each, split.x, split.y, split.x_test, width, np.dtype(dtype), options)
+            for width in widths
+        ]
+        scored, seen[name] = held_out_of(split, problems[0])
+        for problem in problems:
             check_has_mean(problem)
-            scored = None if held_out is None else as_held_out(held_out, problem)
             for seed in seeds:
                 cell = Cell(name, problem.width_tuple, seed)
                 by_cell[cell] = Task(
@@ -135,7 +145,7 @@ def make_plan(
                     platform=device,
                     held_out=scored,
                     log_evidence=bool(log_evidence),
-                    unit=unit,
+                    unit=split.unit,
                 )
     tasks = list(by_cell.values())
     settings = {
@@ -144,6 +154,19 @@ def make_plan(
             options, key=key_data.tolist(), dtype=dtype, observables=observed
         ),
         "notes": {},
-        **_data_settings(tasks, axes or {}),
+        **_data_settings(tasks, axes or {}, seen),
     }
-    return Plan(tasks if shard is None else _share(tasks, shard), settings)
+    return Plan(tasks if shard is None else _share(tasks, shard), settings, tables={})
+
+
+def with_advice(plan: Plan, whole: Mapping[str, Setting], table_rows: int | None) -> Plan:
+    """The plan of a command, which advises on width as `jaxtp expand` does.
+
+    That is for the `whole` table where a setting has one, and otherwise for its sampled rows.
+    """
+    tables = {name: WholeTable.of(setting) for name, setting in whole.items()}
+    scopes = {
+        name: Scope(table_rows, tables[name].digest if name in tables else None)._asdict()
+        for name in plan.settings["models"]
+    }
+    return Plan(plan.tasks, plan.settings | {"advice": scopes}, tables)

@@ -1,54 +1,52 @@
-"""The 1/n term of a sweep's settings, which the sampled distances check and are checked by."""
+"""Running a sweep's 1/n terms, here or on its executor, and storing them."""
 
-import collections
-import dataclasses
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterator
 
-from jaxtp._options.expansion import ExpansionOptions
-from jaxtp._runtime.devices import use_platform
-from jaxtp._runtime.errors import JaxtpError, reason_of
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report
-from jaxtp.expansion.driver import least_budget
-from jaxtp.expansion.expand import check_expandable, expansion_of
-from jaxtp.expansion.prediction import Prediction
-from jaxtp.expansion.results import Expansion, prediction_of
-from jaxtp.sweeps.cell import Cell, Family, Task
-
-_RTOL = 0.02
-_SHARE_OF_BUDGET = 0.1
-_TOO_DEAR = "It would take more than a tenth of the budget. Use jaxtp expand."
+from jaxtp._runtime.progress import Report, part_of, silent
+from jaxtp.sweeps.executors import Submitter, run_on
+from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.term import Predictions, Term
 
 
-def is_affordable(task: Task) -> bool:
-    """Whether a sweep computes the term of this task's setting."""
-    return least_budget(task.problem) <= _SHARE_OF_BUDGET * task.options.budget
+def _stored(term: Term, folder: Folder | None) -> Predictions | None:
+    """The term's predictions, if the folder has them all. One that failed is tried again."""
+    if folder is None:
+        return None
+    found = {family: folder.prediction(family, term.digest) for family in term.families}
+    sound = {family: each for family, each in found.items() if each and each.reason is None}
+    return sound if len(sound) == len(found) else None
 
 
-def _expansion(task: Task, platform: str | None, report: Report) -> Expansion:
-    budget = _SHARE_OF_BUDGET * task.options.budget
-    check_expandable(task.problem.model)
-    if not is_affordable(task):
-        raise JaxtpError(_TOO_DEAR)
-    options = ExpansionOptions(rtol=_RTOL, budget=budget, keep_kernels=False)
-    # No width and no seed goes into the key, so every process gets the same answer.
-    of_setting = dataclasses.replace(task, cell=Cell(task.cell.setting, widths=(), seed=0))
-    with use_platform(platform), driver_precision(task.problem.x.dtype):
-        return expansion_of(of_setting.key(), task.problem, options, report)
+def run_term(term: Term, folder: Folder | None, report: Report = silent) -> Predictions:
+    """Compute a term and store it, unless another process does so first."""
+    if folder is None:
+        return term.compute(report)
+    with folder.lock(term.job_name):
+        if (predictions := _stored(term, folder)) is None:
+            predictions = term.compute(report)
+            folder.write_predictions(predictions, term.digest)
+    return predictions
 
 
 def predict(
-    tasks: Sequence[Task], platform: str | None, report: Report
-) -> Iterator[tuple[Family, Prediction]]:
-    """The prediction for the family of each task, from one expansion for each setting."""
-    by_setting = collections.defaultdict(list)
-    for task in tasks:
-        by_setting[task.cell.setting].append(task)
-    for alike in by_setting.values():
-        families = dict.fromkeys(task.cell.family for task in alike)
-        try:
-            expansion = _expansion(alike[0], platform, report)
-        except Exception as error:  # The cells stand without it.
-            yield from ((family, Prediction({}, reason=reason_of(error))) for family in families)
-        else:
-            yield from ((each, prediction_of(expansion, each.proportions)) for each in families)
+    terms: list[Term], executor: Submitter | None, folder: Folder | None, report: Report
+) -> Iterator[tuple[Term, Predictions]]:
+    """The terms that the folder lacks, computed where the cells are."""
+    lacking = [term for term in terms if _stored(term, folder) is None]
+    if executor is None or not lacking:
+        for index, term in enumerate(lacking):
+            own = part_of(report, index / len(lacking), (index + 1) / len(lacking))
+            yield term, run_term(term, folder, own)
+        return
+
+    def waiting(left: list[Term]) -> None:
+        report(1 - len(left) / len(lacking), f"{len(left)} to go")
+
+    with contextlib.closing(run_on(executor, run_term, lacking, folder, waiting)) as answers:
+        for term, answer in answers:
+            predictions = term.missing(answer) if isinstance(answer, Exception) else answer
+            # A network file system may not show this machine the job's own copy yet.
+            if folder is not None and _stored(term, folder) is None:
+                folder.write_predictions(predictions, term.digest)
+            yield term, predictions

@@ -1,11 +1,15 @@
 """A sweep's report: the table, the summary and the pictures, rebuilt from its cells."""
 
+import contextlib
 import dataclasses
+import errno
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxtp._runtime.progress import say
 from jaxtp.expansion.prediction import prediction_values
 from jaxtp.io.files import write_atomically, write_json
 from jaxtp.io.tables import csv_bytes
@@ -35,6 +39,9 @@ def _summary(study: Study) -> dict[str, object]:
             for setting, rates in study.rates.items()
         },
         "predicted": {name: prediction_values(each) for name, each in study.predicted.items()},
+        "predicted_for_table": {
+            name: prediction_values(each) for name, each in study.predicted_for_table.items()
+        },
         "unresolved": {
             str(r.cell): r.figures["reasons"] for r in study.results if r.figures["reasons"]
         },
@@ -93,15 +100,32 @@ def _figures(study: Study) -> Iterator[tuple[str, "Figure"]]:
         yield "scores", score_panels(study)
 
 
+@contextlib.contextmanager
+def _unless_locked(path: Path) -> Iterator[Path]:
+    """Windows will not replace a file that a spreadsheet or a viewer has open."""
+    try:
+        yield path
+    except OSError as error:
+        if not isinstance(error, PermissionError) and error.errno != errno.EBUSY:
+            raise
+        say(
+            f"{path} is out of date: it is locked, or open in another program. The results are "
+            f"safe. Close it, and run: jaxtp report {path.parent}"
+        )
+
+
 def write_report(folder: Folder) -> Study:
     """Write the report of whatever has finished, and return it."""
     folder.settings()
     with folder.lock():
         study = folder.study()
-        write_atomically(folder.path / "results.csv", csv_bytes(study.table))
-        write_json(folder.path / "summary.json", _summary(study))
+        with _unless_locked(folder.path / "results.csv") as path:
+            write_atomically(path, csv_bytes(study.table))
+        with _unless_locked(folder.path / "summary.json") as path:
+            write_json(path, _summary(study))
         for name, figure in _figures(study):
-            save_figure(figure, folder.path / f"{name}.png")
-            figure.set_layout_engine("none")  # It is laid out, which is half of the work.
-            save_figure(figure, folder.path / f"{name}.pdf")
+            for suffix in ("png", "pdf"):
+                with _unless_locked(folder.path / f"{name}.{suffix}") as path:
+                    save_figure(figure, path)
+                figure.set_layout_engine("none")  # It is laid out, which is half of the work.
     return study

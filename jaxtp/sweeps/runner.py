@@ -3,9 +3,8 @@
 import collections
 import contextlib
 import functools
-import time
-from collections.abc import Callable, Generator
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Generator
+from typing import NamedTuple
 
 import filelock
 
@@ -13,24 +12,22 @@ from jaxtp._options.sweeps import SINE_SAMPLES
 from jaxtp._runtime.devices import use_platform
 from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.progress import Report, say, show_progress, silent
-from jaxtp._runtime.stopping import on_stop
 from jaxtp.distance.limit import require_room_for_draws
-from jaxtp.expansion.prediction import Prediction
 from jaxtp.model.priors import InverseGamma
 from jaxtp.model.scale_prior import check_named
 from jaxtp.process.theorem import theorem_conditions
-from jaxtp.sweeps.cell import Cell, Family, Limits, Result, Task, compute
+from jaxtp.sweeps.cell import Cell, Limits, Result, Task, compute
 from jaxtp.sweeps.effort import ran_out
+from jaxtp.sweeps.executors import Batching, Submitter, run_on
 from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.outlook import shares_of_time, shortfalls
+from jaxtp.sweeps.outlook import TimeLeft, shares_of_time, shortfalls
 from jaxtp.sweeps.plan import Plan
 from jaxtp.sweeps.predictions import predict
 from jaxtp.sweeps.report import write_report
-from jaxtp.sweeps.slurm import SlurmArray
 from jaxtp.sweeps.study import Study
+from jaxtp.sweeps.term import Predictions, terms_of
 from jaxtp.sweeps.workers import Workers
 
-_POLL_SECONDS = 0.1
 _NOTE_ROWS = 2000
 
 
@@ -42,31 +39,6 @@ class Failure(NamedTuple):
 
 
 Outcomes = Generator[Result | Failure, None, None]
-
-
-class Pending(Protocol):
-    """As much of a `Future` as a sweep uses."""
-
-    def done(self) -> bool: ...
-
-    def result(self) -> Result: ...
-
-    def cancel(self) -> object: ...
-
-
-class Submitter(Protocol):
-    """As much of an `Executor` as a sweep uses."""
-
-    def submit(
-        self, fn: Callable[[Task, Folder | None], Result], task: Task, folder: Folder | None, /
-    ) -> Pending: ...
-
-
-@runtime_checkable
-class Batching(Protocol):
-    """An executor, like submitit's, that makes one job array of what is submitted together."""
-
-    def batch(self) -> contextlib.AbstractContextManager[None]: ...
 
 
 def run_task(
@@ -90,7 +62,9 @@ def run_task(
                     "The budget of work was spent before the top-up was complete, so the earlier "
                     "result is kept. Raise budget, or ask for less."
                 )
-            folder.write_result(result)
+            # Where locks do not reach across machines, another may have stored as good a one.
+            if folder.left_to_do([needed]):
+                folder.write_result(result)
     assert result is not None
     return result
 
@@ -98,9 +72,11 @@ def run_task(
 def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outcomes:
     queue = collections.deque((task, False) for task in tasks)
     shares, limits, done = shares_of_time(tasks), Limits(), 0.0
+    time_left = TimeLeft()
 
     def overall(cell: Cell, fraction: float, note: str) -> None:
-        report(done + fraction * shares[cell], f"{cell}: {note}")
+        whole = done + fraction * shares[cell]
+        report(whole, time_left.after(f"{cell}: {note}"))
 
     while queue:
         task, wait = queue.popleft()
@@ -115,6 +91,7 @@ def _run_here(tasks: list[Task], folder: Folder | None, report: Report) -> Outco
         except Exception as error:
             outcome = Failure(task.cell, reason_of(error))
         done += shares[task.cell]
+        time_left.reach(done)
         yield outcome
 
 
@@ -123,40 +100,22 @@ def _run_on(
 ) -> Outcomes:
     # The widest go first, so that no worker is left with a long cell at the end.
     tasks = sorted(tasks, key=lambda task: -sum(task.cell.widths))
-    shares = shares_of_time(tasks)
-    by_cell = {task.cell: task for task in tasks}
-    pending: dict[Cell, Pending] = {}
+    shares, done, time_left = shares_of_time(tasks), 0.0, TimeLeft()
 
-    def cancel() -> None:
-        for future in list(pending.values()):
-            future.cancel()
+    def waiting(left: list[Task]) -> None:
+        report(done, time_left.after(f"{len(left)} cells to go"))
 
-    with on_stop(cancel), contextlib.ExitStack() as stack:
-        # Slurm's jobs keep their place in the queue after an error here, and a rerun adopts them.
-        if not isinstance(executor, SlurmArray):
-            stack.callback(cancel)
-        refused = []
-        batch = executor.batch() if isinstance(executor, Batching) else contextlib.nullcontext()
-        with batch:
-            for task in tasks:
-                try:
-                    pending[task.cell] = executor.submit(run_task, task, folder)
-                except RuntimeError as error:  # A pool that has lost a worker takes no more.
-                    refused.append(Failure(task.cell, reason_of(error)))
-        yield from refused
-        while pending:
-            report(1 - sum(shares[cell] for cell in pending), f"{len(pending)} cells to go")
-            time.sleep(_POLL_SECONDS)
-            for cell in [cell for cell, future in pending.items() if future.done()]:
-                outcome: Result | Failure
-                try:
-                    outcome = pending.pop(cell).result()
-                except Exception as error:
-                    outcome = Failure(cell, reason_of(error))
-                else:  # A network file system may not show this machine the job's own copy yet.
-                    if folder is not None and folder.left_to_do([by_cell[cell]]):
-                        folder.write_result(outcome)
-                yield outcome
+    with contextlib.closing(run_on(executor, run_task, tasks, folder, waiting)) as answers:
+        for task, answer in answers:
+            done += shares[task.cell]
+            time_left.reach(done)
+            if isinstance(answer, Exception):
+                yield Failure(task.cell, reason_of(answer))
+                continue
+            # A network file system may not show this machine the job's own copy yet.
+            if folder is not None and folder.left_to_do([task]):
+                folder.write_result(answer)
+            yield answer
 
 
 def _theorem_notes(plan: Plan) -> dict[str, str]:
@@ -169,27 +128,17 @@ def _theorem_notes(plan: Plan) -> dict[str, str]:
     return notes
 
 
-def _predictions(
-    tasks: list[Task], platform: str | None, folder: Folder | None, progress: bool
-) -> dict[Family, Prediction]:
-    """The 1/n terms that the folder lacks, computed in this process."""
-    known = {} if folder is None else folder.predictions()
-    done = {family for family, prediction in known.items() if prediction.reason is None}
-    found = {}
-    with show_progress("The 1/n term", progress) as report:
-        lacking = [task for task in tasks if task.cell.family not in done]
-        for family, prediction in predict(lacking, platform, report):
-            found[family] = prediction
-            if folder is not None:
-                folder.write_prediction(family, prediction)
-    return found
+def _check_device(task: Task, folder: Folder | None = None) -> None:
+    with use_platform(task.platform):
+        pass
 
 
 def _check_machine(task: Task, executor: Submitter | None) -> None:
-    """Refuse once, before the folder is claimed, what would fail in every cell that runs here."""
+    """Refuse once, before the folder is claimed, what would fail in every cell."""
     if executor is None:
-        with use_platform(task.platform):
-            pass
+        _check_device(task)
+    elif task.platform not in (None, "cpu") and not isinstance(executor, Batching):
+        executor.submit(_check_device, task, None).result()  # Only a worker can tell.
     # With the usual draws, a lack of memory is the machine's: cells record it, to be tried again.
     asks_for_more = task.options.num_samples > SINE_SAMPLES
     if asks_for_more and (executor is None or isinstance(executor, Workers)):
@@ -237,7 +186,7 @@ def _run_claimed(
             say(f"{cell}: {shortfall}")
 
     results, failures = [], {}
-    with show_progress("Sweep", progress) as report:
+    with show_progress("Sweep", progress, timed=False) as report:
         if executor is None:
             outcomes = _run_here(tasks, folder, report)
         else:
@@ -253,12 +202,17 @@ def _run_claimed(
                     if folder is not None:
                         folder.write_failure(outcome.cell, outcome.reason)
                 tell(f"[{count}/{len(tasks)}] {outcome.cell}: {status}")
-    predictions = {}
-    if expansion and (finished := [task for task in plan.tasks if task.cell not in failures]):
-        platform = finished[0].platform if executor is None else None
-        predictions = _predictions(finished, platform, folder, progress)
+    predictions: Predictions = {}
+    if expansion:
+        finished = [task for task in plan.tasks if task.cell not in failures]
+        terms = list(terms_of(finished, plan.tables))
+        with show_progress("The 1/n term", progress, timed=False) as report:
+            for term, found in predict(terms, executor, folder, report):
+                if term.table is None:
+                    predictions |= found
     if folder is None:
         return Study(plan.settings, results, failures, predictions)
+    folder.claim(plan.settings)  # A claim on another machine may have crossed with the first.
     study = write_report(folder)
     study.failures |= failures  # A cell whose top-up failed still has its earlier result.
     return study

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import pandas as pd
 
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.checks import as_parameter
-from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._runtime.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
 from jaxtp.distance.rates import (
     Curve,
@@ -23,7 +24,8 @@ from jaxtp.distance.rates import (
     solve_for_width,
 )
 from jaxtp.expansion.prediction import Prediction, agrees, proportions_of
-from jaxtp.expansion.widths import predicted_width
+from jaxtp.expansion.text import needed_width
+from jaxtp.expansion.widths import width_from
 from jaxtp.model.model import depth_of
 from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.columns import (
@@ -35,7 +37,7 @@ from jaxtp.sweeps.columns import (
     with_errors,
 )
 from jaxtp.sweeps.formatting import formatted_table
-from jaxtp.sweeps.identity import Settings, data_of, text_of
+from jaxtp.sweeps.identity import Settings, data_of, scope_of, text_of
 
 _WHOLE_AXES = ("depth", "rows", "data_seed")
 
@@ -84,11 +86,13 @@ class Study:
         results: Iterable[Result],
         failures: dict[Cell, str],
         predictions: Mapping[Family, Prediction] | None = None,
+        of_tables: Mapping[Family, Prediction] | None = None,
     ) -> None:
         places = {name: index for index, name in enumerate(settings["models"])}
         self.settings = settings
         self.failures = failures
         self._predictions = predictions or {}
+        self._of_tables = of_tables or {}
         self.results = sorted(
             results, key=lambda r: (places[r.cell.setting], min(r.cell.widths), r.cell)
         )
@@ -258,26 +262,16 @@ class Study:
 
         A setting is missing if the term was not asked for, as in a folder of the first release.
         """
-        families = (Family(name, shape.proportions) for name, shape in self._shapes.items())
-        known = self._predictions
-        return {family.setting: known[family] for family in families if family in known}
+        return self._of_commonest_shapes(self._predictions)
 
-    def _predicted_width(
-        self, setting: str, distance: str, tolerance: float
-    ) -> WidthEstimate | None:
-        """The answer of the 1/n term, if it is beyond the resolved widths and can be trusted."""
-        prediction = self.predicted.get(setting)
-        if prediction is None or distance not in prediction.constants:
-            return None
-        if not all(check.agrees for check in checks_of(self, setting)):
-            return None
-        rows = self._shapes[setting].rows
-        rows = rows[rows[VERDICTS[distance]]]
-        constant, least = prediction.constants[distance], prediction.min_width
-        beyond = constant.value / tolerance > max([least, *rows.width])
-        if not beyond or (rows[distance] <= tolerance).any():
-            return None
-        return predicted_width(constant, least, tolerance, extrapolated=True)
+    @functools.cached_property
+    def predicted_for_table(self) -> dict[str, Prediction]:
+        """The same on the whole table, for the settings of a command that sampled fewer rows."""
+        return self._of_commonest_shapes(self._of_tables)
+
+    def _of_commonest_shapes(self, known: Mapping[Family, Prediction]) -> dict[str, Prediction]:
+        families = (Family(name, shape.proportions) for name, shape in self._shapes.items())
+        return {family.setting: known[family] for family in families if family in known}
 
     def width_for(
         self, tolerance: float, *, distance: str = "marginal", setting: str | None = None
@@ -286,15 +280,23 @@ class Study:
 
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
         Beyond the widest resolved width the answer is that of the 1/n term, if there is one.
-        It is the width of the narrowest layer, in networks of the shape that `rates` is for.
+        A command's folder gives the command's advice, which is for the whole table unless `rows`
+        asked for fewer. It is the width of the narrowest layer, in networks of the shape that
+        `rates` is for.
         """
         if distance not in RATED:
             raise unknown("distance", distance, RATED)
         setting = self._setting(setting)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
-        return self._predicted_width(setting, distance, tolerance) or solve_for_width(
-            self._curve(setting, distance), self.rates[setting][distance], tolerance
-        )
+        if (term := advising_term(self, setting, distance, tolerance)) is None:
+            curve, rate = self._curve(setting, distance), self.rates[setting][distance]
+            return solve_for_width(curve, rate, tolerance)
+        only_beyond = scope_of(self.settings, setting) is None
+        answer = width_from(term, distance, tolerance, extrapolated=only_beyond)
+        if answer.width < term.min_width:
+            message = needed_width(term, distance, tolerance)
+            warnings.warn(f"The answer is {message}", SamplerWarning, stacklevel=2)
+        return answer
 
 
 class Check(NamedTuple):
@@ -317,9 +319,34 @@ def results_of(study: Study, setting: str) -> list[Result]:
 
 def checks_of(study: Study, setting: str) -> list[Check]:
     """One for each resolved width at which a setting's prediction should hold."""
-    prediction, rows = study.predicted[setting], shape_of(study, setting).rows
+    prediction, rows = study.predicted.get(setting), shape_of(study, setting).rows
+    if prediction is None or prediction.reason is not None:
+        return []
     checks = []
     for row in rows[rows.marginal_resolved & (rows.width >= prediction.min_width)].itertuples():
         sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)
         checks.append(Check(row.width, sampled, agrees(prediction.constants["marginal"], sampled)))
     return checks
+
+
+def advising_term(study: Study, setting: str, distance: str, tolerance: float) -> Prediction | None:
+    """The 1/n term that says how wide is wide enough, or `None` if the sampled distances do."""
+    scope = scope_of(study.settings, setting)
+    is_contradicted = not all(check.agrees for check in checks_of(study, setting))
+    if scope is not None and scope.digest is not None:  # The sampled rows cannot speak for it.
+        if is_contradicted:
+            return Prediction({}, reason="Sampling on fewer rows contradicts it.")
+        not_run = Prediction({}, reason="Run the sweep to its end, without --no-expansion.")
+        return study.predicted_for_table.get(setting, not_run)
+    term = study.predicted.get(setting)
+    if term is None or distance not in term.constants or is_contradicted:
+        return None
+    width = term.constants[distance].value / tolerance
+    if width <= term.min_width:
+        return None
+    if scope is not None:  # A command gives the advice of `jaxtp expand`.
+        return term
+    rows = shape_of(study, setting).rows
+    rows = rows[rows[VERDICTS[distance]]]
+    is_beyond = (rows.width < width).all() and (rows[distance] > tolerance).all()
+    return term if is_beyond else None

@@ -1,16 +1,23 @@
 """A sweep's report as plain text, for the terminal."""
 
+import itertools
 import math
 from collections.abc import Iterator
+
+import numpy as np
 
 from jaxtp._numerics.estimate import Estimate, to_its_error
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.distance.rates import Rate, root_n_constant, shape_note
-from jaxtp.expansion.text import QUESTIONS
+from jaxtp.expansion.prediction import Prediction
+from jaxtp.expansion.text import QUESTIONS, needed_width, rows_heading
+from jaxtp.model.expression import expression_of
+from jaxtp.model.model import Description, build_model
 from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.columns import COMPARED
-from jaxtp.sweeps.study import Shape, Study, checks_of, results_of, shape_of
+from jaxtp.sweeps.identity import scope_of
+from jaxtp.sweeps.study import Shape, Study, advising_term, checks_of, results_of, shape_of
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
@@ -100,15 +107,26 @@ def _shape_note(shape: Shape) -> list[str]:
     ]
 
 
+def _is_part(study: Study, setting: str) -> bool:
+    """Whether the advice is for a whole table, of which only a part was sampled."""
+    scope = scope_of(study.settings, setting)
+    return scope is not None and scope.digest is not None
+
+
+def _constants(prediction: Prediction) -> str:
+    constants = ", ".join(f"{name} {each}" for name, each in prediction.constants.items())
+    return f"c / n from width {prediction.min_width:,}, with c: {constants}."
+
+
 def _prediction(study: Study, setting: str) -> list[str]:
     if (prediction := study.predicted.get(setting)) is None:
         return []
     if prediction.reason is not None:
         return [f"There is no 1/n term. {prediction.reason}", ""]
-    constants = ", ".join(f"{name} {each}" for name, each in prediction.constants.items())
-    lines = [
-        f"The 1/n term predicts c / n from width {prediction.min_width:,}, with c: {constants}."
-    ]
+    where = (
+        f" on the {study.size('rows', setting):,} sampled rows" if _is_part(study, setting) else ""
+    )
+    lines = [f"The 1/n term{where} predicts {_constants(prediction)}"]
     checks = checks_of(study, setting)
     if failed := [check for check in checks if not check.agrees]:
         width, constant, _ = failed[-1]
@@ -166,6 +184,18 @@ def _theorem_note(study: Study) -> list[str]:
     ]
 
 
+def model_line(description: Description) -> str:
+    """A setting's model as Python, or as its values if a part of it is the user's own."""
+    values = dict(description)
+    for name in values.keys() & {"weight_var", "bias_var"}:
+        if np.ptp(values[name]) == 0:  # A folder spells it out for each layer.
+            values[name] = np.ravel(values[name])[0]
+    try:
+        return f"Model: {expression_of(build_model(values))}"
+    except JaxtpError:
+        return f"Model, with a part that only your own code can make: {description}"
+
+
 def describe(study: Study) -> str:
     """The table, the rates and the notes."""
     lines = ["", _LEGEND]
@@ -176,6 +206,7 @@ def describe(study: Study) -> str:
         shape = shape_of(study, setting)
         constant = root_n_constant(shape.rows)
         lines += [""] if study.rates.keys() == {"default"} else ["", setting]
+        lines += [model_line(study.settings["models"][setting]), ""]
         lines += _table([_row(result, constant) for result in results])
         lines += _scores(results)
         lines += ["", *_rates(rates), "", *_shape_note(shape)]
@@ -190,20 +221,46 @@ def describe(study: Study) -> str:
     return "\n".join(lines)
 
 
-def describe_widths(study: Study, tolerance: float) -> str:
-    """How wide is wide enough, by each distance that was measured."""
-    lines = []
-    for setting in study.rates:
-        shape = shape_of(study, setting)
-        measured = shape.rows.notna().any()
-        for distance, question in QUESTIONS.items():
-            if distance in JOINT_DISTANCES and not measured[distance]:
-                continue
+def _heading(study: Study, setting: str) -> str | None:
+    """Which rows a setting's advice is for."""
+    scope, sampled = scope_of(study.settings, setting), study.size("rows", setting)
+    if scope is None:
+        return f"For the {sampled:,} training rows that were sampled:" if sampled else None
+    if scope.table_rows is None:
+        return None
+    return rows_heading(scope.table_rows if scope.digest else sampled, scope.table_rows)
+
+
+def _advice(study: Study, setting: str, tolerance: float) -> Iterator[str]:
+    shape = shape_of(study, setting)
+    where = "" if setting == "default" else f" ({setting})"
+    if _is_part(study, setting):
+        whole = advising_term(study, setting, "marginal", tolerance)
+        assert whole is not None
+        if whole.reason is not None:
+            yield f"No advice on width{where}: there is no 1/n term. {whole.reason}"
+            return
+    measured = shape.rows.notna().any()
+    for distance, question in QUESTIONS.items():
+        term = advising_term(study, setting, distance, tolerance)
+        if term is not None and scope_of(study.settings, setting) is not None:
+            answer = needed_width(term, distance, tolerance, shape_note(shape.proportions))
+        elif distance in JOINT_DISTANCES and not measured[distance]:
+            continue
+        else:
             try:
                 width = study.width_for(tolerance, distance=distance, setting=setting)
                 answer = f"{width}{shape_note(shape.proportions)}."
             except JaxtpError as error:
                 answer = f"unknown. {error}"
-            where = "" if setting == "default" else f" ({setting})"
-            lines.append(f"{question.format(tolerance=tolerance, where=where)}: {answer}")
+        yield f"{question.format(tolerance=tolerance, where=where)}: {answer}"
+
+
+def describe_widths(study: Study, tolerance: float) -> str:
+    """How wide is wide enough, by each distance, under the rows that this is for."""
+    lines = []
+    for heading, settings in itertools.groupby(study.rates, lambda name: _heading(study, name)):
+        lines += [""] if heading is None else ["", heading]
+        for setting in settings:
+            lines += _advice(study, setting, tolerance)
     return "\n".join(lines)

@@ -18,9 +18,9 @@ from jaxtp.sweeps.data import Split
 from jaxtp.sweeps.folder import Folder
 from jaxtp.sweeps.outlook import peak_bytes
 from jaxtp.sweeps.plan import make_plan
-from jaxtp.sweeps.predictions import is_affordable
 from jaxtp.sweeps.schema import overridden, read_settings
 from jaxtp.sweeps.study import Study
+from jaxtp.sweeps.term import is_affordable
 from jaxtp.sweeps.text import describe, describe_widths
 from tests.references import DATA, problem
 
@@ -137,7 +137,7 @@ def test_a_deep_network_has_a_true_estimate_of_its_memory_and_skips_a_dear_term(
         return plan.tasks[0]
 
     assert 1.0e9 < peak_bytes(task(5)) < peak_bytes(task(50)) < 1.5e9  # It takes 1.0 and 1.3 GB.
-    assert is_affordable(task(50)) and not is_affordable(task(500))
+    assert is_affordable(task(50).problem, 0.1) and not is_affordable(task(500).problem, 0.1)
     with pytest.raises(jaxtp.TooLargeError, match="past the limit of 1,000"):
         jaxtp.expand(jax.random.key(0), jaxtp.Model(jaxtp.MLP(1001), MODEL.prior), *SINE)
 

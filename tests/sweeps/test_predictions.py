@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 import jaxtp
 from jaxtp._numerics.estimate import Estimate
 from jaxtp.expansion.prediction import Prediction
-from jaxtp.sweeps import predictions
+from jaxtp.sweeps import term
 from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.text import describe, describe_widths
-from tests.references import problem
+from tests.references import DATA, problem
 
 pytestmark = pytest.mark.predictions
 sweep = functools.partial(
@@ -31,7 +31,7 @@ def made_up(constant, min_width=32, widths=(16, 64, 256)):
         figures |= {"marginal": 2 / width, "marginal_se": 0.02 / width, "unresolved": {}}
         results.append(Result(Cell("default", (width, width), 0), figures, None))
     prediction = Prediction({"marginal": Estimate(constant, 0.01)}, min_width)
-    settings = {"models": {"default": {}}, "sampler": {}, "notes": {}}
+    settings = jaxtp.load(DATA / "sweep-v1").settings
     return Study(settings, results, {}, {Family("default", (1, 1)): prediction})
 
 
@@ -79,12 +79,12 @@ def test_a_folder_keeps_the_term_of_its_commonest_shape(tmp_path, monkeypatch):
         path.write_text("[1")
     assert jaxtp.load(tmp_path).predicted == {}
     assert sweep(widths=widths, out=tmp_path).predicted == study.predicted
-    monkeypatch.delattr(predictions, "expansion_of")  # Now it is not computed again.
+    monkeypatch.delattr(term, "expansion_of")  # Now it is not computed again.
     assert sweep(widths=widths, out=tmp_path).predicted == study.predicted
 
 
 @pytest.mark.slow
 def test_a_sweep_stands_without_its_term(monkeypatch):
-    monkeypatch.setattr(predictions, "expansion_of", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(term, "expansion_of", lambda *arguments: 1 / 0)
     study = sweep(widths=[64])
     assert len(study.table) == 1 and "no 1/n term. ZeroDivisionError" in describe(study)

@@ -36,7 +36,7 @@ def test_a_grid_is_crossed_and_flags_override_it(tmp_path):
 def test_rows_are_standardised_and_chosen_by_the_data_seed(tmp_path):
     (tmp_path / "table.csv").write_bytes((DATA / "surface.csv").read_bytes())
     text = '[data]\npath = "table.csv"\ntarget = "y"\nrows = 20'
-    x, y, x_test, _, _ = experiment(tmp_path, text).data["default"]
+    x, y, x_test, *_ = experiment(tmp_path, text).data["default"]
     assert x.shape == (20, 3) and len(np.unique(np.vstack([x, x_test]), axis=0)) == 28
     np.testing.assert_allclose([y.mean(), y.std(), *x.std(0)], [0, 1, 1, 1, 1], atol=1e-12)
     assert not np.allclose(experiment(tmp_path, text, data={"seed": 1}).data["default"].y, y)
