@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
         return self.value
 
     def __str__(self) -> str:
-        return to_its_error(self)
+        return _to_its_error(self)
 
     def __format__(self, spec: str) -> str:
         parts = _FORMAT.fullmatch(spec)
@@ -46,7 +46,7 @@ def _leading_place(number: float) -> int:
     return Decimal(str(number)).adjusted()
 
 
-def to_its_error(estimate: Estimate) -> str:
+def _to_its_error(estimate: Estimate) -> str:
     """`value ± error`, both to the second significant digit of the error."""
     value, error = float(estimate.value), float(f"{estimate.se:.2g}")
     if not abs(value) / 10**_MOST_DIGITS < error < math.inf:

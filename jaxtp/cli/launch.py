@@ -20,6 +20,7 @@ from jaxtp._options.sweeps import (
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.progress import format_seconds, say
+from jaxtp._runtime.stopping import said_on_stop
 from jaxtp.cli.report import show
 from jaxtp.sweeps.executors import Submitter
 from jaxtp.sweeps.experiment import Experiment, Kept, build_experiment
@@ -161,6 +162,9 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
     if dry_run:
         return _list_cells(plan, folder)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            said_on_stop("The sweep keeps what it has finished: run the same command to resume.")
+        )
         executor: Submitter | None = None
         if on_slurm:
             executor = SlurmArray(folder, SlurmOptions.of(tables["slurm"]))

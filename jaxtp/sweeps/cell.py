@@ -93,7 +93,8 @@ class Result(NamedTuple):
         if self.figures.get(distance) is None:
             return False
         if self.predates_joint:
-            return bool(self.figures["resolved"])
+            # It had no bounds to hold Sinkhorn to.
+            return bool(self.figures["resolved"]) and distance != "sinkhorn"
         return distance not in self.figures["unresolved"]
 
 

@@ -25,6 +25,7 @@ from jaxtp.plot.posteriors import Picture
 from jaxtp.sweeps.cell import Cell, Family, Result, Task, without_scores
 from jaxtp.sweeps.checkpoints import FileCheckpoint
 from jaxtp.sweeps.effort import Effort
+from jaxtp.sweeps.figures import stored_figures
 from jaxtp.sweeps.identity import (
     DataShape,
     Settings,
@@ -184,7 +185,7 @@ class Folder:
         header, arrays = read_archive(path)
         if "cell" not in header or path != self._file("cells", _cell_of(header)):
             raise DamagedFileError(f"{path} holds something other than its cell.")
-        cell, figures = _cell_of(header), header["figures"]
+        cell, figures = _cell_of(header), stored_figures(header["figures"])
         self._check_origin(cell.setting, header)
         if scored_seen_rows(header.get("origin", {}), self._origin(cell.setting)):
             figures = without_scores(figures)

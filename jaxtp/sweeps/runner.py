@@ -135,9 +135,10 @@ def _check_device(task: Task, folder: Folder | None = None) -> None:
 
 def _check_machine(task: Task, executor: Submitter | None) -> None:
     """Refuse once, before the folder is claimed, what would fail in every cell."""
+    may_use_gpu = task.platform != "cpu" and (task.platform or isinstance(executor, Workers))
     if executor is None:
         _check_device(task)
-    elif task.platform not in (None, "cpu") and not isinstance(executor, Batching):
+    elif may_use_gpu and not isinstance(executor, Batching):
         executor.submit(_check_device, task, None).result()  # Only a worker can tell.
     # With the usual draws, a lack of memory is the machine's: cells record it, to be tried again.
     asks_for_more = task.options.num_samples > SINE_SAMPLES

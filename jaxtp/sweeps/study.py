@@ -288,6 +288,18 @@ class Study:
             raise unknown("distance", distance, RATED)
         setting = self._setting(setting)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
+        answer = self._width_for(tolerance, distance, setting)
+        if distance != "joint_upper":
+            return answer
+        # Two fitted lines may cross where the bounds are close, but enough is never below needed.
+        try:
+            with warnings.catch_warnings(action="ignore", category=SamplerWarning):
+                needed = self._width_for(tolerance, "joint_lower", setting)
+        except JaxtpError:
+            return answer
+        return max(answer, needed, key=lambda each: each.width)
+
+    def _width_for(self, tolerance: float, distance: str, setting: str) -> WidthEstimate:
         if (term := advising_term(self, setting, distance, tolerance)) is None:
             curve, rate = self._curve(setting, distance), self.rates[setting][distance]
             return solve_for_width(curve, rate, tolerance)
@@ -295,7 +307,7 @@ class Study:
         answer = width_from(term, distance, tolerance, extrapolated=only_beyond)
         if answer.width < term.min_width:
             message = needed_width(term, distance, tolerance)
-            warnings.warn(f"The answer is {message}", SamplerWarning, stacklevel=2)
+            warnings.warn(f"The answer is {message}", SamplerWarning, stacklevel=3)
         return answer
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxtp._numerics.estimate import Estimate, to_its_error
+from jaxtp._numerics.estimate import Estimate
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.distance.rates import Rate, root_n_constant, shape_note
@@ -16,12 +16,14 @@ from jaxtp.model.expression import expression_of
 from jaxtp.model.model import Description, build_model
 from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.columns import COMPARED
+from jaxtp.sweeps.formatting import exact_text
 from jaxtp.sweeps.identity import scope_of
 from jaxtp.sweeps.study import Shape, Study, advising_term, checks_of, results_of, shape_of
 
 _TABULATED = (*JOINT_DISTANCES, "marginal", "coupling")
 _LEGEND = (
-    "The joint W₁ is between joint_lower and joint_upper. c/√n is the paper's rate, for comparison."
+    "The joint W₁ is between joint_lower and joint_upper. sinkhorn_signed is one of the bounds that"
+    "\njoint_lower is the best of. c/√n is the paper's rate, for comparison."
     "\nErrors are standard errors, ? is not resolved, and - is missing."
 )
 _SCORES_LEGEND = (
@@ -69,8 +71,8 @@ def _score_row(result: Result, names: list[str]) -> dict[str, str]:
         if figures.get(name) is None:
             row |= {name: "-", f"{name}_shift": "- "}
             continue
-        shift = to_its_error(Estimate(figures[f"{name}_shift"], figures[f"{name}_shift_se"]))
-        row[name] = f"{figures[name]:#.5g}"
+        shift = str(Estimate(figures[f"{name}_shift"], figures[f"{name}_shift_se"]))
+        row[name] = exact_text(figures[name])
         row[f"{name}_shift"] = shift + (" " if result.is_resolved(name) else "?")
     return row
 
@@ -86,7 +88,7 @@ def _scores(results: list[Result]) -> list[str]:
     if not limits:
         return []
     rows = [_score_row(result, list(limits)) for result in results]
-    last = dict.fromkeys(rows[0], "") | {name: f"{value:#.5g}" for name, value in limits.items()}
+    last = dict.fromkeys(rows[0], "") | {name: exact_text(value) for name, value in limits.items()}
     return ["", *(line.rstrip() for line in _table([*rows, last | {"width": "limit"}]))]
 
 

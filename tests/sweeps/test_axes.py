@@ -64,6 +64,7 @@ def test_a_flag_removes_its_axis_and_mistakes_are_named(tables):
 def test_the_stored_folder_opens_with_typed_axes_and_resumes(tables, computed, no_report):
     study = jaxtp.load("results")
     stored = pd.read_csv("results/results.csv")
+    stored = stored.drop(columns=stored.filter(like="sinkhorn_signed").columns)  # It was a cost.
     pd.testing.assert_frame_equal(study.table[stored.columns], stored)
     assert (study.table.rows.dtype, study.table.weight_var.dtype) == (int, float)
     assert describe(study).count("sufficient, not necessary") == 1
