@@ -39,7 +39,7 @@ _PREDICTED = (0, (3, 1, 1, 1))
 _STYLES = {
     "joint_upper": _Style(_BAND, "v", "joint, upper bound"),
     "joint_lower": _Style("#2f86c9", "^", "joint, lower bound"),
-    "sinkhorn_signed": _Style("#d55e00", "D", "signed Sinkhorn", size=3.5),
+    "sinkhorn_signed": _Style("#d55e00", "D", "Sinkhorn, lower bound", size=3.5),
     "max_marginal": _Style("#56b4e9", "^", "largest marginal"),
     "marginal": _Style("#009e73", "o", "mean marginal", size=3.5),
     "coupling": _Style(_FAINT, "s", "coupling", size=2.5),

@@ -8,8 +8,8 @@ from jaxtp._numerics.estimate import Estimate
 
 
 def exact_text(value: float) -> str:
-    """A figure of the limit, which has no error. A large one keeps its decimals."""
-    return f"{value:.4f}" if abs(value) > 0.01 else f"{value:.6g}"
+    """A figure that is shown without an error. A large one keeps its decimals."""
+    return f"{value:.4f}" if abs(value) > 0.1 else f"{value:#.4g}"
 
 
 def _entry(row: "pd.Series[float]", name: str) -> str:
@@ -19,7 +19,9 @@ def _entry(row: "pd.Series[float]", name: str) -> str:
         return exact_text(row[name])
     verdict = row.get(f"{name.removesuffix('_shift')}_resolved", row.resolved)
     estimate = Estimate(row[name], row[f"{name}_se"])
-    return str(estimate) if verdict else f"{estimate} ?"
+    # Coverage is a count, so its error may be all but zero.
+    text = f"{estimate:.4f}" if name == "coverage" and estimate.se < 1e-3 else str(estimate)
+    return text if verdict else f"{text} ?"
 
 
 def formatted_table(
