@@ -103,7 +103,7 @@ def _draw_in_full(
         ax.plot([], [], marker, color=colour, markersize=size, label=label)
     if series.setting in study.predicted and len(table):
         _draw_prediction(ax, study, series, shown)
-    if (distances is None or "sinkhorn" in distances) and (table.sinkhorn_floor > 0).any():
+    if "sinkhorn" in shown:
         along = series.along(table.width)
         ax.plot(along, table.sinkhorn_floor, ":", color=_FAINT, label="Sinkhorn's floor")
 
