@@ -2,13 +2,17 @@
 
 import math
 
-from jaxtp._runtime.errors import check_limit
+from jaxtp._runtime.errors import JaxtpError, check_limit
 
 MAX_DEPTH = 10_000
 MAX_SEEDS = 10_000
 MAX_CELLS = 100_000
 MAX_CHAINS = 16_384
 MAX_DRAWS = 100_000_000
+MAX_PREDICTED_WIDTH = 10**15  # Beyond it, rounding decides the 1/n term.
+MAX_SEED = 2**128
+MAX_SLURM_COUNT = 2**31 - 1
+MAX_MAGNITUDE = 1e100  # A product of three such numbers is still finite.
 MAX_WORKERS = 1024
 MAX_SETTINGS_BYTES = 1_000_000
 
@@ -22,3 +26,12 @@ def check_cells(settings: int, widths: int, seeds: int) -> None:
         f"The number of cells ({settings:,} settings × {widths:,} widths × {seeds:,} seeds)",
         "Split the sweep into several.",
     )
+
+
+def check_magnitude(value: float, name: str) -> None:
+    """Refuse a number so large or so small that it would overflow, far from its cause."""
+    if value and math.isfinite(value) and not 1 / MAX_MAGNITUDE <= abs(value) <= MAX_MAGNITUDE:
+        raise JaxtpError(
+            f"{name} is {value:.3g}, but its size must be between {1 / MAX_MAGNITUDE:g} and "
+            f"{MAX_MAGNITUDE:g}."
+        )

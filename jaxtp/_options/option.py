@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias, TypeVar
 
+from jaxtp._options.limits import check_magnitude
 from jaxtp._runtime.errors import JaxtpError, unknown
 
 # What a settings file or a flag can hold.
@@ -85,6 +86,7 @@ class Options:
                 value = as_count(value, each.name, each.least, each.most)
             elif each.positive:
                 value = float(as_parameter(value, each.name, positive=True))
+                check_magnitude(min(value, 1), each.name)  # A huge one only means no limit.
             object.__setattr__(self, each.name, value)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from types import GenericAlias
 
-from jaxtp._options.limits import MAX_WORKERS
+from jaxtp._options.limits import MAX_PREDICTED_WIDTH, MAX_SEED, MAX_SLURM_COUNT, MAX_WORKERS
 from jaxtp._options.models import LAYERS, NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
 from jaxtp._options.sampling import AUTO, DistanceOptions
@@ -27,9 +27,10 @@ class SweepOptions(Options):
         None,
         "The widths, such as 4,16,64. Write 8x32 to give each layer its own. "
         "Default: 1,2,4 ... 4096.",
+        most=MAX_PREDICTED_WIDTH,
     )
     seeds: list[int] | None = option(
-        None, "The sampler's seeds. Default: 0.", flags=("--seed", "--seeds")
+        None, "The sampler's seeds. Default: 0.", flags=("--seed", "--seeds"), most=MAX_SEED
     )
     tolerance: float = option(
         0.01, "Report the width at which the distance falls to this value.", positive=True
@@ -85,11 +86,20 @@ class SlurmOptions(Options):
 
     partition: str | None = option(None, "The partition to submit to.")
     account: str | None = option(None, "The account to charge.")
-    gpus: int = option(0, "GPUs for each job. With any, the device is gpu by default.", least=0)
-    cpus: int = option(1, "CPUs for each job.", least=1)
+    gpus: int = option(
+        0,
+        "GPUs for each job. With any, the device is gpu by default.",
+        least=0,
+        most=MAX_SLURM_COUNT,
+    )
+    cpus: int = option(1, "CPUs for each job.", least=1, most=MAX_SLURM_COUNT)
     memory: str | None = option(None, 'Memory for each job, such as "8G".')
-    time: int | str = option(60, "The time limit of a job, in any form that sbatch takes.")
-    max_parallel: int = option(256, "The most jobs that run at once.", least=1)
+    time: int | str = option(
+        60, "The time limit of a job, in any form that sbatch takes.", most=MAX_SLURM_COUNT
+    )
+    max_parallel: int = option(
+        256, "The most jobs that run at once.", least=1, most=MAX_SLURM_COUNT
+    )
     file_delay: float = option(
         90.0, "The seconds that a file system may take to show a job's result.", positive=True
     )

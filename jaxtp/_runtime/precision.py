@@ -73,7 +73,7 @@ def dtype_name(dtype: DTypeLike | None, platform: str) -> str:
         return "float32" if platform == "tpu" else "float64"
     try:
         name = np.dtype(dtype).name
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         name = str(dtype)
     if name not in ("float32", "float64"):
         raise unknown("dtype", name, ["float32", "float64"])

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -41,7 +42,7 @@ def parse_list(text: str, convert: Callable[[str], Entry], name: str) -> list[En
         return [convert(part.strip()) for part in text.split(",")]
     except ValueError:
         raise JaxtpError(
-            f"{name} must be numbers with commas between them, got {text!r}."
+            f"{name} must be numbers with commas between them, got {reprlib.repr(text)}."
         ) from None
 
 
@@ -62,7 +63,7 @@ def parse_widths(text: str, name: str = "--widths") -> list[int | list[int]]:
 
 # A flag for an option of any of these types takes text, and parses it so.
 _PARSERS: dict[object, Callable[[str, str], object]] = {
-    int | str: lambda text, name: int(text) if text.isdecimal() else text,
+    int | str: lambda text, name: parse_list(text, int, name)[0] if text.isdecimal() else text,
     list[str] | None: lambda text, name: parse_list(text, str, name),
     list[int] | None: lambda text, name: parse_list(text, int, name),
     list[int | list[int]] | None: parse_widths,

@@ -169,7 +169,8 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
         if on_slurm:
             executor = SlurmArray(folder, SlurmOptions.of(tables["slurm"]))
         elif run.workers > 1:
-            executor = stack.enter_context(Workers(run.workers, run.device))
+            count = min(run.workers, len(plan.tasks) or 1)
+            executor = stack.enter_context(Workers(count, run.device))
         study = run_plan(plan, executor, folder, progress=True, expansion=top.expansion)
     if not plan.tasks:
         return say("This shard has no cells: there are more shards than cells.")

@@ -1,5 +1,7 @@
 """`jaxtp sweep`: its flags."""
 
+import re
+import reprlib
 from pathlib import Path
 from typing import Annotated
 
@@ -25,10 +27,9 @@ def _table_flags() -> list[TableFlag]:
 def _parse_shard(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    index, _, count = text.partition("/")
-    if not (index.isdecimal() and count.isdecimal()):
-        raise JaxtpError(f"--shard must be I/N, such as 0/4, got {text!r}.")
-    return int(index), int(count)
+    if not (parts := re.fullmatch(r"(\d{1,100})/(\d{1,100})", text)):
+        raise JaxtpError(f"--shard must be I/N, such as 0/4, got {reprlib.repr(text)}.")
+    return int(parts[1]), int(parts[2])
 
 
 def sweep(

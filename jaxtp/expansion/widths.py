@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
+from jaxtp._options.limits import MAX_PREDICTED_WIDTH
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.rates import Z_95, WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects
 from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH, Prediction
-
-_WIDEST = 1e15
 
 
 def min_width_of(effects: Effects, reference: Reference, marginal: float, depth: int) -> int:
@@ -55,12 +54,12 @@ def predicted_width(
     constant: Estimate, min_width: int, tolerance: float, extrapolated: bool = False
 ) -> WidthEstimate:
     """Where constant / n falls to `tolerance`. The interval allows for the later terms too."""
-    width = constant.value / tolerance
-    if width > _WIDEST:
+    if constant.value > MAX_PREDICTED_WIDTH * tolerance:
         raise JaxtpError(
-            f"A distance of {tolerance:g} needs a width above {_WIDEST:g}, where rounding decides. "
-            "Raise the tolerance."
+            f"A distance of {tolerance:g} needs a width above {MAX_PREDICTED_WIDTH:g}, where "
+            "rounding decides. Raise the tolerance."
         )
+    width = constant.value / tolerance
     # The next term, of order 1/n², moves the answer by the same number of neurons at any width.
     reach = Z_95 * constant.se / tolerance + ERROR_AT_MIN_WIDTH * min_width
     low = width - reach if width >= min_width else 1

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxtp._numerics import closed_forms, special
 from jaxtp._numerics.closed_forms import PairKernel
+from jaxtp._options.limits import check_magnitude
 from jaxtp._runtime.errors import JaxtpError, unknown
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.promotion import usual_promotion
@@ -123,6 +124,7 @@ def leaky_relu(slope: float = 0.01) -> Activation:
         number = math.nan
     if not math.isfinite(number):
         raise JaxtpError(f"The slope of leaky_relu must be a finite number, got {slope!r}.")
+    check_magnitude(number, "The slope of leaky_relu")
     return _leaky_relu(number)
 
 

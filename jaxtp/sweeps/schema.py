@@ -7,13 +7,19 @@ import operator
 import tomllib
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
 
-from jaxtp._options.limits import MAX_CELLS, MAX_SEEDS, MAX_SETTINGS_BYTES, check_cells
+from jaxtp._options.limits import (
+    MAX_CELLS,
+    MAX_SEEDS,
+    MAX_SETTINGS_BYTES,
+    check_cells,
+    check_magnitude,
+)
 from jaxtp._options.option import Option, Value
 from jaxtp._options.sweeps import TOP, WIDTHS, Tables, file_options
 from jaxtp._runtime.errors import JaxtpError, check_limit
@@ -109,9 +115,10 @@ def read_settings(path: Path | None) -> Tables:
         f"The size of {path} in bytes",
         f"A sweep may have {MAX_SEEDS:,} seeds and {MAX_CELLS:,} cells. A table goes after --data.",
     )
+    text = read_text(path)
     try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # A number may be too long, or a list too deep.
         hint = " A table goes after --data." if path.suffix.lower() == ".csv" else ""
         raise JaxtpError(f"{path} is not valid TOML: {error}.{hint}") from None
     try:
@@ -132,14 +139,23 @@ def _count(value: Value, default: int = 1) -> int:
     return len(value) if isinstance(value, list) else default
 
 
+def _entries(value: Value) -> Iterator[Value]:
+    if isinstance(value, list):
+        for entry in value:
+            yield from _entries(entry)
+    else:
+        yield value
+
+
 def _check_limits(tables: Tables) -> None:
     """Refuse a job that is too large before JAX loads, or the grid is crossed."""
     for table, options in file_options().items():
         for each in options:
-            given = tables[table].get(each.name)
-            for value in given if isinstance(given, list) else [given]:
+            for value in _entries(tables[table].get(each.name)):
                 if each.most is not None and isinstance(value, int):
                     check_limit(value, each.most, each.name)
+                elif table in ("model", "grid") and isinstance(value, float):
+                    check_magnitude(value, each.name)
     check_cells(
         settings=math.prod(map(_count, tables["grid"].values())),
         widths=_count(tables[TOP].get("widths"), len(WIDTHS)),

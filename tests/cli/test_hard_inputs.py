@@ -10,7 +10,7 @@ import jaxtp
 from jaxtp.cli.report import report
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
-from tests.commands import python, run
+from tests.commands import python, run, run_here
 from tests.references import DATA
 
 GRID = "[grid]\n" + "".join(f"{name} = {list(range(1, 101))}\n" for name in ("a", "b", "depth"))
@@ -41,6 +41,38 @@ except SystemExit as refusal:
     print(refusal)
 """
     assert message in python(script, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
+
+
+HUGE, VAST = "9" * 23, "9" * 5000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        (f"expand --widths {HUGE}", "", "past the limit of 1,000,000,000,000,000"),
+        ("expand", f"widths = [[4, {HUGE}]]", "past the limit"),
+        (f"sweep --widths {HUGE * 20}", "", "past the limit"),
+        (f"sweep --seed {HUGE * 20}", "", "seeds is 9.* past the limit"),
+        (f"sweep --num-chains {VAST}", "", "--num-chains must be"),
+        (f"sweep --shard 0/{VAST}", "", "--shard must be"),
+        ("expand --b 1e308", "", r"b is 1e\+308, but its size"),
+        ("sweep", "[grid]\nnoise_ratio = [0.1, 1e-300]", "noise_ratio is 1e-300"),
+        ("expand --rtol 1e-200", "", "rtol is 1e-200"),
+        ("expand --activation leaky_relu(1e308)", "", "slope of leaky_relu is"),
+        ("expand --dtype (2,-1)f4", "", "Unknown dtype"),
+        ("expand", f"[model]\na = {VAST}", "not valid TOML"),
+        ("sweep --executor slurm", f"[slurm]\ntime = {HUGE * 20}", "time is 9.* past the limit"),
+    ],
+    ids=range(13),
+)
+def test_an_absurd_value_gets_one_message(
+    tmp_path, monkeypatch, capsys, arguments, settings, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.toml").write_text(settings)
+    with pytest.raises(jaxtp.JaxtpError, match=message):
+        run_here(capsys, *arguments.split(), "s.toml")
     assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
 
 
