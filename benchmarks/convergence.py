@@ -16,8 +16,8 @@ import jaxtp
 from benchmarks.common import RESULTS
 from benchmarks.problems import OTHER_PRIORS
 from jaxtp import MLP, Fixed, InverseGamma, Model, ScaleMixture, Sequential
-from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.gap import JOINT_DISTANCES
+from jaxtp.distance.rates import Z_95
 from jaxtp.layers import Conv, Dense, Flatten, Residual
 from jaxtp.plot.canvas import grid, save_figure
 from jaxtp.sweeps.experiment import build_experiment
@@ -112,7 +112,7 @@ def cases(table, target):
 def rate_cell(rate):
     if rate.slope is None:
         return "none"
-    slope = str(rate.estimate).replace("-", "−")
+    slope = f"{rate.slope:.2f} ({rate.low:.2f} to {rate.high:.2f})".replace("-", "−")
     return f"{slope}; {rate.constant:.2g}; {rate.widths[0]}–{rate.widths[-1]}"
 
 
@@ -129,8 +129,9 @@ def remark(studies):
     for name in ("joint_lower", "joint_upper", "marginal", "coupling"):
         ratio = np.mean(student[name].to_numpy() / gaussian[name].to_numpy())
         relative = np.concatenate([t[f"{name}_se"] / t[name] for t in (student, gaussian)])
-        error = ratio * np.linalg.norm(relative) / 3
-        yield f"Student-t over Gaussian, {name}: {Estimate(ratio, error)}"
+        margin = Z_95 * ratio * np.linalg.norm(relative) / 3
+        interval = f"{ratio - margin:.2f} to {ratio + margin:.2f}"
+        yield f"Student-t over Gaussian, {name}: {ratio:.2f} ({interval})"
 
 
 def share_legend(figure):
@@ -190,7 +191,7 @@ def main():
     save_figure(figure, out / "convergence.png")
     text = "\n".join([*lines, "", *remark(studies), ""])
     (out / "rates.md").write_text(text, encoding="utf-8")
-    print(f"\nslope ± standard error; constant; widths fitted\n\n{text}")
+    print(f"\nslope (95% interval); constant; widths fitted\n\n{text}")
 
 
 if __name__ == "__main__":

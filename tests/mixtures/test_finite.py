@@ -96,9 +96,11 @@ def test_an_inverse_gamma_gives_the_conjugate_distances(key):
     for name in ("marginal", "max_marginal", "mean_error", "spread_error"):
         own, other = getattr(found, name), getattr(expected, name)
         assert abs(own.value - other.value) < other.se / 5
-    for name in ("joint_lower", "joint_upper", "sinkhorn_signed", "coupling", "sinkhorn"):
+    for name in ("joint_lower", "joint_upper", "coupling", "sinkhorn"):
         own, other = getattr(found, name), getattr(expected, name)
         assert abs(own.value - other.value) < 4 * np.hypot(own.se, other.se) < 0.25 * other.value
+    own, other = found.sinkhorn_signed, expected.sinkhorn_signed  # Its clouds add their own noise.
+    assert abs(own.value - other.value) < 2 * np.hypot(own.se, other.se) < 0.25 * other.value
     found, expected = (jaxtp.expand(key, each, *SINE) for each in models)
     assert abs(found.marginal.value - expected.marginal.value) < expected.marginal.se / 5
     np.testing.assert_allclose(found.std_shift, expected.std_shift, rtol=1e-3)
