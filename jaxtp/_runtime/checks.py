@@ -11,6 +11,7 @@ from jax.dtypes import prng_key
 from jaxtyping import Bool, UInt32
 from numpy.typing import ArrayLike
 
+from jaxtp._runtime.columns import check_columns
 from jaxtp._runtime.errors import JaxtpError, TooLargeError, check_limit
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.precision import is_traced
@@ -51,11 +52,14 @@ def as_floats(value: ArrayLike, name: str) -> Array:
         return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
     check_unmasked(value, name)
     try:
+        check_columns(value, name)
         host = np.asarray(value)
         if value is None or host.dtype.kind in "cUSMm":
             raise TypeError(f"got {value!r}" if host.ndim == 0 else f"its type is {host.dtype}")
         # Always a copy, for the reason that `fresh` gives.
         return host.astype(np.float32 if host.dtype == np.float32 else np.float64)
+    except JaxtpError:
+        raise
     except (TypeError, ValueError) as error:
         raise JaxtpError(f"{name} must hold real numbers: {error}.") from None
 

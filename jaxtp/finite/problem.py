@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxtp._options.sampling import SamplerOptions
 from jaxtp._runtime.checks import Width, as_inputs, as_widths
+from jaxtp._runtime.columns import by_name, names_of
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import fresh, is_traced
 from jaxtp._runtime.types import Array, Inputs, Targets
@@ -122,6 +123,7 @@ def build_problem(
     check_model(model)
     if is_traced(model, x, y, x_test):
         raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
+    x_test = by_name(x_test, names_of(x), "x_test")
     shape = as_inputs(x_test, "x_test").shape[1:]
     x, y, _, outputs_axis = training_data(x, y, options.out_size, shape)
     x_test = as_inputs(x_test, "x_test", like=x)

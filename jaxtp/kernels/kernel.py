@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jaxtp._numerics.quadrature import COARSE, FINE, Rule
 from jaxtp._options.limits import MAX_DRAWS
 from jaxtp._runtime.checks import as_count, as_inputs, as_key
+from jaxtp._runtime.columns import by_name, names_of
 from jaxtp._runtime.errors import JaxtpError, NumericalError, unknown
 from jaxtp._runtime.memory import require_memory
 from jaxtp._runtime.precision import cast, float_dtype, fresh, is_traced
@@ -177,6 +178,7 @@ def kernel(
         ```
     """
     source = Kernel(net, layer, method, key, num_samples, kind)
+    x2 = by_name(x2, names_of(x1), "x2")
     x1 = as_inputs(x1, "x1")
     x2 = None if x2 is None else as_inputs(x2, "x2", like=x1)
     check_features(net, x1)

@@ -15,7 +15,7 @@ from jaxtp.finite.mixture import law_by_chain
 from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.laws.law import Law
 from jaxtp.plot.canvas import grid, literal, own_axes
-from jaxtp.process.process import Process, observed
+from jaxtp.process.process import Process, in_training_order, observed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,7 +130,9 @@ def _test_points(
 ) -> np.ndarray:
     """The points that the arguments name. They must agree."""
     known = [each.x_test for each in (draws, reference) if isinstance(each, Draws)]
-    if x_test is not None:
+    if x_test is not None and isinstance(reference, Process):
+        known.append(in_training_order(reference, x_test))
+    elif x_test is not None:
         known.append(np.asarray(as_inputs(x_test, "x_test")))
     if not known:
         raise JaxtpError("Give x_test=, the points at which your draws were made.")
@@ -198,7 +200,7 @@ def limit_picture(
     key: Key, limit: Process, x_test: ArrayLike, count: int, output: int = 0
 ) -> Picture:
     """The picture of the limit's own draws."""
-    x_test = np.asarray(as_inputs(x_test, "x_test"))
+    x_test = in_training_order(limit, x_test)
     return make_picture(x_test, np.asarray(limit.joint(x_test).sample(key, count)), limit, output)
 
 

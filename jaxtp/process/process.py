@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_data, as_inputs, as_noise_scale
+from jaxtp._runtime.columns import Names, by_name, names_of
 from jaxtp._runtime.display import numbers_of
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
@@ -48,6 +49,8 @@ class Process(eqx.Module):
     ok: Bool[Array, ""]
     _outputs_axis: bool = eqx.field(static=True)
     _masked: bool = eqx.field(static=True)
+    _features: Names = eqx.field(static=True)
+    _targets: Names = eqx.field(static=True)
 
     @property
     def log_evidence(self) -> Scalar:
@@ -101,16 +104,17 @@ class Process(eqx.Module):
         self, x: ArrayLike, y: ArrayLike, *, noise_scale: ArrayLike | None = None
     ) -> "Process":
         """The process given these rows as well, at a cost of k² a row instead of k³ in all."""
-        rows = as_rows(as_data(x, y), noise_scale)
-        self._inputs(x)
+        rows = as_rows(as_data(self._inputs(x), by_name(y, self._targets, "y")), noise_scale)
         if rows.y.shape[1] != self._rows.y.shape[1]:
             raise JaxtpError(
                 f"y has shape {np.shape(y)}, but the process has {self._rows.y.shape[1]} outputs."
             )
         require_room(len(rows.x) + len(self._rows.x), self._rows.x.dtype)
-        return _checked(_update(self, rows))
+        updated = _checked(_update(self, rows))
+        return updated if len(self._rows.x) else _named(updated, x, y)
 
     def _inputs(self, x: ArrayLike) -> Inputs:
+        x = by_name(x, self._features, "x")
         x = as_inputs(x, "x", like=self._rows.x if len(self._rows.x) else None)
         check_features(self._kernel.net, x)
         return x
@@ -166,7 +170,7 @@ def _condition(
     conditioned = gram.condition_on_gram(prior, matrix, rows.y, rows.noise(prior), count)
     rounding = source.rounding(rows.x * rows.counted_inputs)
     ok = gram.is_accurate(conditioned, rounding)
-    return Process(prior, source, rows, conditioned, rounding, ok, outputs_axis, masked)
+    return Process(prior, source, rows, conditioned, rounding, ok, outputs_axis, masked, None, None)
 
 
 @jax.jit
@@ -245,6 +249,11 @@ def _checked(process: Process) -> Process:
     raise NumericalError(cause)
 
 
+def _named(process: Process, x: object, y: object) -> Process:
+    """The process with the names of these tables' columns, to which later tables are matched."""
+    return dataclasses.replace(process, _features=names_of(x), _targets=names_of(y))
+
+
 def condition(
     model: Model,
     x: ArrayLike | None,
@@ -285,12 +294,18 @@ def condition(
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
     masked = mask is not None
-    return _checked(_condition(fresh(model.prior), source, rows, data.outputs_axis, masked))
+    process = _condition(fresh(model.prior), source, rows, data.outputs_axis, masked)
+    return _named(_checked(process), x, y)
 
 
 def is_safely_ok(process: Process) -> Array:
     """Whether it is `ok` by so much that a different rounding would be too."""
     return gram.is_accurate(process._conditioned, process._rounding, margin=4)
+
+
+def in_training_order(process: Process, x: ArrayLike) -> np.ndarray:
+    """New inputs on the host, with their columns as in the rows that it was conditioned on."""
+    return np.asarray(process._inputs(x))
 
 
 def observed(process: Process) -> tuple[np.ndarray, np.ndarray]:
