@@ -53,9 +53,14 @@ def describe_machine():
     print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
 
 
+def uci_table(folder, name):
+    """A whole table, with the target last."""
+    return np.loadtxt(Path(folder) / f"{name}.csv", delimiter=",", skiprows=1)
+
+
 def uci_split(folder, name, index):
     """(x, y, x_test, y_test) of one standard split."""
-    table = np.loadtxt(Path(folder) / f"{name}.csv", delimiter=",", skiprows=1)
+    table = uci_table(folder, name)
     line = (Path(folder) / f"{name}.splits.txt").read_text().splitlines()[index]
     test = np.isin(np.arange(len(table)), np.array(line.split(), int))
     return table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1]

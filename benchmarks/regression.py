@@ -3,6 +3,7 @@
 splits  test scores of the estimator's defaults, of the Gaussian limit with the architecture that
         it chose, and of scikit-learn's Gaussian process. Finished splits are kept and reused.
 speed   fitting one architecture against scikit-learn, on concrete
+few     the estimator on 20, 50 and 100 random rows, against itself with one scale for all features
 small   the limits under six treatments of σ², on 10, 20 and 50 training rows
 """
 
@@ -18,11 +19,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import jaxtp
-from benchmarks.common import RESULTS, describe_machine, header, row, timed, uci_split
+from benchmarks.common import RESULTS, describe_machine, header, row, timed, uci_split, uci_table
 from benchmarks.problems import OTHER_PRIORS
 from jaxtp.process.fit import FIT_ROWS, random_subset
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
+from jaxtp.regression.selection import fit_regressor
 from jaxtp.sklearn import StudentTRegressor
 
 
@@ -126,6 +128,54 @@ def speed(arguments):
         row(index, ours, peer, peer / ours)
 
 
+def few_rows_scores(table, count, seed):
+    """Scores on up to 1,000 other rows: of the defaults, of one scale, and by the fit's report."""
+    shuffled = np.random.default_rng(seed).permutation(table)
+    train, test = shuffled[:count], shuffled[count : count + 1000]
+    x, y, x_test, y_test = train[:, :-1], train[:, -1], test[:, :-1], test[:, -1]
+    fitted = StudentTRegressor().fit(x, y).regressor_
+    own = scores(fitted, x_test, y_test)
+    shared = scores(fit_regressor(x, y, fixed=["input_scale"]), x_test, y_test)
+    reported = fitted.summarise()
+    return own | {
+        "gain": shared["nll"] - own["nll"],
+        "reported_rmse": np.sqrt(np.mean((reported["mean"] - y) ** 2)),
+        "reported_coverage": np.mean((reported["lower"] <= y) & (y <= reported["upper"])),
+    }
+
+
+def few(arguments):
+    def report(name, count, results):
+        by_table = results.groupby("data").mean()
+        row(
+            name,
+            count,
+            mean_and_error(results.groupby("seed").nll.mean()),
+            mean_and_error(results.groupby("seed").gain.mean()),
+            f"{results.coverage.mean():.1%}",
+            f"{results.reported_coverage.mean():.1%}",
+            f"{(by_table.reported_rmse / by_table.rmse).mean():.2f}",
+        )
+
+    header(
+        "Data",
+        "Rows",
+        "NLL",
+        "One scale: NLL more",
+        "90% coverage",
+        "Reported coverage",
+        "Reported RMSE / true",
+    )
+    for count in (20, 50, 100):
+        tables = []
+        for name in arguments.data:
+            table = uci_table(arguments.uci, name)
+            results = [few_rows_scores(table, count, seed) for seed in range(10)]
+            tables.append(pd.DataFrame(results).assign(data=name, seed=range(10)))
+            report(name, count, tables[-1])
+        report("all", count, pd.concat(tables))
+
+
 def small_models(x, y):
     """The network stays as in the paper's Figure 3, so that only the treatment of σ² differs."""
     net = jaxtp.MLP(2, "erf", 2.0, 2.0)
@@ -183,7 +233,7 @@ def small(arguments):
             )
 
 
-PARTS = {"splits": splits, "speed": speed, "small": small}
+PARTS = {"splits": splits, "speed": speed, "few": few, "small": small}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -17,9 +17,10 @@ except ImportError as error:
     ) from error
 
 from jaxtp._runtime.checks import check_unmasked
+from jaxtp._runtime.columns import by_name, check_columns, names_of
 from jaxtp.layers.activations import ActivationLike
 from jaxtp.process.fit import FIT_ROWS
-from jaxtp.regression.selection import fit_regressor, start_prior
+from jaxtp.regression.selection import fit_regressor
 
 __all__ = ["StudentTRegressor"]
 
@@ -28,6 +29,12 @@ Seed: TypeAlias = int | np.random.RandomState | None
 
 def _key(random_state: Seed) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _check(value: ArrayLike, name: str) -> None:
+    """Refuse what scikit-learn would turn into numbers that mean something else."""
+    check_unmasked(value, name)
+    check_columns(value, name)
 
 
 class StudentTRegressor(RegressorMixin, BaseEstimator):
@@ -71,21 +78,23 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "StudentTRegressor":
         """Choose the architecture and its parameters by the evidence."""
-        check_unmasked(X, "X")
-        check_unmasked(y, "y")
+        _check(X, "X")
+        _check(y, "y")
+        labels = names_of(X)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         fitted = fit_regressor(
             X,
             y,
-            start_prior(self.a),
             activation=self.activation,
             depth=self.depth,
+            a=self.a,
             key=_key(self.random_state),
             num_restarts=self.num_restarts,
             max_fit_rows=self.max_fit_rows,
         )
         names = tuple(getattr(self, "feature_names_in_", ())) or None
-        self.regressor_ = fitted = dataclasses.replace(fitted, features=names)
+        fitted = dataclasses.replace(fitted, features=names, labels=None if names else labels)
+        self.regressor_ = fitted
         self.model_, self.log_evidence_ = fitted.model, fitted.log_evidence
         self.converged_, self.relevance_ = fitted.converged, fitted.relevance
         self.runaway_ = fitted.runaway
@@ -93,7 +102,8 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        check_unmasked(X, "X")
+        X = by_name(X, self.regressor_.features or self.regressor_.labels, "X")
+        _check(X, "X")
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:

@@ -49,7 +49,7 @@ def fit(
 
     from jaxtp.io.saved import save
     from jaxtp.io.tables import read_dataset
-    from jaxtp.regression.selection import fit_regressor, start_prior
+    from jaxtp.regression.selection import fit_regressor
     from jaxtp.regression.summary import describe_fit
 
     columns = None if features is None else parse_list(features, str, "--features")
@@ -57,7 +57,6 @@ def fit(
     fitted = fit_regressor(
         table.x,
         table.y,
-        start_prior(),
         activation=parse_per_layer(activation, str, "--activation"),
         depth="auto" if depth is None else depth,
         key=jax.random.key(seed),

@@ -59,6 +59,7 @@ def save(path: str | os.PathLike[str], model: object) -> None:
             "target": fitted.target,
             "converged": fitted.converged,
             "numbered": fitted.numbered,
+            "labels": fitted.labels,
             "runaway": {name: str(limit) for name, limit in fitted.runaway.items()},
         }
         arrays = {
@@ -99,6 +100,7 @@ def model_from_archive(
             table["target"],
             {name: float(limit) for name, limit in table.get("runaway", {}).items()},
             table.get("numbered", False),
+            tuple(table.get("labels") or ()) or None,
         )
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is not a saved model: it lacks {error}.") from None

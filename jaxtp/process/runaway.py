@@ -19,9 +19,10 @@ def _label(names: np.ndarray, index: int) -> str:
     return str(names[index]) if len(alike) == 1 else f"{names[index]}[{index - alike[0]}]"
 
 
-def find_runaway(objective: Objective, best: Minimum, names: np.ndarray) -> Runaway:
-    """Those that have gone far from the start, and lose no evidence by going further."""
-    heading = np.sign(best.theta) * (np.abs(best.theta) > _FAR) * np.asarray(objective.free)
+def find_runaway(objective: Objective, best: Minimum) -> Runaway:
+    """Those that have gone far from the start, and lose nothing by going further."""
+    names, moved = objective.names, best.theta - objective.hyperprior.centre
+    heading = np.sign(moved) * (np.abs(moved) > _FAR) * np.asarray(objective.evidence.free)
 
     def is_loose(chosen: np.ndarray) -> bool:
         loss, _ = evaluate(objective, best.theta + (_PUSH * heading * chosen).astype(heading.dtype))
@@ -48,6 +49,6 @@ def describe_runaway(runaway: Runaway) -> str:
     )
     return (
         f"The evidence has no maximum in some parameters, which run away: {listed}. Their values "
-        "are only where the search stopped. Noise runs to zero on noise-free data, and an input "
-        "scale for a feature that does not matter. To hold one, name it in fit(fixed=...)."
+        "are only where the search stopped. Noise runs to zero on noise-free data. To hold a "
+        "parameter, name it in fit(fixed=...)."
     )

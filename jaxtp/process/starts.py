@@ -6,18 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxtp._runtime.progress import Report
-from jaxtp.process.search import Minimum, Objective, Theta, evaluate, minimise, residuals
+from jaxtp.process.evidence import Evidence, Theta, residuals
+from jaxtp.process.occam import Peak, best_of, climb
+from jaxtp.process.search import Objective, evaluate, minimise
 
 MAGNIFICATIONS = (5.0, 20.0, 80.0)
 _MOST_FEATURES = 2  # That are magnified alone.
 _SIGNIFICANT = 3.0
 _TRIAL_STEPS = 10
+_TRIAL_SPREAD = 2.0  # Loose enough for one feature to stay magnified.
 
 
-def _features_with_structure(objective: Objective, theta: Theta) -> list[int]:
+def _features_with_structure(evidence: Evidence, theta: Theta) -> list[int]:
     """Those along which neighbouring rows have clearly similar residuals, the clearest first."""
-    x = np.asarray(objective.x)[objective.mask]
-    left = residuals(objective, theta)[objective.mask]
+    x = np.asarray(evidence.x)[evidence.mask]
+    left = residuals(evidence, theta)[evidence.mask]
     scores = []
     for column in x.T:
         ordered = left[np.argsort(column, kind="stable")]
@@ -27,11 +30,9 @@ def _features_with_structure(objective: Objective, theta: Theta) -> list[int]:
     return [feature for feature in clearest if scores[feature] > _SIGNIFICANT * noise]
 
 
-def _finer_starts(
-    objective: Objective, names: np.ndarray, best: Minimum, factors: Sequence[float]
-) -> list[Theta]:
+def _finer_starts(objective: Objective, best: Theta, factors: Sequence[float]) -> list[Theta]:
     """The likeliest with all the features magnified, and all with a suspect one magnified."""
-    free = np.asarray(objective.free)
+    free, names = np.asarray(objective.evidence.free), objective.names
 
     def entry(name: str, index: int) -> np.ndarray:
         return free & (np.arange(len(names)) == np.argmax(names == name) + index)
@@ -39,32 +40,25 @@ def _finer_starts(
     def along(direction: np.ndarray) -> list[Theta]:
         # The first layer's biases grow too, or its neurons would all bend at the origin.
         whole = direction + 2 * entry("bias_var", 0)
-        return [(math.log(factor) * whole).astype(best.theta.dtype) for factor in factors]
+        centre = objective.hyperprior.centre
+        return [centre + (math.log(factor) * whole).astype(best.dtype) for factor in factors]
 
     scales = free & (names == "input_scale")
     everything = scales if scales.any() else 2 * entry("weight_var", 0)
     together = along(everything) if everything.any() else []
     starts = sorted(together, key=lambda start: evaluate(objective, start)[0])[:1]
-    if starts and scales.any() and objective.x.ndim == 2:
-        for feature in _features_with_structure(objective, best.theta):
+    if starts and scales.any() and objective.evidence.x.ndim == 2:
+        for feature in _features_with_structure(objective.evidence, best):
             starts += along(entry("input_scale", feature))
     return starts
 
 
-def try_finer_starts(
-    objective: Objective,
-    names: np.ndarray,
-    best: Minimum,
-    factors: Sequence[float],
-    max_steps: int,
-    report: Report,
-) -> Minimum:
-    """`best`, unless a short run from inputs magnified by one of `factors` is already ahead.
-
-    `names` has the name of each parameter.
-    """
-    steps = min(max_steps, _TRIAL_STEPS)
-    starts = _finer_starts(objective, names, best, factors)
-    trials = [minimise(objective, start, steps, report) for start in starts]
-    leader = min([best, *trials], key=lambda minimum: minimum.loss)
-    return best if leader is best else minimise(objective, leader.theta, max_steps - steps, report)
+def try_finer_starts(best: Peak, factors: Sequence[float], max_steps: int, report: Report) -> Peak:
+    """`best`, unless a run from inputs magnified by one of `factors` is soon ahead and stays so."""
+    loose = best.objective.with_spread(max(_TRIAL_SPREAD, best.objective.hyperprior.spread))
+    starts = _finer_starts(loose, best.minimum.theta, factors)
+    trials = [minimise(loose, start, min(max_steps, _TRIAL_STEPS), report) for start in starts]
+    leader = min([best.minimum, *trials], key=lambda minimum: minimum.loss)
+    if leader is best.minimum:
+        return best
+    return best_of(best, climb(loose, leader.theta, max_steps, report))

@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_data, as_inputs
+from jaxtp._runtime.columns import Names, by_name
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import driver_precision, to_host
 from jaxtp._runtime.types import Key
 from jaxtp.laws.marginals import Marginals
 from jaxtp.model.model import Model
+from jaxtp.process.copies import originals
+from jaxtp.process.parameters import varies
 from jaxtp.process.process import Process, condition
 from jaxtp.process.runaway import Runaway
 from jaxtp.regression.scaling import Scaling
+from jaxtp.regression.validation import left_out
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +37,7 @@ class Regressor:
         target: The name of the target.
         runaway: The parameters that no maximum of the evidence holds, as in `Fit`.
         numbered: Whether the names are the numbers of the columns of a table with no header.
+        labels: Those of a DataFrame's columns, where they are not names but, say, integers.
     """
 
     model: Model
@@ -45,12 +50,29 @@ class Regressor:
     target: str | None = None
     runaway: Runaway = dataclasses.field(default_factory=dict)
     numbered: bool = False
+    labels: Names = None
+
+    @functools.cached_property
+    def _originals(self) -> np.ndarray:
+        return originals(self.x, self.y)
+
+    @functools.cached_property
+    def _data(self) -> tuple[np.ndarray, np.ndarray]:
+        """The standardised rows, without copies."""
+        rows = np.unique(self._originals)
+        return self._inputs(self.x[rows]), self.y_scaling.apply(self.y[rows])
 
     @functools.cached_property
     def _process(self) -> Process:
         with driver_precision():
-            x, y = self.x_scaling.apply(self.x), self.y_scaling.apply(self.y)
-            return to_host(condition(self.model, x, y))
+            return to_host(condition(self.model, *self._data))
+
+    @functools.cached_property
+    def _left_out(self) -> Marginals:
+        """The law of each training target given the others. A copy has that of its original."""
+        law = left_out(self.model, *self._data)
+        _, place = np.unique(self._originals, return_inverse=True)
+        return Marginals(law.law, law.loc[place], law.scale[place])
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -60,31 +82,33 @@ class Regressor:
 
     @property
     def log_evidence(self) -> float:
-        """ln p(y | x), in the target's units."""
-        return float(self._process.log_evidence - len(self.y) * np.log(self.y_scaling.scale))
+        """ln p(y | x), in the target's units. A copy of a row counts once."""
+        _, y = self._data
+        return float(self._process.log_evidence - len(y) * np.log(self.y_scaling.scale))
 
     @property
     def relevance(self) -> np.ndarray:
         """Each feature's share of the fitted input scales; zero for a constant feature."""
-        scales = np.asarray(self.model.net.input_scale) * (np.ptp(self.x, axis=0) > 0)
+        scales = np.asarray(self.model.net.input_scale) * varies(self.x)
         return scales / (scales.sum() or 1)
 
     def _inputs(self, x: Any) -> np.ndarray:
-        if self.features is not None and hasattr(x, "columns"):
-            if missing := [name for name in self.features if name not in x.columns]:
-                raise JaxtpError(f"x lacks the columns {missing}; it has {list(x.columns)}.")
-            x = x[list(self.features)]
-        return self.x_scaling.apply(np.asarray(as_inputs(x, "x", like=self.x)))
+        """Standardised. The training rows say nothing of a feature that is constant in them."""
+        x = as_inputs(by_name(x, self.features or self.labels, "x"), "x", like=self.x)
+        return np.where(varies(self.x), self.x_scaling.apply(np.asarray(x)), 0)
 
     def _law(self, x: ArrayLike | None) -> Marginals:
         """The law of observations at `x`, or of each training target given the others."""
-        process = self._process
-        law = process.loo() if x is None else process.predict(self._inputs(x), noisy=True)
+        law = self._left_out if x is None else self._process.predict(self._inputs(x), noisy=True)
         law = to_host(law)
         return Marginals(law.law, self.y_scaling.undo(law.loc), self.y_scaling.scale * law.scale)
 
     def summarise(self, x: ArrayLike | None = None, level: float = 0.9) -> dict[str, np.ndarray]:
-        """`mean`, `std`, `lower` and `upper` at `x`; by default leave-one-out at the data."""
+        """`mean`, `std`, `lower` and `upper` at `x`.
+
+        By default they are of each training row given the others. On a small table the settings
+        are fitted again without it, which takes about as long as the fit did.
+        """
         with driver_precision():
             law = self._law(x)
             lower, upper = law.interval(level)

@@ -17,8 +17,11 @@ def test_finds_a_maximum_the_relevant_feature_and_the_noise():
     value, gradient = evidence(result.model)
     assert result.converged and result.log_evidence == pytest.approx(value)
     assert value > evidence(START)[0] + 20
-    assert abs(gradient.prior.noise_ratio * result.model.prior.noise_ratio) < 0.05
-    assert result.model.net.input_scale[0] > 20 * result.model.net.input_scale[1]
+    # The evidence's slope in ln(noise) balances that of a Student-t with 4 degrees of freedom.
+    moved = np.log(result.model.prior.noise_ratio / START.prior.noise_ratio)
+    slope = gradient.prior.noise_ratio * result.model.prior.noise_ratio
+    assert abs(slope - 5 * moved / (4 + moved**2)) < 0.05
+    assert result.model.net.input_scale[0] > 10 * result.model.net.input_scale[1]
     noise = result.model.prior.noise_ratio * jaxtp.condition(result.model, X, Y).sigma2.mean
     assert noise**0.5 == pytest.approx(0.1, rel=0.3)
     assert result.model.prior.a == 3

@@ -1,0 +1,67 @@
+"""The model of a standardised table: its architecture, its settings and the width of its errors."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import numpy as np
+
+from jaxtp._runtime.cores import serial_blas
+from jaxtp._runtime.progress import Report, silent
+from jaxtp.layers.activations import ActivationLike
+from jaxtp.model.model import Model
+from jaxtp.model.network import MLP
+from jaxtp.model.priors import InverseGamma
+from jaxtp.process.fit import MAX_STEPS
+from jaxtp.process.occam import Peak, best_of, brief_peak, choose_spread, on_few_rows
+from jaxtp.process.parameters import objective_of
+from jaxtp.process.process import condition
+from jaxtp.process.search import Objective
+from jaxtp.process.starts import MAGNIFICATIONS, try_finer_starts
+
+_START_NOISE = 0.1
+_CHOICES = 2  # The architecture and the spread, which the data set too.
+_MOST_USED = 0.6  # The largest share of the rows that the settings are taken to use up.
+
+
+def start_model(
+    depth: int, activation: ActivationLike | Sequence[ActivationLike], a: float
+) -> Model:
+    """Where the fit of standardised data starts."""
+    return Model(MLP(depth, activation, 1.5, 0.5), InverseGamma(a, a, _START_NOISE))
+
+
+def table_objective(
+    model: Model, x: np.ndarray, y: np.ndarray, fixed: Sequence[str] = ()
+) -> Objective:
+    """What the fit of these rows minimises. They are in random order."""
+    return objective_of(model, {"a", *fixed}, x, y[:, None], np.ones(len(x)))
+
+
+def choose_architecture(objectives: Sequence[Objective], report: Report) -> tuple[Objective, Peak]:
+    """The objective whose short run on a few rows scores best, and where that run ended."""
+    first, *others = map(on_few_rows, objectives)
+    with serial_blas():
+        # The first, a single erf layer, is the quickest to follow fine structure.
+        plain = choose_spread(first, first.hyperprior.centre, MAX_STEPS, silent)
+        peaks = [try_finer_starts(plain, MAGNIFICATIONS, MAX_STEPS, silent)]
+        spread = plain.objective.hyperprior.spread
+        for other in others:
+            report(len(peaks) / len(objectives), "")
+            start = other.hyperprior.centre
+            peaks.append(brief_peak(other.with_spread(spread), start, MAX_STEPS, silent))
+    best = best_of(*peaks)
+    chosen = next(each for each, peak in zip(objectives, peaks, strict=True) if peak is best)
+    return chosen.with_spread(best.objective.hyperprior.spread), best
+
+
+def widened(model: Model, freedom: float, rows: int, x: np.ndarray, y: np.ndarray) -> Model:
+    """The model with `b` raised, so that its intervals allow for what the fit has tuned.
+
+    With k settings tuned to n `rows`, the errors on new rows have (n + k) / (n - k) times the
+    variance of those on the fitted ones (Akaike's final prediction error).
+    """
+    used = min(freedom + _CHOICES, _MOST_USED * rows)
+    posterior = condition(model, x, y).sigma2
+    assert isinstance(posterior, InverseGamma)
+    more = float(posterior.b) * 2 * used / (rows - used)
+    return eqx.tree_at(lambda model: model.prior.b, model, replace_fn=lambda b: np.array(b + more))
