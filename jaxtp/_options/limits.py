@@ -1,8 +1,9 @@
 """The stated limits on a job's size. Checking them needs no JAX, so a refusal is quick."""
 
 import math
+from pathlib import Path
 
-from jaxtp._runtime.errors import JaxtpError, check_limit
+from jaxtp._runtime.errors import JaxtpError, TooLargeError, check_limit
 
 MAX_DEPTH = 10_000
 MAX_SEEDS = 10_000
@@ -15,6 +16,9 @@ MAX_SLURM_COUNT = 2**31 - 1
 MAX_MAGNITUDE = 1e100  # A product of three such numbers is still finite.
 MAX_WORKERS = 1024
 MAX_SETTINGS_BYTES = 1_000_000
+MAX_TABLE_ROWS = 500_000
+MAX_TABLE_COLUMNS = 20_000
+MAX_TABLE_BYTES = 1_000_000_000
 
 
 def check_cells(settings: int, widths: int, seeds: int) -> None:
@@ -35,3 +39,16 @@ def check_magnitude(value: float, name: str) -> None:
             f"{name} is {value:.3g}, but its size must be between {1 / MAX_MAGNITUDE:g} and "
             f"{MAX_MAGNITUDE:g}."
         )
+
+
+def check_table(path: Path, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    """Refuse a table as soon as what has been read of it is past a limit."""
+    if rows > MAX_TABLE_ROWS:
+        limit = f"{MAX_TABLE_ROWS:,} rows"
+    elif columns > MAX_TABLE_COLUMNS:
+        limit = f"{MAX_TABLE_COLUMNS:,} columns"
+    elif size > MAX_TABLE_BYTES:
+        limit = f"{MAX_TABLE_BYTES:,} bytes of text"
+    else:
+        return
+    raise TooLargeError(f"{path} is past the limit of {limit}. Use a part of it at a time.")

@@ -1,19 +1,14 @@
 """The text of a user's file."""
 
-import json
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
 
 def decode(content: bytes) -> str:
-    """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
-    if not content:  # Beautiful Soup 4.13 would give the text "b''".
-        return ""
-    # A statistical detector will not do: a table has so few letters that it reads "°C" as "Â°C".
-    # The last character, nearly always a line end or a digit, shows UTF-16 that has no mark.
-    encodings = [json.detect_encoding(content[-2:]), "cp1252"]
-    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+    """Text in the encoding that its byte-order mark names, or else in UTF-8 or Windows-1252."""
+    # Latin-1 takes any bytes, so the library never goes on to a detector that may be installed.
+    return str(UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup)
 
 
 def read_text(path: Path) -> str:

@@ -1,6 +1,8 @@
 """Compressed files, workbooks and Parquet, and that every way of writing a table reads back."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -114,3 +116,17 @@ def test_a_table_reads_back_equal(
     data = read_dataset(path, names[-1])
     np.testing.assert_array_equal(np.column_stack([data.x, data.y]), frame)
     assert data.features == tuple(names[:-1])
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_from_a_mac(tmp_path, kind):
+    folder = tmp_path / "packed"
+    for hidden in ("__MACOSX/data/._table.csv", "data/._table.csv", "data/.DS_Store"):
+        (folder / hidden).parent.mkdir(parents=True, exist_ok=True)
+        (folder / hidden).write_bytes(b"\0\5\x16\7")
+    save(FRAME, folder / "data" / "table.csv")
+    data = read_dataset(Path(shutil.make_archive(tmp_path / "one", kind, folder)), "y")
+    np.testing.assert_array_equal(np.column_stack([data.x, data.y]), FRAME)
+    save(FRAME, folder / "other.csv")
+    with pytest.raises(JaxtpError, match="must hold one file, but it holds 2"):
+        read_dataset(Path(shutil.make_archive(tmp_path / "two", kind, folder)), "y")

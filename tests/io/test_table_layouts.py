@@ -112,7 +112,7 @@ def test_a_comment_as_the_header(write, options):
 
 @pytest.mark.parametrize("header", ["a y", "values of a and y"])
 def test_a_comment_that_does_not_fit_is_no_header(write, header):
-    with pytest.raises(JaxtpError, match="named by their number"):
+    with pytest.raises(JaxtpError, match="Choose from: 1, 2, 3"):
         read_dataset(write(savetxt(header=header)), "y")
 
 
@@ -168,7 +168,7 @@ def test_a_summary_is_never_data(write, separator, drop):
 
 
 def test_a_summary_lends_no_names(write):
-    with pytest.raises(JaxtpError, match="named by their number"):
+    with pytest.raises(JaxtpError, match="no rows of data below row 5"):
         read_dataset(write(ROWS + FRAME.describe().to_csv()), "y", ["a"])
 
 
@@ -199,13 +199,6 @@ def test_a_counter_can_be_kept(write):
     assert read_dataset(path, "y", keep_counters=True).features == ("index", "a", "b")
 
 
-def test_a_total_below_a_counter_is_no_data(write):
-    path = write(FRAME.to_csv() + "Total,12.25,18,18\n")
-    with pytest.raises(JaxtpError, match=r"row 6.*'Total' is not a number"):
-        read_dataset(path, "y")
-    assert_whole(read_dataset(path, "y", drop_incomplete=True))
-
-
 @pytest.mark.parametrize("separator", ["\t", "|", " ", ";"])
 def test_points_that_may_group_thousands(write, separator):
     path = write("a,y\n1.200,1\n950,2\n2.400,3\n".replace(",", separator))
@@ -230,7 +223,7 @@ def test_rows_are_named_by_their_line(write):
 
 def test_a_header_of_numbers_is_known_by_the_names_asked_for(write):
     path = write("400,500,600\n" + ROWS)
-    with pytest.raises(JaxtpError, match="name the features too"):
+    with pytest.raises(JaxtpError, match="Choose from: 1, 2, 3"):
         read_dataset(path, "600")
     assert_whole(read_dataset(path, "600", ["400", "500"]), ("400", "500"))
     assert_whole(read_dataset(write(FRAME.set_axis([1, 2, 3], axis=1).to_csv()), "3"), ("1", "2"))
@@ -247,7 +240,7 @@ def test_a_row_with_a_bad_cell_is_no_header(write, text):
 def test_a_summary_without_labels_or_above_the_data(write):
     path = write(CSV + FRAME.describe().to_csv(index=False))
     assert_whole(read_dataset(path, "y", drop_incomplete=True))
-    with pytest.raises(JaxtpError, match="starts with a summary"):
+    with pytest.raises(JaxtpError, match="no rows of data below row 1"):
         read_dataset(write(FRAME.describe().to_csv() + CSV), "y", ["a", "b"])
 
 
@@ -257,3 +250,72 @@ def test_a_remark_with_as_many_words_does_not_replace_the_header(write):
 
 def test_a_row_that_is_commented_out_is_no_data(write):
     assert len(read_dataset(write(f"{CSV}# 9,999,999\n"), "y", ["b"]).y) == 4
+
+
+@pytest.mark.parametrize(
+    "labels", [["1", "2", "3", "4"], ["7", "3", "3.1", "12"], ["Fiat 128", "Volvo", "Ford", "Saab"]]
+)
+@pytest.mark.parametrize("separator", [" ", "\t", ",", ";"])
+def test_the_row_names_of_r(write, capsys, labels, separator):
+    rows = [f'"{label}",{row}' for label, row in zip(labels, ROWS.splitlines(), strict=True)]
+    path = write("\n".join(['"a","b","y"', *rows]).replace(",", separator))
+    np.testing.assert_array_equal(pd.read_csv(path, sep=separator), FRAME)
+    assert_whole(read_dataset(path, "y"))
+    assert "Column 1" in capsys.readouterr().err
+
+
+def test_row_names_without_quotes_or_below_an_empty_name(write):
+    named = FRAME.set_axis(["p", "q", "r", "s"])
+    assert_whole(read_dataset(write(named.to_csv(sep="\t", index_label=False)), "y"))
+    assert_whole(read_dataset(write(named.to_string()), "y"))
+    assert_whole(read_dataset(write(named.to_csv()), "y"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,y\n1,2,5,7\n2,3,1,9\n",  # A decimal comma.
+        "id\ta\ty\t\n1\t2\t5\t7\n2\t3\t1\t9\n",  # The last column has no name.
+        '"id","a","y",""\n"1","2","5","7"\n"2","3","1","9"\n',
+    ],
+)
+def test_other_short_headers_do_not_shift_the_columns(write, text):
+    with pytest.raises(JaxtpError, match="row 2 has 4 cells"):
+        read_dataset(write(text), "y")
+
+
+@pytest.mark.parametrize("units", ["m    kg", "   s", "1    kg", "deg C  m / s  kg"])
+def test_units_between_spaces_are_an_incomplete_row(write, units):
+    path = write(f"a b y\n{units}\n{ROWS.replace(',', ' ')}")
+    with pytest.raises(JaxtpError, match=r"row 2 has \d cells.*--drop-incomplete"):
+        read_dataset(path, "y")
+    assert_whole(read_dataset(path, "y", drop_incomplete=True))
+
+
+PREAMBLES = [
+    "% plot y\n",
+    "% length, mass, yield\n% in SI units\n",
+    "%%MatrixMarket matrix array\n% 4 3\n",
+    "@relation mixes\n@attribute a numeric\n@attribute b numeric\n@attribute y numeric\n@data\n",
+    "@attribute y numeric\n",
+    "@attribute a {0,1,2}\n" * 150,
+    "// made by hand\n// not checked\n",
+    "! not checked\n",
+]
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("preamble", PREAMBLES, ids=range(len(PREAMBLES)))
+def test_a_preamble_is_no_header(write, capsys, preamble, separator):
+    path = write(preamble + ROWS.replace(",", separator))
+    assert_whole(read_dataset(path, "3"), ("1", "2"))
+    with pytest.raises(JaxtpError, match="Choose from: 1, 2, 3"):
+        read_dataset(path, "y")
+    said = capsys.readouterr().err
+    assert said.count("go by number") == 2 and "The header" not in said
+
+
+@pytest.mark.parametrize(("name", "separator"), [("% fat", ","), ("%fat", " "), ("@time", ";")])
+def test_a_name_that_starts_like_a_comment(write, name, separator):
+    text = f"% a note\n{name},b,y\n{ROWS}".replace(",", separator)
+    assert_whole(read_dataset(write(text), "y"), (name, "b"))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxtp
 from jaxtp.io.tables import read_dataset, to_csv
-from jaxtp.io.text import read_text
+from jaxtp.io.text import decode
 
 CLEAN = "größe,fly ash,price\n1.5,-2,1250.5\n0.25,3,980\n4,0.001,35000\n"
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
@@ -67,7 +67,7 @@ def test_files_as_people_save_them(tmp_path, name):
         ("a,a,price\n1,2,3\n", "2 columns named 'a'"),
         (",a,price\n0.5,1,2\n", "column 1 has values but no name"),
         ("a,prize\n1,2\n", "Did you mean 'prize'"),
-        ("1,2\n3,4\n", "named by their number from 1"),
+        ("1,2\n3,4\n", "Choose from: 1, 2"),
         ('a,price\n1,"2\n3,4\n5,6\n', "Row 2.*quote"),
         ("a,price\n", "no rows"),
         ("", "empty"),
@@ -79,7 +79,7 @@ def test_doubts_are_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 NAMES = ["°C", "µm", "größe", "prix €", "Å", "x²", "“q”", "año", "a", "price"]
 
 
@@ -95,7 +95,7 @@ def test_names_survive_every_encoding(tmp_path_factory, names, separator, rows, 
     text = "\r\n".join(separator.join(cells) for cells in [names, *body])
     path = tmp_path_factory.getbasetemp() / "encoded.csv"
     path.write_bytes(text.encode(encoding))
-    assert read_text(path) == text
+    assert decode(path.read_bytes()) == text
 
 
 def test_the_ways_out(tmp_path, capsys):
@@ -117,3 +117,17 @@ def test_text_stays_text():
     back = pd.read_csv(io.StringIO(to_csv(frame)), dtype=str)
     assert back["'=name"].tolist() == ["'=1+1", "'@x", "'-2+3", "-2.5e-03", "007", 'a,"b"\nc']
     assert set(back["n"]) == {"-1.5"}
+
+
+@pytest.mark.parametrize("content", ["größe\n1".encode("cp1252") + b"\x81", b"a\x90\n1\n"])
+def test_no_detector_has_a_say(monkeypatch, content):
+    answers = set()
+    for guess in (None, "koi8-r", "cp437"):  # Without chardet, and with two versions of it.
+        monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda markup, guess=guess: guess)
+        answers.add(decode(content))
+    assert answers == {content.decode("latin-1")}
+
+
+@pytest.mark.parametrize("ending", ["°", "€", "x\0"])
+def test_the_last_bytes_have_no_say(ending):
+    assert decode(f"größe,µm\n1,{ending}".encode()) == f"größe,µm\n1,{ending}"
