@@ -147,7 +147,7 @@ def best_of(candidates: Sequence[Halves]) -> Estimate:
 
     Noise would lift a plain maximum above the truth. A noisy figure must lead by its error.
     """
-    usable = [each for each in candidates if np.isfinite(each).all()]
+    usable = [each for each in candidates if np.isfinite(each).all()] or candidates
     by_first = max(usable, key=lambda each: each.first.value - each.first.se)
     by_second = max(usable, key=lambda each: each.second.value - each.second.se)
     return mean_of([by_second.first, by_first.second])
