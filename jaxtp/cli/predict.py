@@ -7,8 +7,9 @@ import typer
 
 from jaxtp._options.sweeps import DataOptions
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.progress import say
 from jaxtp.cli.flags import flag, shared_flag
-from jaxtp.cli.outputs import check_output
+from jaxtp.cli.outputs import PREDICTIONS, Overwrite, check_output, check_replaceable
 
 
 def predict(
@@ -18,21 +19,25 @@ def predict(
     level: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
     decimal: Annotated[str | None, shared_flag(DataOptions, "decimal")] = None,
     drop_incomplete: Annotated[bool, shared_flag(DataOptions, "drop_incomplete")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Predict each row of a table with a fitted model.
 
     It copies the table, and adds the columns mean, std, lower and upper. They include the noise.
     """
     check_output(out, model, data)
+    check_replaceable(out, PREDICTIONS, overwrite)
 
     from jaxtp.io.files import write_atomically
     from jaxtp.io.saved import load_model
     from jaxtp.io.tables import csv_bytes, read_table, to_csv
+    from jaxtp.model.expression import expression_of
     from jaxtp.regression.regressor import Regressor
 
     fitted = load_model(model)
     if not isinstance(fitted, Regressor) or fitted.features is None:
         raise JaxtpError(f"{model} holds no table with named columns. Make one with `jaxtp fit`.")
+    say(f"Model: {expression_of(fitted.model)}")  # Standard output is for the table.
     table = read_table(data, fitted.features, from_header=not fitted.numbered)
     inputs = table.numbers(fitted.features, decimal, drop_incomplete)
     result = table.beside(inputs, fitted.summarise(inputs, level))

@@ -1,6 +1,5 @@
 """Data that are not a table, such as sequences and images, from NumPy's `.npz` files."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,18 +7,12 @@ import numpy as np
 
 from jaxtp._runtime.checks import as_data
 from jaxtp._runtime.errors import JaxtpError
+from jaxtp.io.files import read_named
 from jaxtp.io.tables import Dataset
 
 
 def _read(path: Path, names: Sequence[str]) -> list[np.ndarray]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            held = list(archive)
-            arrays = [archive[name] for name in names if name in held]
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        raise JaxtpError(
-            f"{path} is not an archive of numbers from numpy.savez: {error}."
-        ) from None
+    held, arrays = read_named(path, names)
     if "header" in held and not set(names) <= set(held):
         raise JaxtpError(f"{path} seems to be a saved model or result. A model goes after --model.")
     if lacking := [name for name in names if name not in held]:
@@ -27,7 +20,7 @@ def _read(path: Path, names: Sequence[str]) -> list[np.ndarray]:
             f"{path} has no array named {lacking[0]!r}. It has: {', '.join(held) or 'none'}. Name "
             "the inputs with --features, and the targets with --target."
         )
-    return arrays
+    return [arrays[name] for name in names]
 
 
 def read_arrays(path: Path, target: str | None, features: Sequence[str] | None) -> Dataset:

@@ -1,18 +1,18 @@
 """Atomic writes, and the archive that holds saved models, cells and checkpoints."""
 
+import contextlib
 import io
 import json
 import os
 import uuid
 import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import JaxtpError, reason_of
 from jaxtp._runtime.stopping import uninterrupted
 
 Header: TypeAlias = dict[str, Any]  # JSON values.
@@ -51,31 +51,36 @@ def write_archive(path: Path, header: Mapping[str, object], arrays: dict[str, np
     write_atomically(path, buffer.getvalue())
 
 
+@contextlib.contextmanager
+def _damage_named(path: Path, otherwise: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Each compression, and NumPy's parser, has errors of its own.
+        message = f"{path} is damaged, or {otherwise} ({reason_of(error)})."
+        raise DamagedFileError(message) from None
+
+
+def _load(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """An array that is read whole first, so that its checksum is checked."""
+    return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+
+def read_named(path: Path, wanted: Sequence[str]) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The names in a user's `.npz` file, and those of the `wanted` arrays that it has."""
+    with path.open("rb") as file, _damage_named(path, "is not an archive of numbers"):
+        archive = zipfile.ZipFile(file)
+        held = [name.removesuffix(".npy") for name in archive.namelist()]
+        return held, {name: _load(archive, name) for name in wanted if name in held}
+
+
 def read_archive(path: Path) -> tuple[Header, dict[str, np.ndarray]]:
     """The header and arrays of an archive, checked against the checksums of its zip format."""
     content = io.BytesIO(path.read_bytes())
-    try:
-        with zipfile.ZipFile(content) as archive:
-            arrays = {
-                name.removesuffix(".npy"): np.load(
-                    io.BytesIO(archive.read(name)), allow_pickle=False
-                )
-                for name in archive.namelist()
-            }
-        header = json.loads(str(arrays.pop("header")))
-        if header.pop("arrays") != list(arrays):
-            raise KeyError("an array is missing")
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        LookupError,
-        EOFError,
-        RuntimeError,
-    ) as error:
-        raise DamagedFileError(
-            f"{path} is damaged, or was not written by jaxtp: {error}."
-        ) from None
+    with _damage_named(path, "was not written by jaxtp"), zipfile.ZipFile(content) as archive:
+        header = json.loads(str(_load(archive, "header")))
+        arrays = {name: _load(archive, name) for name in header.pop("arrays")}
     return header, arrays
 
 

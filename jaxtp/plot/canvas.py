@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+CREATOR = "Drawn by jaxtp"  # By this, a command knows the figures that it may replace.
+
 
 def own_axes(ax: "Axes | None") -> "Axes":
     """The user's axes, or new ones that pyplot can show."""
@@ -69,5 +71,7 @@ def save_figure(figure: "Figure", path: Path) -> None:
 
     buffer = io.BytesIO()
     with rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3 fonts.
-        figure.savefig(buffer, format=path.suffix[1:] or "png", dpi=150)
+        figure.savefig(
+            buffer, format=path.suffix[1:] or "png", dpi=150, metadata={"Creator": CREATOR}
+        )
     write_atomically(path, buffer.getvalue())

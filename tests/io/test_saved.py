@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp.io.arrays import read_arrays
 from jaxtp.io.files import write_archive
 from tests.references import DATA
 
@@ -51,3 +53,33 @@ def test_refusals(tmp_path):
         jaxtp.load(tmp_path / "later")
     with pytest.raises(jaxtp.JaxtpError, match="function cannot be saved"):
         jaxtp.save(tmp_path / "model", jaxtp.Model(jaxtp.MLP(1, jnp.square), MODEL.prior))
+
+
+def _load_data(path):
+    data = read_arrays(path, None, None)
+    return data.x, data.y
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("load", [jaxtp.load, _load_data])
+def test_damage_to_a_compressed_file_is_one_message(tmp_path, method, load):
+    path = tmp_path / "file.npz"
+    if load is _load_data:
+        np.savez(path, x=np.arange(12.0).reshape(6, 2), y=np.arange(6.0))
+    else:
+        jaxtp.save(path, MODEL)
+    expected = load(path)
+    with zipfile.ZipFile(path) as plain:
+        members = {name: plain.read(name) for name in plain.namelist()}
+    with zipfile.ZipFile(path, "w", method) as packed:
+        for name, member in members.items():
+            packed.writestr(name, member)
+    content = path.read_bytes()
+    assert jax.tree.all(jax.tree.map(np.array_equal, load(path), expected))
+    for i in range(0, len(content), 3):
+        for damaged in (content[:i], content[:i] + bytes([content[i] ^ 0x55]) + content[i + 1 :]):
+            path.write_bytes(damaged)
+            try:
+                assert jax.tree.all(jax.tree.map(np.array_equal, load(path), expected))
+            except jaxtp.JaxtpError as error:
+                assert str(path) in str(error) and "\n" not in str(error)
