@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import io
+import logging
 import os
 import sys
 import warnings
@@ -72,6 +73,7 @@ def run() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     # A stopped command leaves its semaphores to multiprocessing, which frees them with a warning.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    logging.getLogger("bs4").setLevel(logging.ERROR)  # It takes an empty file for undecodable.
     _write_any_text()
     _set_up_jax()
     for command in (sweep, expand):  # A script may have added a prior since they were imported.

@@ -1,7 +1,5 @@
 """The text of a user's file."""
 
-from pathlib import Path
-
 from bs4.dammit import UnicodeDammit
 
 
@@ -9,8 +7,3 @@ def decode(content: bytes) -> str:
     """Text in the encoding that its byte-order mark names, or else in UTF-8 or Windows-1252."""
     # Latin-1 takes any bytes, so the library never goes on to a detector that may be installed.
     return str(UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup)
-
-
-def read_text(path: Path) -> str:
-    """A file in any of those encodings."""
-    return decode(path.read_bytes())

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.checks import as_data, as_inputs
+from jaxtp._runtime.columns import by_name, names_of
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.distance.scores import HeldOut
 from jaxtp.finite.problem import Problem
 from jaxtp.model.model import Model, check_noisy
-from jaxtp.sweeps.seen import copies_of, rows_of
+from jaxtp.sweeps.seen import copies_of
 
 MIN_HELD_OUT = 2  # The fewest rows that give an error.
 
@@ -47,8 +48,7 @@ def without_copies(split: Split) -> Split:
     if split.held_out is None or not split.rows:
         return split
     x, y = map(np.asarray, split.held_out)
-    training = rows_of(np.asarray(split.x), np.asarray(split.y))
-    copies = copies_of(training, rows_of(x, y), outputs=y[0].size)
+    copies = copies_of((np.asarray(split.x), np.asarray(split.y)), (x, y))
     return without_rows(split, copies) if copies.any() else split
 
 
@@ -61,12 +61,14 @@ def without_rows(split: Split, seen: np.ndarray) -> Split:
     return split._replace(held_out=(x, y), seen=(split.seen or 0) + int(seen.sum()))
 
 
-def _as_held_out(pair: tuple[ArrayLike, ArrayLike], problem: Problem) -> HeldOut:
+def _as_held_out(split: Split, problem: Problem) -> HeldOut:
     """Check held-out rows against the problem that they score."""
+    pair = split.held_out
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise JaxtpError(f"held_out must be a pair (x, y), got {type(pair).__name__}.")
     try:
-        x, y, _, _ = as_data(*pair)
+        inputs = by_name(pair[0], names_of(split.x) or names_of(split.x_test), "x")
+        x, y, _, _ = as_data(inputs, by_name(pair[1], names_of(split.y), "y"))
         x = as_inputs(x, "x", like=problem.x_test)
     except JaxtpError as error:
         raise JaxtpError(f"In held_out, {error}") from None
@@ -84,6 +86,6 @@ def held_out_of(split: Split, problem: Problem) -> tuple[HeldOut | None, int | N
     """The checked rows to score the split's problem on, and `Split.seen`."""
     if split.held_out is None:
         return None, split.seen
-    given = _as_held_out(split.held_out, problem)
+    given = _as_held_out(split, problem)
     kept = without_copies(split._replace(x=problem.x, y=problem.y, held_out=given))
     return None if kept.held_out is None else HeldOut(*map(np.asarray, kept.held_out)), kept.seen

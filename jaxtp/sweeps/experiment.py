@@ -18,11 +18,12 @@ from jaxtp.io.saved import load_model
 from jaxtp.io.tables import Dataset, read_dataset
 from jaxtp.model.model import Description, Model, build_model, describe_model
 from jaxtp.model.network import check_shape
+from jaxtp.process.parameters import varies
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling, scaling_of
 from jaxtp.sweeps.data import MIN_HELD_OUT, Setting, Split, without_copies, without_rows
 from jaxtp.sweeps.identity import DATA_AXES, name_of_point
-from jaxtp.sweeps.seen import fitted_on, rows_of
+from jaxtp.sweeps.seen import fitted_on
 
 
 class Experiment(NamedTuple):
@@ -168,21 +169,15 @@ def _target_scaling(y: np.ndarray) -> Scaling:
     return Scaling(y.mean(axis=0), scaling_of(np.ravel(y - y.mean(axis=0))).scale)
 
 
-def _varies(x: np.ndarray) -> np.ndarray:
-    """Whether each feature, or channel, differs between these rows by more than rounding."""
-    values = x.reshape(-1, x.shape[-1])
-    return values.std(axis=0) > 1e-13 * np.abs(values.mean(axis=0))
-
-
 def _fitted_split(source: Dataset | Regressor, fitted: Regressor, rows: _Rows, held: int) -> Split:
     """The data in the fit's units. It holds out the rows that the fit has not seen."""
-    as_fitted = np.where(_varies(fitted.x), source.x, fitted.x[0])
+    as_fitted = np.where(varies(fitted.x), source.x, fitted.x[0])
     x, y = fitted.x_scaling.apply(as_fitted), fitted.y_scaling.apply(source.y)
     split = Split(x[rows.train], y[rows.train], x[rows.test], unit=float(fitted.y_scaling.scale))
     if min(held, len(rows.spare)) < MIN_HELD_OUT:
         return split
-    of_fit = rows_of(fitted.x_scaling.apply(fitted.x), fitted.y_scaling.apply(fitted.y))
-    seen = fitted_on(of_fit, rows_of(x[rows.spare], y[rows.spare]))
+    of_fit = fitted.x_scaling.apply(fitted.x), fitted.y_scaling.apply(fitted.y)
+    seen = fitted_on(of_fit, (x[rows.spare], y[rows.spare]))
     chosen = np.argsort(seen, kind="stable")[:held]
     split = split._replace(held_out=(x[rows.spare[chosen]], y[rows.spare[chosen]]))
     return without_rows(split, seen[chosen]) if seen[:held].any() else split
@@ -221,7 +216,7 @@ def _part(
     if fitted is not None:
         return _Part(without_copies(_fitted_split(source, fitted, rows, held)), every)
     # The training rows give a constant feature no unit, and say nothing of its effect.
-    features = every if kept.constants else _varies(source.x[rows.train])
+    features = every if kept.constants else varies(source.x[rows.train].reshape(-1, len(every)))
     if not features.any():
         raise JaxtpError(
             f"Every feature is constant in the {len(rows.train):,} training rows, so there is "

@@ -23,7 +23,7 @@ from jaxtp._options.limits import (
 from jaxtp._options.option import Option, Value
 from jaxtp._options.sweeps import TOP, WIDTHS, Tables, file_options
 from jaxtp._runtime.errors import JaxtpError, check_limit
-from jaxtp.io.text import read_text
+from jaxtp.io.text import decode
 
 Schema = dict[str, tuple[Option, ...]]
 _STRICT = pydantic.ConfigDict(strict=True, extra="forbid", protected_namespaces=())
@@ -115,7 +115,7 @@ def read_settings(path: Path | None) -> Tables:
         f"The size of {path} in bytes",
         f"A sweep may have {MAX_SEEDS:,} seeds and {MAX_CELLS:,} cells. A table goes after --data.",
     )
-    text = read_text(path)
+    text = decode(path.read_bytes())
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # A number may be too long, or a list too deep.

@@ -77,6 +77,24 @@ def test_python_leaves_out_copies_of_training_rows(unsampled):
 def test_rows_that_agree_by_chance_are_held_out(sweep):
     levels = pd.DataFrame(np.random.default_rng(1).integers(3, size=(200, 2)), columns=["a", "y"])
     assert len(sweep(levels).held_out.y) == 200 - 48
+    save_fit(levels[:12])  # Those that differ from every row of a fit are no fair sample.
+    assert sweep(levels, "--model", "m.npz").held_out is None
+
+
+def test_columns_match_by_name(sweep, unsampled):
+    table = TABLE.assign(z=TABLE.y**2)
+    x, y = table[["a", "b"]], table[["y", "z"]]
+    run = functools.partial(jaxtp.sweep, jax.random.key(0), MODEL, x[:10], y[:10], widths=[2])
+    run(x[10:12][["b", "a"]], held_out=(x[20:][["b", "a"]], y[20:][["z", "y"]]))
+    np.testing.assert_equal(tuple(unsampled[-1].held_out), (x[20:].to_numpy(), y[20:].to_numpy()))
+    np.testing.assert_equal(unsampled[-1].problem.x_test, x[10:12].to_numpy())
+    with pytest.raises(jaxtp.JaxtpError, match=r"In held_out, x lacks the columns \['b'\]"):
+        run(x[10:12], held_out=(x[20:].rename(columns={"b": "c"}), y[20:]))
+
+    save_fit(TABLE[:30])
+    tables = TABLE, TABLE[["y", "b", "a"]]
+    tasks = [sweep(each, "--model", "m.npz", "--out", each.columns[0]) for each in tables]
+    np.testing.assert_equal(*map(arrays_of, tasks))
 
 
 def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monkeypatch):
@@ -84,7 +102,7 @@ def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monk
     flags = "--model", "m.npz", "--rows", 10, "--out", "out"
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            "jaxtp.sweeps.experiment.fitted_on", lambda fit, rows: np.zeros(len(rows), bool)
+            "jaxtp.sweeps.experiment.fitted_on", lambda _, rows: np.zeros(len(rows[0]), bool)
         )
         sweep(None, *flags)
     assert "nll" in jaxtp.load("out").table
@@ -93,9 +111,7 @@ def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monk
 
     table, flags = pd.concat([TABLE, TABLE]), ("--rows", 10, "--out", "copies")
     with monkeypatch.context() as earlier:
-        earlier.setattr(
-            "jaxtp.sweeps.data.copies_of", lambda _, rows, outputs: np.zeros(len(rows), bool)
-        )
+        earlier.setattr("jaxtp.sweeps.data.copies_of", lambda _, rows: np.zeros(len(rows[0]), bool))
         assert len(sweep(table, *flags).held_out.y) == 102
     count = len(sweep(table, *flags).held_out.y)  # The cell is scored again.
     assert count < 102 and jaxtp.load("copies").table.nll.tolist() == [count]
@@ -141,7 +157,7 @@ def test_a_feature_that_was_constant_in_the_fit_has_no_effect(sweep):
 def test_a_folder_that_was_begun_with_a_constant_feature_resumes(sweep, monkeypatch):
     table = TABLE.assign(pressure=7.0)
     with monkeypatch.context() as earlier:
-        earlier.setattr("jaxtp.sweeps.experiment._varies", lambda x: np.ones(x.shape[-1], bool))
+        earlier.setattr("jaxtp.sweeps.experiment.varies", lambda x: np.ones(x.shape[-1], bool))
         sweep(table)
     assert sweep(table) is None and "was begun with pressure" in sweep.output.err
     (settings,) = Path().glob("sweep-*/settings.json")
