@@ -115,7 +115,7 @@ def _text_rows(path: Path, file: IO[bytes], wanted: set[str]) -> tuple[list[Row]
     content, filled = io.BytesIO(), 0
     for line in io.BufferedReader(_unpacked(path, file)):  # type: ignore[type-var]
         content.write(line)
-        filled += bool(line.strip(b"\0\r\n\t ,;|"))
+        filled += sum(1 for part in line.splitlines() if part.strip(b"\0\t ,;|"))
         check_table(path, rows=filled - HEADER_WITHIN, size=content.tell())
     text = decode(content.getvalue())
     if "\0" in text:

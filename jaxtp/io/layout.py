@@ -169,10 +169,10 @@ def _sums_up(row: Row, data: list[Row], values: pd.DataFrame) -> bool:
         agrees = (own - exact).abs() <= (above.std() + (exact - above.mean()).abs()) / 100
         if named or statistic == "sum":
             agrees |= np.any([own == exact.round(digits) for digits in range(9)], axis=0)
-        towers, most = (agrees & (own.abs() > 2.5 * above.abs().max())).any(), agrees.mean() > 0.5
-        is_new = agrees.all() and len(own) > 1 and not above.eq(own).any().all()
-        is_marked = named or is_apart or agrees.sum() > 1
-        if (named and most) or (is_apart and is_new) or (is_marked and towers):
+        towers, most = agrees & (own.abs() > 2.5 * above.abs().max()), agrees.mean() > 0.5
+        is_new = agrees.all() and not above.eq(own).any().all()
+        is_strong = len(own) > 1 and ((most and towers.any()) or (is_apart and is_new))
+        if is_strong or (named and most) or ((named or is_apart) and towers.mean() >= 0.2):
             return True
     return False
 

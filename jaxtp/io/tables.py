@@ -23,7 +23,7 @@ class Table:
     """A table's cells as text. Columns are numbered, since their `names` need not be distinct."""
 
     path: Path
-    names: list[str]
+    names: pd.Index
     body: list[Row]
     cells: pd.DataFrame
     separator: str
@@ -31,8 +31,8 @@ class Table:
 
     def find(self, name: str) -> int:
         """The column with this name, or else with this name in another case or spacing."""
-        if self.names.count(name) == 1:
-            return self.names.index(name)
+        if name in self.names and isinstance(column := self.names.get_loc(name), int):
+            return column
         matches = [i for i, own in enumerate(self.names) if fold_name(own) == fold_name(name)]
         if not matches:
             raise JaxtpError(f"{self.path}: {unknown('column', name, filter(None, self.names))}")
@@ -94,7 +94,7 @@ def read_table(path: Path, wanted: Sequence[str], from_header: bool = False) -> 
     for row in body if separator else ():
         if any(cell.count(separator) >= len(names) - 1 for cell in row.cells if "\n" in cell):
             say(f"Row {row.line} of {path} has a quoted cell that may have swallowed other rows.")
-    return Table(path, names, body, cells, separator, is_numbered=not header)
+    return Table(path, pd.Index(names, object), body, cells, separator, is_numbered=not header)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -116,3 +116,9 @@ def test_no_random_row_is_dropped(write, label):
         for rows in (random.normal(size=(6, 2)).round(1), random.integers(1, 6, (6, 2))):
             text = "".join(row("s", each) for each in rows[:-1]) + "\n" + row(label, rows[-1])
             assert len(read_dataset(write("id,a,y\n" + text), "y", ["a"]).y) == 6
+
+
+def test_no_row_is_dropped_for_a_few_of_many_columns(write):
+    frame = pd.DataFrame(np.random.default_rng(2).poisson(0.7, (6, 600))).add_prefix("x")
+    lines = frame.to_csv(index=False).splitlines(keepends=True)
+    assert len(read_dataset(write("".join([*lines[:-1], "\n", lines[-1]])), "x0").y) == 6
