@@ -14,12 +14,11 @@ from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Finding, judged
 from jaxtp.distance.marginal import MarginalDistance
 from jaxtp.distance.paths import COARSE, FINE, paths_of
-from jaxtp.distance.signed import SMALLEST_CLOUD, signed_bound
+from jaxtp.distance.signed import signed_bound
 
 LIGHTER_TAIL = "Raise the prior's shape `a`, or choose a prior with a lighter tail."
 _POINTS = 1024
 _REFINED_POINTS = 4096
-_TOO_SMALL = f"It needs num_transport_samples of at least {SMALLEST_CLOUD}."
 _MISSED = (
     "The finite posterior has mass where the limit's cloud has too few points, as it does in a "
     "narrow network or at many test points. Use joint_lower and joint_upper."
@@ -99,9 +98,7 @@ def joint_distances(
         }
     flux = flux_of(for_flux, frame, draws, options.refine, groups)
     by_potential = []
-    if size < SMALLEST_CLOUD:
-        signed = Finding.absent(_TOO_SMALL)
-    elif (halves := signed_bound(for_clouds, frame, draws, flux, size)) is None:
+    if (halves := signed_bound(for_clouds, frame, draws, flux, size)) is None:
         signed = Finding.absent(_MISSED)
     else:
         signed = judged("sinkhorn_signed", mean_of(halves), rounding)

@@ -30,7 +30,7 @@ from jaxtp.distance.flux import Flux
 from jaxtp.distance.frame import Cloud, Frame
 from jaxtp.laws.shapes import MOST_LOG_RATIO
 
-SMALLEST_CLOUD = 16
+_SMALLEST_SIDE = 256  # Fewer points give a potential so poor that its score is mostly noise.
 _CLOUDS = 2  # For each half of the draws.
 _MOST_UNBALANCED = 0.25
 _SMOOTHING = 0.01  # Of the typical distance between a cloud's points.
@@ -171,6 +171,7 @@ def signed_bound(
     random: np.random.Generator, frame: Frame, draws: Ellipses, flux: Flux, size: int
 ) -> Halves | None:
     """Each half's score of the other's potentials, or `None` if the clouds miss the mass."""
+    size = max(size, _SMALLEST_SIDE)
     members = np.array_split(np.arange(len(draws.weights)), len(flux.weights))
 
     def half(groups: slice, parity: int) -> _Half:

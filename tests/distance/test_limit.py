@@ -81,7 +81,7 @@ def test_error_bars_match_the_spread_over_seeds():
     gaps = [distance(jax.random.key(s), *SINE, width=64, num_samples=1000) for s in range(100)]
     for name in DISTANCES:
         present = [estimate for gap in gaps if (estimate := getattr(gap, name)) is not None]
-        # Clouds of 64 points sometimes miss mass, and `sinkhorn_signed` is then absent.
+        # Its clouds sometimes miss mass, and `sinkhorn_signed` is then absent.
         assert len(present) >= (90 if name == "sinkhorn_signed" else 100), name
         values, errors = np.transpose(present)
         assert 1 / 1.5 < np.sqrt(np.mean(errors**2)) / values.std(ddof=1) < 1.5, name
