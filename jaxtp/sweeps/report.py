@@ -91,12 +91,16 @@ def _difference_panels(study: Study) -> "Figure":
     return figure
 
 
+def _has_scores(study: Study) -> bool:
+    return any(name in study.table for name in COMPARED)
+
+
 def _figures(study: Study) -> Iterator[tuple[str, "Figure"]]:
     yield "convergence", convergence_panels(study)
     yield "posteriors", _difference_panels(study)
     if len(study.rates) > 1:
         yield "comparison", comparison_panels(study)
-    if any(name in study.table for name in COMPARED):
+    if _has_scores(study):
         yield "scores", score_panels(study)
 
 
@@ -128,4 +132,8 @@ def write_report(folder: Folder) -> Study:
                 with _unless_locked(folder.path / f"{name}.{suffix}") as path:
                     save_figure(figure, path)
                 figure.set_layout_engine("none")  # It is laid out, which is half of the work.
+        if not _has_scores(study):  # They may have been of rows that the model had seen.
+            for suffix in ("png", "pdf"):
+                with _unless_locked(folder.path / f"scores.{suffix}") as path:
+                    path.unlink(missing_ok=True)
     return study

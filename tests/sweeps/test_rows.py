@@ -12,6 +12,8 @@ import pytest
 import jaxtp
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
+from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.report import write_report
 from tests.commands import run_here
 
 RANDOM = np.random.default_rng(0)
@@ -108,6 +110,10 @@ def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monk
     assert "nll" in jaxtp.load("out").table
     assert sweep(None, *flags) is None
     assert len(jaxtp.load("out").table) == 1 and "nll" not in jaxtp.load("out").table
+    Path("out/scores.png").touch()
+    monkeypatch.setattr("jaxtp.sweeps.report._figures", lambda study: [])
+    write_report(Folder(Path("out")))
+    assert not Path("out/scores.png").exists()
 
     table, flags = pd.concat([TABLE, TABLE]), ("--rows", 10, "--out", "copies")
     with monkeypatch.context() as earlier:
