@@ -15,8 +15,8 @@ from jaxtp.process.evidence import Theta, loss_and_gradient
 from jaxtp.process.search import Minimum, Objective, evaluate, minimise
 
 SPREADS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
-FIRST_SPREAD = 0.5
-_MEAN_SPREAD = 1 / 6  # Of the spread's own prior, which is exponential.
+FIRST_SPREAD = 1.0
+_HOPELESS = 3.0  # A score this far behind the best does not recover at further spreads.
 _FEW_ROWS = 512
 _BRIEF_STEPS = 30
 _MOST_FEATURES = 32
@@ -38,9 +38,9 @@ class Peak(NamedTuple):
 
     @property
     def score(self) -> float:
-        """ln p(y, spread), up to a constant."""
+        """ln p(y, spread), up to a constant. Each spread is half as probable as the one before."""
         height = -self.minimum.loss * int(self.objective.evidence.num_values)
-        return height - self.occam - self.objective.hyperprior.spread / _MEAN_SPREAD
+        return height - self.occam - math.log(self.objective.hyperprior.spread)
 
 
 def best_of(*peaks: Peak) -> Peak:
@@ -101,19 +101,18 @@ def brief_peak(objective: Objective, start: Theta, max_steps: int, report: Repor
 
 
 def choose_spread(objective: Objective, start: Theta, max_steps: int, report: Report) -> Peak:
-    """Loosen the features' scales while the score rises, or else tighten them."""
+    """The best peak as the features' scales are loosened, and as they are tightened."""
     first = best = brief_peak(objective, start, max_steps, report)
     if not objective.hyperprior.tied.any():
         return first
     rung = SPREADS.index(objective.hyperprior.spread)
     for spreads in (SPREADS[rung + 1 :], SPREADS[:rung][::-1]):
+        peak = first
         for spread in spreads:
-            peak = brief_peak(objective.with_spread(spread), best.minimum.theta, max_steps, report)
-            if not peak.score > best.score:
+            peak = brief_peak(objective.with_spread(spread), peak.minimum.theta, max_steps, report)
+            best = best_of(best, peak)
+            if not peak.score > best.score - _HOPELESS:
                 break
-            best = peak
-        if best is not first:
-            break
     return best
 
 

@@ -55,7 +55,9 @@ def _finer_starts(objective: Objective, best: Theta, factors: Sequence[float]) -
 
 def try_finer_starts(best: Peak, factors: Sequence[float], max_steps: int, report: Report) -> Peak:
     """`best`, unless a run from inputs magnified by one of `factors` is soon ahead and stays so."""
-    loose = best.objective.with_spread(max(_TRIAL_SPREAD, best.objective.hyperprior.spread))
+    loose = best.objective
+    if loose.hyperprior.tied.any():
+        loose = loose.with_spread(max(_TRIAL_SPREAD, loose.hyperprior.spread))
     starts = _finer_starts(loose, best.minimum.theta, factors)
     trials = [minimise(loose, start, min(max_steps, _TRIAL_STEPS), report) for start in starts]
     leader = min([best.minimum, *trials], key=lambda minimum: minimum.loss)

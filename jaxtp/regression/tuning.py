@@ -12,7 +12,7 @@ from jaxtp.model.model import Model
 from jaxtp.model.network import MLP
 from jaxtp.model.priors import InverseGamma
 from jaxtp.process.fit import MAX_STEPS
-from jaxtp.process.occam import Peak, best_of, brief_peak, choose_spread, on_few_rows
+from jaxtp.process.occam import Peak, best_of, brief_peak, on_few_rows
 from jaxtp.process.parameters import objective_of
 from jaxtp.process.process import condition
 from jaxtp.process.search import Objective
@@ -39,16 +39,13 @@ def table_objective(
 
 def choose_architecture(objectives: Sequence[Objective], report: Report) -> tuple[Objective, Peak]:
     """The objective whose short run on a few rows scores best, and where that run ended."""
-    first, *others = map(on_few_rows, objectives)
+    peaks: list[Peak] = []
     with serial_blas():
-        # The first, a single erf layer, is the quickest to follow fine structure.
-        plain = choose_spread(first, first.hyperprior.centre, MAX_STEPS, silent)
-        peaks = [try_finer_starts(plain, MAGNIFICATIONS, MAX_STEPS, silent)]
-        spread = plain.objective.hyperprior.spread
-        for other in others:
+        for few in map(on_few_rows, objectives):
             report(len(peaks) / len(objectives), "")
-            start = other.hyperprior.centre
-            peaks.append(brief_peak(other.with_spread(spread), start, MAX_STEPS, silent))
+            peaks.append(brief_peak(few, few.hyperprior.centre, MAX_STEPS, silent))
+        # The first, a single erf layer, is the quickest to follow fine structure.
+        peaks[0] = try_finer_starts(peaks[0], MAGNIFICATIONS, MAX_STEPS, silent)
     best = best_of(*peaks)
     chosen = next(each for each, peak in zip(objectives, peaks, strict=True) if peak is best)
     return chosen.with_spread(best.objective.hyperprior.spread), best

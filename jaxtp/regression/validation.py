@@ -16,14 +16,13 @@ from jaxtp.process.process import condition
 from jaxtp.process.starts import MAGNIFICATIONS
 from jaxtp.regression.tuning import start_model, table_objective, widened
 
-FOLDS = 5
 _ROWS_A_SETTING = 30
 
 
 def needs_refits(model: Model, rows: int) -> bool:
     """Whether the rows are so few that each has a say in the settings."""
     settings = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
-    return rows < _ROWS_A_SETTING * settings
+    return 1 < rows < _ROWS_A_SETTING * settings
 
 
 def _refitted(model: Model, x: np.ndarray, y: np.ndarray, counted: np.ndarray) -> Model:
@@ -47,7 +46,9 @@ def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
     if not needs_refits(model, len(x)):
         return plain
     order = random_subset(None, len(x), len(x))
-    tuned_on, folds = order[:FIT_ROWS], np.argsort(order) % FOLDS
+    # The fewer the rows, the more a refit misses each one.
+    folds = np.argsort(order) % (10 if len(x) < 50 else 5)
+    tuned_on = order[:FIT_ROWS]
     loc, scale = np.array(plain.loc), np.array(plain.scale)
     for fold in np.unique(folds):
         inside = folds == fold

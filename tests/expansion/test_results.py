@@ -155,6 +155,7 @@ def changed(net=MODEL.net, prior=MODEL.prior):
     [
         (lambda expansion: expansion.at([64, 64, 64]), "there are 2 hidden layers"),
         (lambda expansion: expansion.at(0), "at least 1"),
+        (lambda expansion: expansion.at(10**23), "past the limit"),
         (lambda expansion: expansion.width_for(0), "positive"),
         (lambda expansion: expansion.width_for(1e-30), "Raise the tolerance"),
         (lambda expansion: expansion.width_for(0.1, distance="joint"), "Did you mean"),
