@@ -10,7 +10,6 @@ MAX_SEEDS = 10_000
 MAX_CELLS = 100_000
 MAX_CHAINS = 16_384
 MAX_DRAWS = 100_000_000
-MAX_PREDICTED_WIDTH = 10**15  # Beyond it, rounding decides the 1/n term.
 MAX_SEED = 2**128
 MAX_SLURM_COUNT = 2**31 - 1
 MAX_MAGNITUDE = 1e100  # A product of three such numbers is still finite.

@@ -3,10 +3,11 @@
 import dataclasses
 from types import GenericAlias
 
-from jaxtp._options.limits import MAX_PREDICTED_WIDTH, MAX_SEED, MAX_SLURM_COUNT, MAX_WORKERS
+from jaxtp._options.limits import MAX_SEED, MAX_SLURM_COUNT, MAX_WORKERS
 from jaxtp._options.models import LAYERS, NETWORK, SAVED_MODEL, model_options
 from jaxtp._options.option import Option, Options, Value, option
 from jaxtp._options.sampling import AUTO, DistanceOptions
+from jaxtp._runtime.errors import MAX_PREDICTED_WIDTH
 
 TOP = ""  # The name of the keys that come before any table.
 WIDTHS = [2**power for power in range(13)]

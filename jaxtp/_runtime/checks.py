@@ -12,7 +12,7 @@ from jaxtyping import Bool, UInt32
 from numpy.typing import ArrayLike
 
 from jaxtp._runtime.columns import check_columns
-from jaxtp._runtime.errors import JaxtpError, TooLargeError, check_limit
+from jaxtp._runtime.errors import MAX_PREDICTED_WIDTH, JaxtpError, TooLargeError, check_limit
 from jaxtp._runtime.memory import format_bytes
 from jaxtp._runtime.precision import is_traced
 from jaxtp._runtime.types import Array, Inputs, Key, PerPoint, Targets
@@ -184,11 +184,11 @@ def is_listed(value: object) -> TypeGuard[Iterable[object]]:
 
 
 def as_widths(width: Width, depth: int, drawn: bool = True) -> tuple[int, ...]:
-    """One width per hidden layer. Only neurons that are `drawn` have a limit."""
+    """One width per hidden layer. Neurons that are `drawn` have a far lower limit."""
     given = list(width) if is_listed(width) else [width] * depth
     if len(given) != depth:
         raise JaxtpError(f"width has {len(given)} entries, but there are {depth} hidden layers.")
-    widths = tuple(as_count(each, "width") for each in given)
+    widths = tuple(as_count(each, "width", most=MAX_PREDICTED_WIDTH) for each in given)
     if drawn and max(widths) > MAX_WIDTH:
         raise TooLargeError(
             f"width {max(widths):,} is past the limit of {MAX_WIDTH:,}: one layer would take "

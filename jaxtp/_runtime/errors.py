@@ -15,6 +15,8 @@ _FAILED_START = re.compile(
     re.DOTALL,
 )
 
+MAX_PREDICTED_WIDTH = 10**15  # Beyond it, rounding decides the 1/n term.
+
 
 class JaxtpError(ValueError):
     """A failure whose message names its cause and a remedy."""

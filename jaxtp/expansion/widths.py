@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._options.limits import MAX_PREDICTED_WIDTH
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._runtime.errors import MAX_PREDICTED_WIDTH, JaxtpError
 from jaxtp.distance.rates import Z_95, WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects
