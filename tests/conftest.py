@@ -57,13 +57,14 @@ def unsampled(monkeypatch):
     from tests.references import DATA
 
     stored = jaxtp.load(DATA / "sweep-v1-axes" / "results").results[-1]
-    scores = "nll", "rmse", "coverage", "log_evidence"
     tasks = []
 
     def compute(task, *arguments, **keywords):
         tasks.append(task)
-        kept = {} if task.held_out is None else stored.figures | {"nll": len(task.held_out.x)}
-        kept |= {n: v for n, v in stored.figures.items() if not any(s in n for s in scores)}
+        lacking = ["evidence"] if task.held_out else ["evidence", "nll", "rmse", "coverage"]
+        kept = {n: v for n, v in stored.figures.items() if not any(s in n for s in lacking)}
+        if task.held_out:
+            kept["nll"] = len(task.held_out.x)
         made = {"effort": task.effort._asdict(), "num_samples": task.options.num_samples}
         return stored._replace(cell=task.cell, figures=kept | made, picture=None)
 
