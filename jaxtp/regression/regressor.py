@@ -107,7 +107,7 @@ class Regressor:
         """`mean`, `std`, `lower` and `upper` at `x`.
 
         By default they are of each training row given the others. On a small table the settings
-        are fitted again without it, which takes about as long as the fit did.
+        are fitted again without it, which takes a few times as long as the fit did.
         """
         with driver_precision():
             law = self._law(x)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtp._runtime.errors import NumericalError
 from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.progress import silent
+from jaxtp._runtime.progress import show_progress, silent
 from jaxtp.laws.marginals import Marginals
 from jaxtp.model.model import Model
 from jaxtp.model.priors import InverseGamma
@@ -50,11 +50,13 @@ def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
     folds = np.argsort(order) % (10 if len(x) < 50 else 5)
     tuned_on = order[:FIT_ROWS]
     loc, scale = np.array(plain.loc), np.array(plain.scale)
-    for fold in np.unique(folds):
-        inside = folds == fold
-        # Only noise-free data fail here, and no setting flatters those.
-        with contextlib.suppress(NumericalError):
-            refitted = _refitted(model, x[tuned_on], y[tuned_on], ~inside[tuned_on])
-            law = to_host(condition(refitted, x, y).loo())
-            loc[inside], scale[inside] = law.loc[inside], law.scale[inside]
+    with show_progress("Scoring on rows left out") as report:
+        for fold in np.unique(folds):
+            report(fold / (folds.max() + 1), "")
+            inside = folds == fold
+            # Only noise-free data fail here, and no setting flatters those.
+            with contextlib.suppress(NumericalError):
+                refitted = _refitted(model, x[tuned_on], y[tuned_on], ~inside[tuned_on])
+                law = to_host(condition(refitted, x, y).loo())
+                loc[inside], scale[inside] = law.loc[inside], law.scale[inside]
     return Marginals(plain.law, loc, scale)
