@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._options.limits import MAX_DEPTH
+from jaxtp._options.limits import MAX_DEPTH, MAX_TABLE_ROWS
 from jaxtp._options.sweeps import DataOptions
 from jaxtp._runtime.errors import JaxtpError, check_limit
 from jaxtp.cli.flags import flag, parse_list, parse_per_layer, shared_flag
-from jaxtp.cli.outputs import check_output
+from jaxtp.cli.outputs import FIGURE, MODEL, Overwrite, check_output, check_replaceable
 
 
 def fit(
@@ -31,6 +31,7 @@ def fit(
         int, typer.Option(help="The seed of the restarts and the subsets.", min=0, max=2**31 - 1)
     ] = 0,
     plot: Annotated[Path | None, flag("Plot the report in this PNG, PDF or SVG file.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fit a Student-t process to a table.
 
@@ -41,6 +42,8 @@ def fit(
     """
     check_output(out, data)
     check_output(plot, data, out)
+    check_replaceable(out, MODEL, overwrite)
+    check_replaceable(plot, FIGURE, overwrite)
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise JaxtpError(f"--plot must end in .png, .pdf or .svg, got {plot}.")
     check_limit(depth or 0, MAX_DEPTH, "depth")
@@ -49,11 +52,12 @@ def fit(
 
     from jaxtp.io.saved import save
     from jaxtp.io.tables import read_dataset
-    from jaxtp.regression.selection import fit_regressor
+    from jaxtp.regression.selection import MAX_ROWS, fit_regressor
     from jaxtp.regression.summary import describe_fit
 
     columns = None if features is None else parse_list(features, str, "--features")
-    table = read_dataset(data, target, columns, decimal, drop_incomplete)
+    most_rows = MAX_TABLE_ROWS if drop_incomplete else MAX_ROWS
+    table = read_dataset(data, target, columns, decimal, drop_incomplete, most_rows=most_rows)
     fitted = fit_regressor(
         table.x,
         table.y,
@@ -66,8 +70,8 @@ def fit(
     fitted = dataclasses.replace(
         fitted, features=table.features, target=table.target, numbered=table.is_numbered
     )
-    loo = fitted.summarise()
     save(out, fitted)
+    loo = fitted.summarise()
     print(describe_fit(fitted, loo))
     if plot is not None:
         from jaxtp.plot.canvas import save_figure

@@ -3,12 +3,15 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import jaxtp
 from jaxtp.cli.commands import app
+from jaxtp.plot.canvas import save_figure
 from tests.references import DATA
 
 PREDICT = "predict model.npz data.csv --out"
@@ -80,3 +83,19 @@ def test_an_input_is_known_by_any_name(link):
 def test_two_outputs_do_not_share_a_file():
     with pytest.raises(jaxtp.JaxtpError, match="another file of this command"):
         run(f"{FIT} Fit.png --plot fit.png")
+
+
+def test_fit_keeps_files_that_are_not_its_own():
+    np.savez("arrays.npz", x=np.ones(3))
+    Figure().savefig("mine.png")
+    for line, name in [(FIT, "arrays.npz"), (f"{FIT} new.npz --plot", "mine.png")]:
+        assert_kept(f"{line} {name}", name)
+        with pytest.raises(WorkBeganError):
+            run(f"{line} {name} --overwrite")
+
+
+@pytest.mark.parametrize("plot", ["fit.png", "fit.pdf", "fit.svg"])
+def test_fit_replaces_its_own_output(plot):
+    save_figure(Figure(), Path(plot))
+    with pytest.raises(WorkBeganError):
+        run(f"{FIT} model.npz --plot {plot}")
