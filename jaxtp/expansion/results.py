@@ -246,5 +246,5 @@ def prediction_of(expansion: Expansion, proportions: tuple[int, ...]) -> Predict
         and not judged(name, estimate).doubts
     }
     if "marginal" not in constants:
-        return Prediction({}, reason="It is not clear of its noise. Use jaxtp expand.")
+        return Prediction({}, reason="It is not clear of its noise. Raise budget.")
     return Prediction(constants, expansion.min_width)
