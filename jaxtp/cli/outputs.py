@@ -1,9 +1,11 @@
 """The files that commands write, and those that they must not replace."""
 
+import codecs
+import io
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp.cli.flags import flag
@@ -46,6 +48,20 @@ def _is_predictions(path: Path) -> bool:
     is_unrounded = table["std"].astype(str).str.len().max() > 12
     is_quantile = abs(quantile - round(quantile, 3)) > 1e-9
     return is_unrounded and is_quantile and np.allclose(ends, [-quantile, quantile], rtol=1e-4)
+
+
+def _first_line(file: BinaryIO) -> bytes:
+    return file.readline().removeprefix(codecs.BOM_UTF8).rstrip()
+
+
+def predictions_like(content: bytes) -> Kind:
+    """Earlier predictions with the very columns of these. Others may hold the user's own work."""
+
+    def is_own(path: Path) -> bool:
+        with path.open("rb") as file:
+            return _first_line(file) == _first_line(io.BytesIO(content))
+
+    return PREDICTIONS._replace(is_own=is_own)
 
 
 def _is_figure(path: Path) -> bool:

@@ -9,7 +9,13 @@ from jaxtp._options.sweeps import DataOptions
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.progress import say
 from jaxtp.cli.flags import flag, shared_flag
-from jaxtp.cli.outputs import PREDICTIONS, Overwrite, check_output, check_replaceable
+from jaxtp.cli.outputs import (
+    PREDICTIONS,
+    Overwrite,
+    check_output,
+    check_replaceable,
+    predictions_like,
+)
 
 
 def predict(
@@ -44,4 +50,6 @@ def predict(
     if out is None:
         print(to_csv(result), end="")
     else:
-        write_atomically(out, csv_bytes(result))
+        content = csv_bytes(result)
+        check_replaceable(out, predictions_like(content), overwrite)
+        write_atomically(out, content)

@@ -16,7 +16,7 @@ ROW_NAMES = "row.names"
 _TOTALS_WITHIN = 12
 _MISSING = re.compile(r"|n\.?/?a\.?|<na>|[+-]?(nan|inf)|null|none|missing|[?.–—-]+|#n/a|#\S+[!?]")
 _STATISTIC = re.compile(
-    r"(?i)\b(?:(?P<sum>total[se]?|sums?|summe|gesamt|somme)|(?P<mean>means?|averages?|avg)"
+    r"(?i)\b(?:(?P<sum>(sub)?total[se]?|sums?|summe|gesamt|somme|^all$)|(?P<mean>means?|averages?|avg)"
     r"|(?P<std>std|std?dev|sd|deviation)|(?P<min>min|minimum)|(?P<max>max|maximum)"
     r"|(?P<median>median)|(?P<count>count|^n$)|(?P<var>var|variance)|(?P<sem>se|sem))\b"
 )
@@ -147,7 +147,7 @@ def first_table(
     if len(first) < len(body):
         say(f"The first table of {path} ends in row {first[-1].line}; the rest is not read.")
     # R writes no name above its rows' names. Without quotes, a decimal comma would look the same.
-    is_like_r = separator in (" ", "\t") or first[0].text.startswith('"')
+    is_like_r = re.match(r'"|[^\s.,;|]+\s' if separator in " \t" else '"', first[0].text)
     is_one_short = names and all(len(row.cells) == len(names) + 1 for row in first)
     if is_like_r and is_one_short and not re.search(r'[\t,;|]("")?$', rows[start - 1].text):
         return [ROW_NAMES, *names], first
@@ -163,16 +163,18 @@ def _sums_up(row: Row, data: list[Row], values: pd.DataFrame) -> bool:
     labels = [found for found in map(_STATISTIC.search, row.cells) if found]
     named = [str(m.lastgroup) for m in labels if not any(m.string in r.cells for r in data)]
     is_apart = row.line - data[-1].line > values.index.diff().min() and len(data) > 2
-    for statistic in named or ["sum", "mean", "count"]:
+    for statistic in [*named, "sum", "mean", "count"]:
         exact = getattr(above, statistic)()
         # The rows may show fewer digits than went into their sum.
         agrees = (own - exact).abs() <= (above.std() + (exact - above.mean()).abs()) / 100
-        if named or statistic == "sum":
+        if statistic in (*named, "sum"):
             agrees |= np.any([own == exact.round(digits) for digits in range(9)], axis=0)
-        towers, most = agrees & (own.abs() > 2.5 * above.abs().max()), agrees.mean() > 0.5
-        is_new = agrees.all() and not above.eq(own).any().all()
-        is_strong = len(own) > 1 and ((most and towers.any()) or (is_apart and is_new))
-        if is_strong or (named and most) or ((named or is_apart) and towers.mean() >= 0.2):
+        is_stale = np.isclose(own, exact, rtol=0.2) & bool(named)  # Its range misses some rows.
+        towers = (agrees | is_stale) & (own.abs() > 2.5 * above.abs().max())
+        most = (agrees & (above.eq(own).mean() <= 0.2)).mean() > 0.5  # A common value is no sign.
+        is_new, is_marked = agrees.all() and not above.eq(own).any().all(), named or is_apart
+        is_strong = len(own) > 1 and ((most and towers.any()) or (is_marked and is_new))
+        if is_strong or (statistic in named and most) or (is_marked and towers.mean() >= 0.2):
             return True
     return False
 

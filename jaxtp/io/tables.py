@@ -130,14 +130,11 @@ def read_dataset(
     features: Sequence[str] | None = None,
     decimal: str | None = None,
     drop_incomplete: bool = False,
-    keep_counters: bool = False,
+    keep_counters: bool = False,  # Those that have a name.
     from_header: bool = False,
     most_rows: int = MAX_TABLE_ROWS,
 ) -> Dataset:
-    """Read a target and its features: by default the other columns, but for those that name rows.
-
-    `keep_counters` keeps the counters that have a name.
-    """
+    """Read a target and its features: by default the other columns, but for the rows' names."""
     table = read_table(path, [target, *(features or ())], from_header)
     check_limit(len(table.body), most_rows, f"The number of rows of {path}", "Use fewer.")
     target = table.names[table.find(target)]

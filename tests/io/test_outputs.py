@@ -71,6 +71,9 @@ def test_predict_replaces_its_own_output_until_that_is_added_to():
     assert Path("out.csv").read_text() == run("predict model.npz data.csv").stdout
     pd.read_csv("out.csv").assign(note="checked").to_csv("out.csv", index=False)
     assert_kept(f"{PREDICT} out.csv", "out.csv")
+    noted = pd.read_csv("out.csv")
+    noted[["note", *noted.columns[:-1]]].to_csv("out.csv", index=False)
+    assert_kept(f"{PREDICT} out.csv", "out.csv")
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
