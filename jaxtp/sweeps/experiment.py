@@ -244,7 +244,9 @@ def _unit(source: Dataset | Regressor, splits: list[Split]) -> str:
     return f"a distance of 1 is {unit} in {source.target or 'the target'}"
 
 
-def _about(source: Dataset | Regressor, splits: list[Split], constant: tuple[str, ...]) -> str:
+def _about(
+    source: Dataset | Regressor, splits: list[Split], constant: tuple[str, ...], held_out: int
+) -> str:
     about = (
         f"{_either(split.rows for split in splits)} training rows and "
         f"{len(np.asarray(splits[0].x_test))} test rows of {len(source.x)}, standardised: "
@@ -264,6 +266,8 @@ def _about(source: Dataset | Regressor, splits: list[Split], constant: tuple[str
             about += " Rows that the model has seen, and copies of them, are not among those."
     elif any_seen:
         about += " There are no scores: the model has seen the other rows, or copies of them."
+    elif held_out:
+        about += f" There are no scores: they need {MIN_HELD_OUT} more rows, so lower --rows."
     return about
 
 
@@ -365,7 +369,7 @@ def build_experiment(
         models={name: setting.model for name, setting in settings.items()},
         data={name: setting.data for name, setting in settings.items()},
         axes=points,
-        about=_about(source, [setting.data for setting in settings.values()], constant),
+        about=_about(source, [setting.data for setting in settings.values()], constant, held),
         whole=whole,
         table_rows=table_rows,
         whole_unit=_unit(source, [setting.data for setting in (whole or settings).values()]),

@@ -36,8 +36,8 @@ def _entry(result: Result, distance: str) -> str:
     value, se = result.figures.get(distance), result.figures.get(f"{distance}_se")
     if value is None or se is None:
         return "- "
-    error = f" ±{math.ceil(100 * se / value)}%" if value > 0 else ""
-    return f"{value:.3g}{error}{' ' if result.is_resolved(distance) else '?'}"
+    shown = f"{value:.3g} ±{math.ceil(100 * se / value)}%" if value > 0 else "0"
+    return f"{shown}{' ' if result.is_resolved(distance) else '?'}"
 
 
 def _row(result: Result, constant: float | None) -> dict[str, str]:
