@@ -10,7 +10,7 @@ import numpy as np
 from jaxtp._runtime.errors import JaxtpError
 
 Names: TypeAlias = tuple[str | int, ...] | None
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_TIMES = (datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def names_of(table: object) -> Names:
@@ -56,6 +56,10 @@ def _doubtful_columns(value: Any) -> Iterator[tuple[Hashable, np.ndarray]]:
         yield getattr(value, "name", None) or 0, array
 
 
+def _is_time(entry: object) -> bool:
+    return isinstance(entry, _TIMES) or hasattr(entry, "strftime")
+
+
 def _is_text(entry: object) -> bool:
     if not isinstance(entry, str | bytes):
         return False
@@ -71,7 +75,7 @@ def check_columns(value: object, name: str) -> None:
     for label, column in _doubtful_columns(value):
         kind = column.dtype.kind
         entries = column.ravel().tolist() if kind in "OSU" else []
-        if kind in "Mm" or any(isinstance(entry, _TIMES) for entry in entries):
+        if kind in "Mm" or any(map(_is_time, entries)):
             raise JaxtpError(
                 f"{name} must hold real numbers, but its column {label!r} holds dates or times. "
                 "Convert it to a number, such as the days since a fixed date."

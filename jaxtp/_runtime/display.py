@@ -26,6 +26,7 @@ def numbers_of(value: object) -> str:
 def with_numbers(module: object, **replaced: object) -> str:
     """The `repr` of an Equinox module, with its arrays' values in place of their types."""
     assert dataclasses.is_dataclass(module)
-    values = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
+    shown = [field.name for field in dataclasses.fields(module) if field.repr]
+    values = {name: getattr(module, name) for name in shown}
     entries = (f"{name}={numbers_of(value)}" for name, value in (values | replaced).items())
     return f"{type(module).__name__}({', '.join(entries)})"

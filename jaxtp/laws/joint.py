@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jaxtp._numerics.roots import symmetric_root, triangular_root, whiten
 from jaxtp._options.limits import MAX_DRAWS
 from jaxtp._runtime.checks import as_count, as_floats, as_key
+from jaxtp._runtime.columns import Names, by_name
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError, NumericalError
 from jaxtp._runtime.memory import require_memory
@@ -38,6 +39,7 @@ class Joint(eqx.Module):
     law: StandardLaw
     loc: Float[Array, " points *outputs"]
     scale_matrix: Square
+    _outputs: Names = eqx.field(static=True, default=None, repr=False)  # Of a DataFrame's columns.
 
     def __repr__(self) -> str:
         return with_numbers(self)
@@ -56,7 +58,7 @@ class Joint(eqx.Module):
     @property
     def marginals(self) -> Marginals:
         """The law at each point alone."""
-        return marginals_of(self.law, self.loc, jnp.diag(self.scale_matrix))
+        return marginals_of(self.law, self.loc, jnp.diag(self.scale_matrix), self._outputs)
 
     def sample(self, key: Key, num_samples: int) -> jax.Array:
         """Draws with shape (num_samples, points[, outputs]), each with its own σ²."""
@@ -71,7 +73,7 @@ class Joint(eqx.Module):
     @usual_promotion()
     def log_prob(self, value: ArrayLike) -> Array:
         """The log density of values shaped like `loc`, with any leading axes."""
-        value = as_floats(value, "value")
+        value = as_floats(by_name(value, self._outputs, "value"), "value")
         batch = value.shape[: max(value.ndim - self.loc.ndim, 0)]
         if value.shape != batch + self.loc.shape:
             raise JaxtpError(f"value has shape {value.shape}, but must end in {self.loc.shape}.")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._runtime.checks import as_floats
+from jaxtp._runtime.columns import Names, by_name
 from jaxtp._runtime.display import with_numbers
 from jaxtp._runtime.errors import JaxtpError
 from jaxtp._runtime.precision import is_traced
@@ -55,6 +56,7 @@ class Marginals(eqx.Module):
     law: StandardLaw
     loc: Float[Array, " points *outputs"]
     scale: Float[Array, " points *outputs"]
+    _outputs: Names = eqx.field(static=True, default=None, repr=False)  # Of a DataFrame's columns.
 
     def __repr__(self) -> str:
         return with_numbers(self)
@@ -88,12 +90,12 @@ class Marginals(eqx.Module):
 
     def cdf(self, value: ArrayLike) -> jax.Array:
         """P(f ≤ value)."""
-        value = as_values(value, self.loc.shape)
+        value = as_values(by_name(value, self._outputs, "value"), self.loc.shape)
         return self.law.checked(_cdf(self, value), value)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
         """The log density."""
-        value = as_values(value, self.loc.shape)
+        value = as_values(by_name(value, self._outputs, "value"), self.loc.shape)
         return self.law.checked(_log_prob(self, value), value)
 
     def quantile(self, q: ArrayLike) -> jax.Array:
@@ -124,7 +126,7 @@ def _quantile(marginals: Marginals, q: Array) -> Array:
     return marginals._law.quantile(q.astype(marginals.loc.dtype))
 
 
-def marginals_of(law: StandardLaw, loc: Array, scale2: Array) -> Marginals:
+def marginals_of(law: StandardLaw, loc: Array, scale2: Array, outputs: Names = None) -> Marginals:
     """Marginals from one squared scale per point, which all outputs share."""
     scale = safe_sqrt(scale2).reshape(-1, *[1] * (loc.ndim - 1))
-    return Marginals(law, loc, jnp.broadcast_to(scale, loc.shape))
+    return Marginals(law, loc, jnp.broadcast_to(scale, loc.shape), outputs)

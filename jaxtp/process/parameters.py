@@ -18,9 +18,11 @@ _UNLIKE = 5.0  # Features whose sizes differ by this factor may be in different 
 
 def varies(x: np.ndarray) -> np.ndarray:
     """Whether each column is more than a constant and its rounding."""
-    return np.std(x, axis=0, dtype=np.float64) > 1e-13 * np.abs(
-        np.mean(x, axis=0, dtype=np.float64)
-    )
+    low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+    with np.errstate(over="ignore"):  # Some rows may have passed through single precision.
+        is_recast = (low.astype(np.float32) == high) | (high.astype(np.float32) == low)
+    has_two_values = ((x == low) | (x == high)).all(axis=0)
+    return (high - low > 1e-12 * np.abs(high)) & ~(has_two_values & is_recast)
 
 
 def _without_constants(values: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:

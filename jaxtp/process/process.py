@@ -200,7 +200,9 @@ def _predict(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple
     if noise_scale is not None:
         spread += process._prior.noise_ratio * noise_scale.astype(spread.dtype)
     scale2 = process.sigma2.scale * spread
-    marginals = marginals_of(process.sigma2.standard_law, process._shaped(loc), scale2)
+    marginals = marginals_of(
+        process.sigma2.standard_law, process._shaped(loc), scale2, process._targets
+    )
     return marginals, process._is_rounding(spread, diagonal)
 
 
@@ -212,7 +214,8 @@ def _joint(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple[J
     loc, spread = process._conditioned.joint(process._cross(x), among)
     if noise_scale is not None:
         spread += process._prior.noise_ratio * jnp.diag(noise_scale.astype(x.dtype))
-    joint = Joint(process.sigma2.standard_law, process._shaped(loc), process.sigma2.scale * spread)
+    law, scale_matrix = process.sigma2.standard_law, process.sigma2.scale * spread
+    joint = Joint(law, process._shaped(loc), scale_matrix, process._targets)
     return joint, process._is_rounding(jnp.diag(spread), jnp.diag(among))
 
 
@@ -238,7 +241,7 @@ def _loo(process: Process) -> Marginals:
     quadratic = jnp.sum(conditioned.white**2) - jnp.sum(solved**2, axis=1) / precision
     sigma2 = prior.updated(others * rows.y.shape[1], process._shaped(quadratic[:, None]))
     scale2 = sigma2.scale * process._shaped(spread[:, None])
-    return marginals_of(sigma2.standard_law, process._shaped(loc), scale2)
+    return marginals_of(sigma2.standard_law, process._shaped(loc), scale2, process._targets)
 
 
 def _checked(process: Process) -> Process:

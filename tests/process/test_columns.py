@@ -29,6 +29,7 @@ def estimator():
         (np.where(np.arange(20) == 3, np.datetime64("NaT", "s"), DAYS), "dates or times"),
         (DAYS - DAYS[0], "dates or times"),
         (pd.DatetimeIndex(DAYS, tz="UTC"), "dates or times"),
+        (pd.period_range("2020-01", periods=20, freq="M"), "dates or times"),
         (pd.Categorical(DAYS), "dates or times"),
         ([datetime.date(2020, 1, 1)] * 20, "dates or times"),
         (["red"] * 20, "text"),
@@ -73,6 +74,9 @@ def test_several_targets_match_by_name():
     limit = jaxtp.condition(MODEL, TABLE[:10], targets[:10])
     found = limit.update(TABLE[10:], targets[10:][["v", "u"]]).log_evidence
     assert found == pytest.approx(jaxtp.condition(MODEL, TABLE, targets).log_evidence)
+    for law in (limit.predict(TABLE[:10]), limit.loo(), limit.joint(TABLE[:10], noisy=True)):
+        expected = law.log_prob(targets[:10].to_numpy())
+        np.testing.assert_array_equal(law.log_prob(targets[:10][["v", "u"]]), expected)
 
 
 def test_kernels_match_columns_by_name():

@@ -7,6 +7,7 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 import jaxtp
+from jaxtp.process.copies import originals
 from jaxtp.regression.summary import describe_fit
 from jaxtp.sklearn import StudentTRegressor
 
@@ -103,6 +104,40 @@ def test_rows_entered_twice_count_once(digits):
     left_out = twice.regressor_.summarise()
     np.testing.assert_array_equal(left_out["mean"][40:], left_out["mean"][:10])
     assert "Left out 10 more" in describe_fit(twice.regressor_, left_out)
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_rows_entered_again_with_fewer_digits_count_once(decimals):
+    x, y = waves(0, 40)
+    twice = np.vstack([x, x.round(decimals)]), np.append(y, y.round(decimals))
+    clean, twice = (StudentTRegressor("erf", 1).fit(*rows) for rows in [(x, y), twice])
+    np.testing.assert_allclose(twice.predict(x, True), clean.predict(x, True))
+
+
+def test_a_running_number_does_not_hide_copies():
+    x, y = waves(0, 40)
+    x, y = np.column_stack([np.vstack([x, x[:10]]), np.arange(50)]), np.append(y, y[:10])
+    _, std = StudentTRegressor("erf", 1).fit(x, y).predict(x, return_std=True)
+    assert 0.25 < np.median(std) < 0.45
+
+
+def test_close_rows_that_are_no_copies_all_count():
+    random = np.random.default_rng(0)
+    dense, days = random.uniform(size=(3000, 1)), np.arange(120.0)
+    repeated = np.repeat(random.normal(size=(20, 2)), 3, axis=0)
+    for x, y in [
+        (dense, np.sin(6 * dense[:, 0]) + 1e-3 * random.normal(size=3000)),
+        (repeated, repeated.sum(axis=1) + 3e-3 * random.normal(size=60)),
+        (np.column_stack([days, days % 12]), np.sin(days % 12)),
+        (np.column_stack([days, days % 2]), np.maximum(random.normal(size=120), 0)),
+    ]:
+        assert np.mean(originals(x, y) == np.arange(len(x))) > 0.99
+
+
+def test_a_constant_that_passed_through_float32_is_constant():
+    x, y = waves(0, 40)
+    wider = np.column_stack([x, np.resize([1013.27, float(np.float32(1013.27))], 40)])
+    assert StudentTRegressor("erf", 1).fit(wider, y).relevance_[2] == 0
 
 
 def test_repeated_measurements_that_round_to_the_same_value_all_count():
