@@ -94,8 +94,9 @@ def test_hyperparameters_do_not_recompile_and_depth_does_not_grow_the_program(co
     mapped(np.array([3.0, 4.0]))
     jaxtp.kernel(jaxtp.MLP(2, "erf", 0.3, 7), AWKWARD)
     assert compilations() == before
+    # Both are deep: JAX may write short constants into a program, and pass long ones to it.
     lines = [
         jax.jit(jaxtp.kernel).lower(jaxtp.MLP(depth), AWKWARD).as_text().count("\n")
-        for depth in (20, 400)
+        for depth in (400, 1000)
     ]
     assert lines[0] == lines[1]
