@@ -275,6 +275,7 @@ def test_row_names_without_quotes_or_below_an_empty_name(write):
     "text",
     [
         "id,a,y\n1,2,5,7\n2,3,1,9\n",  # A decimal comma.
+        "a b y\n0.5 2 5 7\n1.5 3 1 9\n",  # A name is missing, since R numbers no row 0.5.
         "id\ta\ty\t\n1\t2\t5\t7\n2\t3\t1\t9\n",  # The last column has no name.
         '"id","a","y",""\n"1","2","5","7"\n"2","3","1","9"\n',
     ],
