@@ -32,7 +32,6 @@ plugins:
         python:
           options:
             show_root_heading: true
-            show_root_full_path: false
             show_source: false
             heading_level: 3
             members_order: source

@@ -106,7 +106,7 @@ def main():
     import jax
 
     from jaxtp import JaxtpError
-    from jaxtp._runtime.devices import describe_devices, use_platform
+    from jaxtp._core.devices import describe_devices, use_platform
 
     try:
         with use_platform(arguments.device):

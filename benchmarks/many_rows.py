@@ -18,9 +18,9 @@ import jaxtp
 from benchmarks import problems
 from benchmarks.common import describe_machine, header, row, timed
 from benchmarks.release import HERE, process
+from jaxtp._core.cores import serial_blas
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.cores import serial_blas
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.target import Target
 from tests import linear as exactly

@@ -21,7 +21,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 import jaxtp
 from benchmarks.common import RESULTS, describe_machine, header, row, timed, uci_split, uci_table
 from benchmarks.problems import OTHER_PRIORS
-from jaxtp.process.fit import FIT_ROWS, random_subset
+from jaxtp.limit.fitting.fit import FIT_ROWS, random_subset
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
 from jaxtp.regression.selection import fit_regressor

@@ -23,12 +23,12 @@ from numpyro.infer import NUTS
 
 import jaxtp
 from benchmarks.common import describe_machine, header, row, timed
+from jaxtp._core.cores import count_cores
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import driver_precision
 from jaxtp._numerics.statistics import mixing
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.cores import count_cores
-from jaxtp._runtime.precision import driver_precision
-from jaxtp.finite.driver import start_run
 from jaxtp.finite.problem import build_problem
+from jaxtp.finite.run.driver import start_run
 from tests.references import problem
 
 CASES = [("sine", 128), ("sine", 1024), ("surface", 64), ("surface", 256)]

@@ -23,10 +23,10 @@ def measure(depth, test_points, outputs, cells):
     import jax
 
     import jaxtp
-    from jaxtp._options.sampling import DistanceOptions
-    from jaxtp.sweeps.data import Split
-    from jaxtp.sweeps.outlook import peak_bytes
-    from jaxtp.sweeps.plan import make_plan
+    from jaxtp._core.options.sampling import DistanceOptions
+    from jaxtp.sweeps.plan.plan import make_plan
+    from jaxtp.sweeps.plan.rows import Split
+    from jaxtp.sweeps.plan.timing import peak_bytes
 
     warnings.simplefilter("ignore", jaxtp.SamplerWarning)
     x, y, _ = jaxtp.datasets.sine()

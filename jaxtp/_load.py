@@ -8,7 +8,7 @@ from typing import Any
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a sweep's folder as a `Study`, or a saved file as what was given to `save`."""
     if Path(path).is_dir():
-        from jaxtp.sweeps.folder import Folder
+        from jaxtp.sweeps.store.folder import Folder
 
         return Folder(Path(path)).study()
     from jaxtp.io.files import read_archive

@@ -1,23 +1,30 @@
-"""The classes from which to make a prior, a sampler or an observable of your own."""
+"""The classes from which to make a prior, a likelihood, a sampler or an observable of your own."""
 
-from jaxtp._options.option import Option
+from jaxtp._core.options.option import Option
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.observables import HiddenDraw, Observable
 from jaxtp.finite.records import Batch, Record
-from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
+from jaxtp.finite.samplers.base import Forecast, Sampler, Step, Summary, Tally
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
 from jaxtp.finite.target import Cost, Target
-from jaxtp.laws.standard import StandardLaw, StandardNormal
-from jaxtp.laws.student import StandardT
-from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.model.laws.standard import StandardLaw, StandardNormal
+from jaxtp.model.laws.student import StandardT
+from jaxtp.model.likelihoods.base import Likelihood
+from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.priors.base import ScalePrior
 
 __all__ = [
     "Batch",
     "Chains",
     "Clock",
     "Cost",
+    "Forecast",
     "HiddenDraw",
+    "Job",
+    "Likelihood",
     "Move",
     "Observable",
+    "Observations",
     "Option",
     "Record",
     "Sampler",
@@ -27,6 +34,7 @@ __all__ = [
     "StandardT",
     "Step",
     "Summary",
+    "Survey",
     "Tally",
     "Target",
 ]

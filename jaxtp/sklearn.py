@@ -16,10 +16,10 @@ except ImportError as error:
         "jaxtp.sklearn needs scikit-learn: install jaxtp with its extra, [sklearn]."
     ) from error
 
-from jaxtp._runtime.checks import check_unmasked
-from jaxtp._runtime.columns import by_name, check_columns, names_of
-from jaxtp.layers.activations import ActivationLike
-from jaxtp.process.fit import FIT_ROWS
+from jaxtp._core.checks import check_unmasked
+from jaxtp._core.columns import by_name, check_columns, names_of
+from jaxtp.limit.fitting.fit import FIT_ROWS
+from jaxtp.nn.activations import ActivationLike
 from jaxtp.regression.selection import fit_regressor
 
 __all__ = ["StudentTRegressor"]

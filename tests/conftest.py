@@ -88,7 +88,7 @@ def _no_predictions(request, monkeypatch):
 @pytest.fixture
 def registries(monkeypatch):
     """Forget the priors and samplers that a test defines."""
-    from jaxtp._options.models import PRIORS
+    from jaxtp._core.options.models import PRIORS
     from jaxtp.finite.samplers.base import SAMPLERS
 
     for registry in (PRIORS, SAMPLERS):

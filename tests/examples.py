@@ -15,7 +15,7 @@ import pytest
 from jaxtp.distance.gap import Gap
 from jaxtp.expansion.results import Shifts
 from jaxtp.finite.posterior import Draws
-from jaxtp.process.process import Process
+from jaxtp.limit.process import Process
 from jaxtp.sweeps.study import Study
 from tests.commands import run
 from tests.references import DATA, POSTERIORS

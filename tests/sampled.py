@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxtp
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import driver_precision, to_host
 from jaxtp._numerics.estimate import group_sums, jackknife_mean
 from jaxtp._numerics.statistics import normalised
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.precision import driver_precision, to_host
-from jaxtp.distance.marginal import marginal_distance
-from jaxtp.distance.sides import LawSide
+from jaxtp.distance.marginal.cdfs import LawSide
+from jaxtp.distance.marginal.distance import marginal_distance
 from jaxtp.extend import Observable
-from jaxtp.finite.driver import start_run
 from jaxtp.finite.problem import build_problem
-from jaxtp.laws.law import Components, Law
+from jaxtp.finite.run.driver import start_run
+from jaxtp.model.laws.law import Components, Law
 
 GROUPS = 64
 STUDENT, GAUSSIAN = jaxtp.InverseGamma(3.0, 2.0, 0.1), jaxtp.Fixed(1.0, 0.2)

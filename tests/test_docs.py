@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtp.sweeps.experiment import build_experiment
-from jaxtp.sweeps.schema import read_settings
+from jaxtp.sweeps.plan.experiment import build_experiment
+from jaxtp.sweeps.plan.settings_file import read_settings
 from tests.commands import ROOT, run
 from tests.examples import (
     FROZEN,

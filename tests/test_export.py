@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._runtime.precision import fresh
+from jaxtp._core.precision import fresh
 from jaxtp.distance.observables import Coupling, Roots, Tangents
 from jaxtp.expansion.effects import Request, draw_batch
 from jaxtp.expansion.neurons import NeuronLaw
@@ -13,9 +13,8 @@ from jaxtp.expansion.readout import Readout, Slopes
 from jaxtp.expansion.shape import BlockShape
 from jaxtp.expansion.sources import Source
 from jaxtp.expansion.steps import Linear, Step, carry_up
-from jaxtp.finite import proposals
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.samplers import chains
+from jaxtp.finite.samplers import chains, proposals
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target

@@ -112,7 +112,7 @@ def test_an_observable_for_each_point_is_joined_over_chunks(key, monkeypatch):
         per_point = True
 
         def observe(self, key, draw):
-            return draw.problem.x_test
+            return draw.x_test
 
     monkeypatch.setattr(records, "CHUNK_POINTS", 3)
     options = {"width": 128, "marginals_only": True, "observables": [Inputs()]}

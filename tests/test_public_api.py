@@ -11,6 +11,10 @@ from jaxtp.cli.commands import app
 from tests.commands import ROOT
 from tests.references import DATA
 
+MADE_BY_HAND = {
+    *("MLP", "Sequential", "Activation", "Weights", "StudentTRegressor"),
+    *("Model", "InverseGamma", "Fixed", "ScaleMixture"),
+}
 # A prior's other members are for jaxtp itself.
 PRIOR_MEMBERS = {
     "InverseGamma": ["mean"],
@@ -25,8 +29,8 @@ def documented():
         yield name, getattr(importlib.import_module(module), name)
 
 
-def is_layer(name):
-    return name in jaxtp.layers.__all__
+def is_part(name):
+    return name in (*jaxtp.layers.__all__, *jaxtp.likelihoods.__all__)
 
 
 def signature(name, fn):
@@ -45,13 +49,13 @@ def public_api():
         if not inspect.isclass(value):
             yield from signature(name, value)
         elif not issubclass(value, Exception):
-            if name in jaxtp.__all__ or name == "StudentTRegressor" or is_layer(name):
+            if name in MADE_BY_HAND or is_part(name):
                 yield from signature(
                     name, value.__new__ if issubclass(value, tuple) else value.__init__
                 )
             fields = inspect.get_annotations(value)
             members = PRIOR_MEMBERS.get(name, vars(value))
-            if is_layer(name):  # Its methods are for jaxtp itself.
+            if is_part(name):  # Its methods are for jaxtp itself.
                 continue
             if name == "ScaleMixture":
                 fields = ["noise_ratio"]
@@ -74,8 +78,9 @@ def test_the_public_api_is_as_pinned():
 
 
 def test_every_public_name_is_documented():
-    names = {*jaxtp.__all__, *jaxtp.layers.__all__}
-    assert names - dict(documented()).keys() == {"__version__", "datasets", "layers", "plot"}
+    names = {*jaxtp.__all__, *jaxtp.layers.__all__, *jaxtp.likelihoods.__all__}
+    modules = {"datasets", "layers", "likelihoods", "plot"}
+    assert names - dict(documented()).keys() == {"__version__", *modules}
 
 
 if __name__ == "__main__":

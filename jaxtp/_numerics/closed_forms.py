@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from jaxtp._core.promotion import usual_promotion
+from jaxtp._core.types import Array
 from jaxtp._numerics.special import arcsin, safe_rsqrt, safe_sqrt
-from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array
 
 PairKernel = Callable[[Array, Array, Array], Array]
 _ROUNDINGS = 16  # A correlation this few units of rounding below one is taken for one.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._core.types import PerDraw
 from jaxtp._numerics.special import reciprocal
-from jaxtp._runtime.types import PerDraw
 
 _FORMAT = re.compile(r"(?P<align>(.?[<>^])?)(?P<sign>[-+ ]?)(?P<width>\d*)(?P<number>.*)", re.S)
 _MOST_DIGITS = 12  # Of a value whose error is zero, or only rounding.

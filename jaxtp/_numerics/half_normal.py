@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtp._runtime.types import Array, Key, Scalar
+from jaxtp._core.types import Array, Key, Scalar
 
 
 class _Attempt(NamedTuple):

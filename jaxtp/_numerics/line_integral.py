@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxtp._runtime.types import Array, Scalar
+from jaxtp._core.types import Array, Scalar
 
 PerNode = Float[Array, " nodes"]
 LogIntegrand = Callable[[PerNode], PerNode]

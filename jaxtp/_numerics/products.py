@@ -6,8 +6,8 @@ less, but the compiler folds a transposition back into the product unless it is 
 
 import jax
 
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.types import Array
+from jaxtp._core.precision import dot
+from jaxtp._core.types import Array
 
 
 def cross_product(a: Array, b: Array) -> jax.Array:

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtp._core.promotion import usual_promotion
+from jaxtp._core.trees import Tree
+from jaxtp._core.types import Array
 from jaxtp._numerics.closed_forms import correlation
 from jaxtp._numerics.special import arcsin, safe_sqrt
-from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.trees import Tree
-from jaxtp._runtime.types import Array
 
 Function = Callable[[Array], Array]
 _RADIUS = 8.5  # The Gaussian mass beyond it is 2e-16.

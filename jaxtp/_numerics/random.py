@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, UInt32
 
+from jaxtp._core.types import Count, Key, Shape
 from jaxtp._numerics.special import log_of_uniform, polynomial
-from jaxtp._runtime.types import Count, Key, Shape
 
 Words = UInt32[jax.Array, "rows columns"]
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10)]

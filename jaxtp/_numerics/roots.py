@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from jaxtp._core.precision import dot
+from jaxtp._core.promotion import usual_promotion
+from jaxtp._core.types import Array, PerPoint, Square
 from jaxtp._numerics.special import safe_sqrt
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array, PerPoint, Square
 
 
 def add_diagonal(matrix: Square, diagonal: Array | float) -> jax.Array:

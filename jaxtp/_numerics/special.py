@@ -15,8 +15,8 @@ import numpy as np
 from jax.scipy.special import gammaln
 from numpy.polynomial import chebyshev
 
-from jaxtp._runtime.precision import namespace
-from jaxtp._runtime.types import Array
+from jaxtp._core.precision import namespace
+from jaxtp._core.types import Array
 
 # The middle and the half-width of an interval that holds [1/√2 − 1, √2 − 1].
 _LOG_CENTRE = 0.0607

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.types import Array, PerDraw
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.types import Array, PerDraw
 
 # Each size of tail is a compilation, so there are few.
 _TAIL_SIZES = np.array([10, 20, 80, 320, 1280, 5120])

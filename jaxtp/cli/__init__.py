@@ -1,6 +1,6 @@
 """The command line."""
 
-from jaxtp._runtime.stopping import stop_on_signals
+from jaxtp._core.stopping import stop_on_signals
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._runtime.compilation_cache import use_cache
-from jaxtp._runtime.errors import JaxtpError, failed_start_explained
+from jaxtp._core.compilation_cache import use_cache
+from jaxtp._core.errors import JaxtpError, failed_start_explained
 from jaxtp._version import __version__
 from jaxtp.cli import expand, figures, fit, predict, report, sweep
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxtp._options.expansion import ExpansionOptions
-from jaxtp._options.option import Value
-from jaxtp._options.sweeps import ROWS, TOP, RunOptions, SweepOptions, Tables, file_options
-from jaxtp._runtime.progress import say
+from jaxtp._core.options.expansion import ExpansionOptions
+from jaxtp._core.options.option import Value
+from jaxtp._core.options.sweeps import ROWS, TOP, RunOptions, SweepOptions, Tables, file_options
+from jaxtp._core.progress import say
 from jaxtp.cli.flags import TableFlag, declare, given_tables, shared_flag
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def expand(
     """
     flags = given_tables(_table_flags(), values)
 
-    from jaxtp.sweeps.schema import overridden, read_settings
+    from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 
     tables = overridden(read_settings(file), flags)
     _print_expansions(tables, ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False), seed)
@@ -73,14 +73,14 @@ def _rows_within_reach(model: "Model", x_test: "np.ndarray", rows: int) -> int:
 def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> None:
     import jax
 
-    from jaxtp._runtime.checks import as_widths
-    from jaxtp._runtime.devices import use_platform
-    from jaxtp._runtime.precision import driver_precision
-    from jaxtp._runtime.progress import show_progress
+    from jaxtp._core.checks import as_widths
+    from jaxtp._core.devices import use_platform
+    from jaxtp._core.precision import driver_precision
+    from jaxtp._core.progress import show_progress
     from jaxtp.expansion.expand import expansion_of, problem_of
     from jaxtp.expansion.text import describe_expansion, rows_heading
     from jaxtp.model.expression import expression_of
-    from jaxtp.sweeps.experiment import build_experiment
+    from jaxtp.sweeps.plan.experiment import build_experiment
 
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     tables["data"].pop("held_out", None)  # A sweep's file serves too, but nothing is scored.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp.cli.flags import flag, parse_widths, shared_flag
 from jaxtp.cli.outputs import FIGURE, Overwrite, check_replaceable
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._options.limits import MAX_DEPTH, MAX_TABLE_ROWS
-from jaxtp._options.sweeps import DataOptions
-from jaxtp._runtime.errors import JaxtpError, check_limit
+from jaxtp._core.errors import JaxtpError, check_limit
+from jaxtp._core.options.limits import MAX_DEPTH, MAX_TABLE_ROWS
+from jaxtp._core.options.sweeps import DataOptions
 from jaxtp.cli.flags import flag, parse_list, parse_per_layer, shared_flag
 from jaxtp.cli.outputs import FIGURE, MODEL, Overwrite, check_output, check_replaceable
 

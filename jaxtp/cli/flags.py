@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import typer
 
-from jaxtp._options.option import Option, Options, Value
-from jaxtp._options.sweeps import Tables
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.option import Option, Options, Value
+from jaxtp._core.options.sweeps import Tables
 
 Entry = TypeVar("Entry")
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import jax
 
-from jaxtp._options.sampling import AUTO, DistanceOptions
-from jaxtp._options.sweeps import (
+from jaxtp._core.errors import JaxtpError, unknown
+from jaxtp._core.memory import format_bytes
+from jaxtp._core.options.sampling import AUTO, DistanceOptions
+from jaxtp._core.options.sweeps import (
     HELD_OUT_ROWS,
     SINE_SAMPLES,
     TOP,
@@ -17,22 +19,20 @@ from jaxtp._options.sweeps import (
     SweepOptions,
     Tables,
 )
-from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp._runtime.memory import format_bytes
-from jaxtp._runtime.progress import format_seconds, say
-from jaxtp._runtime.stopping import said_on_stop
+from jaxtp._core.progress import format_seconds, say
+from jaxtp._core.stopping import said_on_stop
 from jaxtp.cli.report import show
-from jaxtp.sweeps.executors import Submitter
-from jaxtp.sweeps.experiment import Experiment, Kept, build_experiment
-from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.identity import data_shape, folder_name
-from jaxtp.sweeps.outlook import Outlook, outlook_of, peak_bytes
-from jaxtp.sweeps.plan import Plan, make_plan, with_advice
+from jaxtp.sweeps.executors.base import Submitter
+from jaxtp.sweeps.executors.slurm import SlurmArray
+from jaxtp.sweeps.executors.slurm_queue import minutes_of
+from jaxtp.sweeps.executors.workers import Workers
+from jaxtp.sweeps.plan.experiment import Experiment, Kept, build_experiment
+from jaxtp.sweeps.plan.plan import Plan, make_plan, with_advice
+from jaxtp.sweeps.plan.timing import Outlook, outlook_of, peak_bytes
+from jaxtp.sweeps.report.text import model_line
 from jaxtp.sweeps.runner import run_plan
-from jaxtp.sweeps.slurm import SlurmArray
-from jaxtp.sweeps.slurm_queue import minutes_of
-from jaxtp.sweeps.text import model_line
-from jaxtp.sweeps.workers import Workers
+from jaxtp.sweeps.store.folder import Folder
+from jaxtp.sweeps.store.identity import data_shape, folder_name
 
 
 def _list_cells(plan: Plan, folder: Folder) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, BinaryIO, NamedTuple
 
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.errors import JaxtpError
 from jaxtp.cli.flags import flag
 
 Overwrite = Annotated[bool, flag("Replace a file that this command did not write.", "--overwrite")]

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._options.sweeps import DataOptions
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.progress import say
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.sweeps import DataOptions
+from jaxtp._core.progress import say
 from jaxtp.cli.flags import flag, shared_flag
 from jaxtp.cli.outputs import (
     PREDICTIONS,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxtp._options.sweeps import SweepOptions
-from jaxtp._runtime.progress import say
+from jaxtp._core.options.sweeps import SweepOptions
+from jaxtp._core.progress import say
 from jaxtp.cli.flags import shared_flag
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def show(study: "Study", folder: Path, tolerance: float) -> None:
     """Print a sweep's report, and how wide is wide enough."""
-    from jaxtp.sweeps.text import describe, describe_widths
+    from jaxtp.sweeps.report.text import describe, describe_widths
 
     print(describe(study))
     print(describe_widths(study, tolerance))
@@ -33,8 +33,8 @@ def report(
 
     It uses the cells that have finished, so it also works while the sweep runs.
     """
-    from jaxtp.sweeps.folder import Folder
-    from jaxtp.sweeps.report import write_report
+    from jaxtp.sweeps.report.files import write_report
+    from jaxtp.sweeps.store.folder import Folder
 
     checked = SweepOptions(tolerance=tolerance)
     try:

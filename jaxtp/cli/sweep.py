@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from jaxtp._options.models import LAYERS
-from jaxtp._options.option import Value
-from jaxtp._options.sweeps import file_options
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.models import LAYERS
+from jaxtp._core.options.option import Value
+from jaxtp._core.options.sweeps import file_options
 from jaxtp.cli.flags import TableFlag, declare, flag, given_tables
 
 
@@ -57,7 +57,7 @@ def sweep(
     flags = given_tables(_table_flags(), values)
     part = _parse_shard(shard)
 
-    from jaxtp.sweeps.schema import overridden, read_settings
+    from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 
     tables = overridden(read_settings(file), flags)
 

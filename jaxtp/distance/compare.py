@@ -9,34 +9,36 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._core.checks import as_count, as_floats, as_key, check_finite
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.sampling import MIN_SAMPLES, DistanceOptions
+from jaxtp._core.precision import driver_precision, to_host
+from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.types import Key, PerDraw, Shape
 from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import count_groups
 from jaxtp._numerics.random import random_source
-from jaxtp._options.sampling import MIN_SAMPLES, DistanceOptions
-from jaxtp._runtime.checks import as_count, as_floats, as_key, check_finite
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import driver_precision, to_host
-from jaxtp._runtime.types import Key, PerDraw, Shape
-from jaxtp.distance.bases import Body, Limit, Sample, basis_bound
-from jaxtp.distance.bracket import best_lower, in_order, on_a_line
-from jaxtp.distance.clouds import REPLICATES, cloud_distances
-from jaxtp.distance.frame import MOST_AXES, frame_of
 from jaxtp.distance.gap import Finding, Gap, all_absent, make_gap
-from jaxtp.distance.marginal import MarginalDistance, marginal_distance
-from jaxtp.distance.shifts import moment_shifts
-from jaxtp.distance.sides import DrawsSide, LawSide
+from jaxtp.distance.joint.axes import MOST_AXES, frame_of
+from jaxtp.distance.joint.bracket import best_lower, in_order, on_a_line
+from jaxtp.distance.joint.projections import Body, Limit, Sample, basis_bound
+from jaxtp.distance.marginal.cdfs import DrawsSide, LawSide
+from jaxtp.distance.marginal.distance import MarginalDistance, marginal_distance
+from jaxtp.distance.marginal.moments import moment_shifts
+from jaxtp.distance.transport.clouds import REPLICATES, cloud_distances
 from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
-from jaxtp.finite.mixture import law_by_chain
 from jaxtp.finite.posterior import Draws
-from jaxtp.finite.trace import by_chain
-from jaxtp.laws.joint import Joint
-from jaxtp.laws.law import Law
-from jaxtp.laws.table import CdfTable
+from jaxtp.finite.predictive import law_by_chain
+from jaxtp.finite.run.trace import by_chain
+from jaxtp.model.laws.cdf_table import CdfTable
+from jaxtp.model.laws.joint import Joint
+from jaxtp.model.laws.law import Law
 
 _FEWEST_DRAWS = 3
 _OFF_LINE = 0.1  # Of the error of `marginal`. Draws that stray less from a line are on it.
-_AS_A_CHAIN = (
-    "The draws are autocorrelated, so they count as a chain. If they were sorted, shuffle them."
+_AS_A_CHAIN = Reason(
+    Cause.CHAINS_DISAGREE,
+    "The draws are autocorrelated, so they count as a chain. If they were sorted, shuffle them.",
 )
 
 
@@ -147,7 +149,7 @@ def _joint_findings(
     groups: int,
 ) -> dict[str, Finding]:
     if len(own.f) < MIN_SAMPLES:
-        few = Finding.absent(f"It needs at least {MIN_SAMPLES} draws.")
+        few = Finding.absent(Reason(Cause.FEW_DRAWS, f"It needs at least {MIN_SAMPLES} draws."))
         found = dict.fromkeys(["joint_lower", "sinkhorn", "sinkhorn_floor"], few)
     else:
         size = int(min(size, other.largest_cloud))
@@ -227,10 +229,18 @@ def compare(
     if isinstance(reference, Draws):
         groups = min(groups, count_groups(reference.diagnostics.ess, law.count))
         diagnostics = diagnostics.noting(
-            *(f"In the reference: {problem}" for problem in reference.diagnostics.problems)
+            *(
+                Reason(problem.code, f"In the reference: {problem}")
+                for problem in reference.diagnostics.problems
+            )
         )
     random = random_source(key)
-    findings = all_absent("It needs the law of each draw given its hidden layers, not just f.")
+    findings = all_absent(
+        Reason(
+            Cause.NOT_APPLICABLE,
+            "It needs the law of each draw given its hidden layers, not just f.",
+        )
+    )
     with driver_precision(dtype):
         side = LawSide.of(law)
         marginal = marginal_distance(DrawsSide(table, weights), side, groups)
@@ -243,7 +253,9 @@ def compare(
             other = _draws_as_other(_by_output(reference.f), side.table)
             findings |= _joint_findings(random, own, other, marginal, size, groups)
         else:
-            findings = all_absent("The reference was sampled with marginals_only.")
+            findings = all_absent(
+                Reason(Cause.NOT_APPLICABLE, "The reference was sampled with marginals_only.")
+            )
     diagnostics.warn()
     findings |= marginal.findings()
     return make_gap(in_order(findings), marginal.by_point(shape), shifts, diagnostics, len(f))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtp._core.errors import unknown
+from jaxtp._core.reasons import Cause, Reason, Reasons, has_cause
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.errors import unknown
-from jaxtp.distance.shifts import MomentShifts
+from jaxtp.distance.marginal.moments import MomentShifts
 from jaxtp.finite.diagnostics import Diagnostics
 
 FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
@@ -20,7 +21,9 @@ _SHOWN = (
     *("max_marginal", "coupling"),
 )
 _OF_CLOUDS = ("sinkhorn", "sinkhorn_floor")  # Shown only where they are more than noise.
-NOT_CONVERGED = "Sinkhorn did not converge. Lower num_transport_samples."
+NOT_CONVERGED = Reason(
+    Cause.NOT_CONVERGED, "Sinkhorn did not converge. Lower num_transport_samples."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -62,13 +65,13 @@ class Gap:
     sinkhorn_floor: Estimate | None
     diagnostics: Diagnostics
     num_samples: int
-    reasons: tuple[str, ...]
+    reasons: Reasons
     joint_lower: Estimate | None = None
     joint_upper: Estimate | None = None
     sinkhorn_signed: Estimate | None = None
     marginal_by_point: np.ndarray | None = dataclasses.field(default=None, compare=False)
     marginal_by_point_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
-    unresolved: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict, hash=False)
+    unresolved: dict[str, Reasons] = dataclasses.field(default_factory=dict, hash=False)
     observed: dict[str, Estimate] = dataclasses.field(default_factory=dict, hash=False)
     mean_error: Estimate | None = None
     spread_error: Estimate | None = None
@@ -110,14 +113,14 @@ class Finding(NamedTuple):
     """One distance, with the reasons not to trust it that are its own and not the sampler's."""
 
     estimate: Estimate | None
-    doubts: tuple[str, ...] = ()
+    doubts: Reasons = ()
 
     @classmethod
-    def absent(cls, reason: str) -> "Finding":
+    def absent(cls, reason: Reason) -> "Finding":
         """A distance that cannot be had."""
         return cls(None, (reason,))
 
-    def doubting(self, *reasons: str) -> "Finding":
+    def doubting(self, *reasons: Reason) -> "Finding":
         """The same with more doubts."""
         return Finding(self.estimate, self.doubts + reasons)
 
@@ -128,7 +131,14 @@ def judged(subject: str, estimate: Estimate, noise: float = 0.0) -> Finding:
         return Finding(estimate)
     level = f" ({noise:.2g})" if 2 * noise > 3 * estimate.se else ""
     return Finding(
-        estimate, (f"{subject} ({estimate}) is not clear of its noise{level}. Use more draws.",)
+        estimate,
+        (
+            Reason(
+                Cause.NOISE,
+                f"{subject} ({estimate}) is not clear of its noise{level}. Use more draws.",
+                remedies=("num_samples",),
+            ),
+        ),
     )
 
 
@@ -146,7 +156,7 @@ def make_gap(
     diagnostics: Diagnostics,
     num_samples: int,
     *,
-    missed_rtol: tuple[str, ...] = (),
+    missed_rtol: Reasons = (),
     observed: Mapping[str, Estimate] | None = None,
 ) -> Gap:
     """Put together a finding for each of `DISTANCES`. The sampler's problems count against all."""
@@ -162,7 +172,7 @@ def make_gap(
         if doubts:
             unresolved[name] = doubts
     diagnostics = diagnostics.noting(*missed_rtol)
-    if NOT_CONVERGED in findings["sinkhorn"].doubts:
+    if has_cause(findings["sinkhorn"].doubts, Cause.NOT_CONVERGED):
         diagnostics = diagnostics.noting(NOT_CONVERGED)
     mean, std = shifts
     return Gap(
@@ -190,6 +200,6 @@ def make_gap(
     )
 
 
-def all_absent(reason: str) -> dict[str, Finding]:
+def all_absent(reason: Reason) -> dict[str, Finding]:
     """Findings to start from, in which no distance can be had for this reason."""
     return dict.fromkeys(DISTANCES, Finding.absent(reason))

@@ -9,17 +9,16 @@ import numpy as np
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Float
 
+from jaxtp._core.precision import dot
+from jaxtp._core.types import Array, Key, Scalar, Square, Targets
 from jaxtp._numerics.roots import cholesky, symmetric_root
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.types import Array, Key, Scalar, Square, Targets
-from jaxtp.distance.frame import AxisMatrix
-from jaxtp.finite.conditional import given_kernel
-from jaxtp.finite.observables import Conditional, HiddenDraw, LayerDraw, Observable
-from jaxtp.finite.problem import Problem
-from jaxtp.layers.layer import Integration, Layer
-from jaxtp.layers.moments import Gram, gram_of, jitter
-from jaxtp.layers.stack import Place
-from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.distance.joint.axes import AxisMatrix
+from jaxtp.finite.observables import HiddenDraw, LayerDraw, Observable
+from jaxtp.model.likelihoods.observations import Conditional
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.nn.layers.base import Integration, Layer
+from jaxtp.nn.moments import Gram, gram_of, jitter
+from jaxtp.nn.stack import Place
 
 _COUPLED_DRAWS = 8
 _LEVELS = 1024
@@ -85,10 +84,9 @@ class Coupling(Observable):
         return mean_norm(gaps) + (self.mean_radius - radius) * mean_norm(stretched)
 
 
-def _whitened(whitener: Array, problem: Problem, kernel: Gram, given: Conditional) -> AxisMatrix:
+def _whitened(whitener: Array, train: int, kernel: Gram, given: Conditional) -> AxisMatrix:
     """The scale matrix that f is drawn with, jitter included, in whitened coordinates."""
     assert given.spread is not None
-    train = len(problem.x)
     spread = given.spread + jnp.diag(jitter(kernel.diagonal, train)[train:])
     return given.sigma2.scale * dot(whitener, dot(spread, whitener.T))
 
@@ -102,7 +100,7 @@ class Roots(Observable):
     whitener: Float[Array, "axes points"]
 
     def observe(self, key: Key, draw: HiddenDraw) -> AxisMatrix:
-        matrix = _whitened(self.whitener, draw.problem, draw.kernel, draw.given)
+        matrix = _whitened(self.whitener, draw.points.train, draw.kernel, draw.given)
         # Some axes may be far longer in a draw than in the limit, and bring rounding to match.
         return cholesky(matrix, len(matrix) * jnp.finfo(matrix.dtype).eps * jnp.diag(matrix))
 
@@ -173,7 +171,7 @@ class Tangents(Observable):
         return jax.lax.cond(self.running, lambda: self._tangent(draw), lambda: zero)
 
     def _tangent(self, draw: HiddenDraw) -> Tangent:
-        problem, stack = draw.problem, draw.stack
+        stack, points = draw.stack, draw.points
 
         def step(
             layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
@@ -191,15 +189,16 @@ class Tangents(Observable):
 
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
-            given = given_kernel(problem, kernel)
+            given = draw.observations.given_kernel(kernel, joint=self.whitener is not None)
             values = Tangent(given.loc, given.scale, None)
             if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
             if self.whitener is None:
                 return values
-            return values._replace(scale_matrix=_whitened(self.whitener, problem, kernel, given))
+            matrix = _whitened(self.whitener, points.train, kernel, given)
+            return values._replace(scale_matrix=matrix)
 
-        inputs = gram_of(problem.inputs, problem.points.anchors, crossed=stack.is_crossed)
+        inputs = gram_of(draw.inputs, points.anchors, crossed=stack.is_crossed)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
         last, _ = stack.fold(step, first, draw.layers)
         _, tangent = jax.jvp(law, (last.limit,), (last.change,))

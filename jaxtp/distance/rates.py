@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from jaxtp._core.errors import JaxtpError
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.errors import JaxtpError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.types import Array, PerPoint
-from jaxtp.distance.frame import MOST_AXES, Frame, frame_of
+from jaxtp._core.precision import to_host
+from jaxtp._core.types import Array, PerPoint
+from jaxtp.distance.joint.axes import MOST_AXES, Frame, frame_of
+from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.observables import Coupling, Roots, Tangents, radii_of
-from jaxtp.distance.sides import LawSide
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.own_shapes import shapes_about
 from jaxtp.finite.problem import Problem
-from jaxtp.kernels.kernel import kernel_diag
-from jaxtp.laws.law import Law
-from jaxtp.laws.marginals import Marginals
-from jaxtp.laws.shapes import Shapes
-from jaxtp.layers.moments import jitter
-from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.process.process import Process
+from jaxtp.limit.kernels.kernel import kernel_diag
+from jaxtp.limit.process import Process
+from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.marginals import Marginals
+from jaxtp.model.laws.scale_mixtures.shapes import Shapes
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.nn.moments import jitter
 
 _MOST_ENTRIES = 2**25  # Of all the draws' roots together.
 

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.rounding import rounding_error, rounding_problems
-from jaxtp.kernels.kernel import kernel
+from jaxtp.limit.kernels.kernel import kernel
 
 _CHECKED_POINTS = 32
 # With a kink away from zero, an error of 2e-5 already spoils the second derivatives.
 _MOST_QUADRATURE_ERROR = {"float64": 2e-6, "float32": 1e-5}
 
 
-def _quadrature_problems(problem: Problem) -> tuple[str, ...]:
+def _quadrature_problems(problem: Problem) -> Reasons:
     net = problem.model.net
     if all(activation.kernel is not None for activation in net.activation):
         return ()
@@ -22,13 +23,16 @@ def _quadrature_problems(problem: Problem) -> tuple[str, ...]:
     if errors.max() <= _MOST_QUADRATURE_ERROR[problem.x.dtype.name] * varying:
         return ()
     return (
-        f"Quadrature has a relative error of {errors.max() / varying:.1g} in the kernel, too much "
-        "for its derivatives. The activation may have a kink away from zero, or huge inputs. Give "
-        "its closed form, with Activation(fn, kernel=...), or standardise x.",
+        Reason(
+            Cause.ROUNDING,
+            f"Quadrature has a relative error of {errors.max() / varying:.1g} in the kernel, too "
+            "much for its derivatives. The activation may have a kink away from zero, or huge "
+            "inputs. Give its closed form, with Activation(fn, kernel=...), or standardise x.",
+        ),
     )
 
 
-def biases(problem: Problem) -> tuple[str, ...]:
+def biases(problem: Problem) -> Reasons:
     """The reasons why the 1/n term may be off by more than its errors."""
     # Differences err by about as much as the samplers' jitter.
     rounding = rounding_problems(rounding_error(problem), problem.x.dtype)

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._core.precision import dot
+from jaxtp._core.progress import Report
+from jaxtp._core.types import Array, Count, Key, Square
 from jaxtp._numerics.random import normal_arrays
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.progress import Report
-from jaxtp._runtime.types import Array, Count, Key, Square
-from jaxtp.distance.frame import Frame
+from jaxtp.distance.joint.axes import Frame
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.effects import Batch, Request, effects_of_probes, probes_of
 from jaxtp.expansion.neurons import NeuronLaw, Neurons, neuron_law
@@ -23,14 +23,14 @@ from jaxtp.expansion.routes import Leg, carry, pull_back
 from jaxtp.expansion.sources import steepness_of, to_device
 from jaxtp.expansion.steps import Step
 from jaxtp.finite.problem import Problem
-from jaxtp.kernels.kernel import check_kernel
-from jaxtp.layers.affine import Affine
-from jaxtp.layers.elementwise import Elementwise
-from jaxtp.layers.layer import Integration, Layer
-from jaxtp.layers.layout import Layout
-from jaxtp.layers.moments import Between
-from jaxtp.layers.pools import Uncross
-from jaxtp.model.network import limit_stack, single_layers
+from jaxtp.limit.kernels.kernel import check_kernel
+from jaxtp.nn.layers.affine import Affine
+from jaxtp.nn.layers.base import Integration, Layer
+from jaxtp.nn.layers.elementwise import Elementwise
+from jaxtp.nn.layers.pools import Uncross
+from jaxtp.nn.moments import Between
+from jaxtp.nn.network import limit_stack, single_layers
+from jaxtp.nn.positions import Layout
 
 Matrices = Float[Array, "matrices size size"]  # As from `Layout.to_matrices`.
 
@@ -159,9 +159,7 @@ def prepare_channels(problem: Problem, frame: Frame, report: Report) -> Prepared
         now = Between(now.layout.from_matrices(after[None]), layout=now.layout)
         found.append(_Found(neuron_law(layer.activation, sigma), *_needed(now, crossed), len(legs)))
 
-    readout, gradient = linearise(
-        problem.model.prior, np.asarray(now.entries), problem.y, frame.whitener
-    )
+    readout, gradient = linearise(problem.observations(), np.asarray(now.entries), frame.whitener)
     on_device, sources = to_device(tuple(legs), dtype), []
     for neurons, moments, layout, first in found:
         pulled = _pulled(on_device[first:], layout, to_device(gradient, dtype))

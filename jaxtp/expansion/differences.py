@@ -10,16 +10,16 @@ import functools
 import jax
 import numpy as np
 
+from jaxtp._core.cores import count_cores, map_on_cores
+from jaxtp._core.devices import local_devices, on_accelerator, use_platform
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.types import Array
 from jaxtp._numerics.special import reciprocal
-from jaxtp._runtime.cores import count_cores, map_on_cores
-from jaxtp._runtime.devices import local_devices, on_accelerator, use_platform
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.types import Array
 from jaxtp.expansion.steps import Step
-from jaxtp.kernels.blocks import block_side, map_rows
-from jaxtp.layers.activations import Activation
-from jaxtp.layers.elementwise import pair_kernel
-from jaxtp.layers.layer import Integration
+from jaxtp.limit.kernels.blocks import block_side, map_rows
+from jaxtp.nn.activations import Activation
+from jaxtp.nn.layers.base import Integration
+from jaxtp.nn.layers.elementwise import pair_kernel
 
 _BLOCK_SIDE = 32
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtp._options.expansion import ExpansionOptions
-from jaxtp._runtime.devices import map_batch
-from jaxtp._runtime.errors import NumericalError
-from jaxtp._runtime.memory import batch_size
-from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.progress import Report
-from jaxtp._runtime.trees import count_rows, take_rows
+from jaxtp._core.devices import map_batch
+from jaxtp._core.errors import NumericalError
+from jaxtp._core.memory import batch_size
+from jaxtp._core.options.expansion import ExpansionOptions
+from jaxtp._core.precision import to_host
+from jaxtp._core.progress import Report
+from jaxtp._core.trees import count_rows, take_rows
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.channels import PreparedChannels
 from jaxtp.expansion.effects import Batch, Effects, Request, completed, draw_batch
@@ -21,9 +21,9 @@ from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.shape import GROUPS, Sizes, batch_bytes, block_shape, block_work
 from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.sources import Prepared
-from jaxtp.finite.budget import work_of
+from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.problem import Problem
-from jaxtp.laws.shapes import Shapes
+from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.

@@ -15,9 +15,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, UInt32
 
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.types import Array, Count, Key, PerPoint, Scalar, Square, Targets
-from jaxtp.distance.frame import AxisMatrix
+from jaxtp._core.precision import dot
+from jaxtp._core.types import Array, Count, Key, PerPoint, Scalar, Square, Targets
+from jaxtp.distance.joint.axes import AxisMatrix
 from jaxtp.expansion.neurons import Neurons
 from jaxtp.expansion.readout import Move, Readout
 from jaxtp.expansion.shape import KEPT_PROBES, BlockShape

@@ -7,18 +7,18 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._core.checks import as_key
+from jaxtp._core.errors import JaxtpError, SamplerWarning, TooLargeError, check_limit
+from jaxtp._core.memory import available_memory, require_memory
+from jaxtp._core.options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOptions
+from jaxtp._core.options.option import takes
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import Report, show_progress
+from jaxtp._core.types import Key
 from jaxtp._numerics.random import random_source
-from jaxtp._options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOptions
-from jaxtp._options.option import takes
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.checks import as_key
-from jaxtp._runtime.errors import JaxtpError, SamplerWarning, TooLargeError, check_limit
-from jaxtp._runtime.memory import available_memory, require_memory
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report, show_progress
-from jaxtp._runtime.types import Key
-from jaxtp.distance.limit import limit_of
 from jaxtp.distance.reference import count_axes, reference_of
+from jaxtp.distance.to_limit import limit_of
 from jaxtp.expansion.accuracy import biases
 from jaxtp.expansion.channels import prepare_channels
 from jaxtp.expansion.driver import draw_to_precision
@@ -27,9 +27,9 @@ from jaxtp.expansion.results import Expansion, Terms
 from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, Sizes, needed_bytes
 from jaxtp.expansion.sources import prepare
 from jaxtp.finite.problem import Problem, build_problem
-from jaxtp.layers.layer import Points
 from jaxtp.model.model import Model, check_model
-from jaxtp.model.network import limit_stack
+from jaxtp.nn.layers.base import Points
+from jaxtp.nn.network import limit_stack
 
 _SHARE_OF_MEMORY = 0.6
 

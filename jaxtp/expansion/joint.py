@@ -10,15 +10,16 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from jaxtp._core.cores import in_background, serial_blas
+from jaxtp._core.reasons import Cause, Reason
 from jaxtp._numerics.estimate import Halves, scaled
-from jaxtp._runtime.cores import in_background, serial_blas
-from jaxtp.distance.bases import Limit, Mixed, basis_bound, variance_ratio
-from jaxtp.distance.bracket import best_lower, on_a_line, raised_to
-from jaxtp.distance.ellipses import Ellipses, transposed
-from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Finding
-from jaxtp.distance.joint import flux_bound, flux_obstacle, flux_of
-from jaxtp.distance.marginal import MarginalDistance
+from jaxtp.distance.joint.axes import Frame
+from jaxtp.distance.joint.bounds import flux_bound, flux_obstacle, flux_of
+from jaxtp.distance.joint.bracket import best_lower, on_a_line, raised_to
+from jaxtp.distance.joint.ellipses import Ellipses, transposed
+from jaxtp.distance.joint.projections import Limit, Mixed, basis_bound, variance_ratio
+from jaxtp.distance.marginal.distance import MarginalDistance
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.shape import GROUPS
@@ -29,7 +30,7 @@ _TYPICAL_MOVE = 0.05
 _LARGEST_MOVE = 0.3
 SHAPE_REACH = _TYPICAL_MOVE + _LARGEST_MOVE
 _HIDDEN_MOVE = 300  # In its scales, times the width. Rare neurons can move a short axis so far.
-_NOISY = "It is not clear of its noise. Lower rtol, or use fewer test points."
+_NOISY = Reason(Cause.NOISE, "It is not clear of its noise. Lower rtol, or use fewer test points.")
 
 
 def summed_probes(shares: Sequence[Share], weights: np.ndarray) -> Probed:
@@ -91,8 +92,8 @@ def joint_term(
     limit = Limit(frame, reference.marginals.table)
     of_marginals = _coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)
-    if not frame.dim:
-        return {"joint_lower": of_marginals, "joint_upper": Finding.absent(str(obstacle))}
+    if obstacle is not None and not frame.dim:
+        return {"joint_lower": of_marginals, "joint_upper": Finding.absent(obstacle)}
     draws, width = _stand_in(frame, effects, probed)
     with serial_blas():
         basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
@@ -112,7 +113,11 @@ def _with_short_axes(upper: Finding, scales: np.ndarray) -> Finding:
     if _HIDDEN_MOVE * np.linalg.norm(scales) < upper.estimate.value:
         return upper
     return upper.doubting(
-        "Some test points are so close that rounding hides their difference. Use fewer test points."
+        Reason(
+            Cause.ROUNDING,
+            "Some test points are so close that rounding hides their difference. "
+            "Use fewer test points.",
+        )
     )
 
 

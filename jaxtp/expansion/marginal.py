@@ -3,12 +3,12 @@
 import numpy as np
 
 from jaxtp._numerics.estimate import Jackknifed, jackknife_mean
-from jaxtp.distance.marginal import MarginalDistance, marginal_distance
+from jaxtp.distance.marginal.cdfs import Extent, Grid, LawSide
+from jaxtp.distance.marginal.distance import MarginalDistance, marginal_distance
 from jaxtp.distance.reference import Reference
-from jaxtp.distance.sides import Extent, Grid, LawSide
 from jaxtp.expansion.effects import Effects
 from jaxtp.expansion.shape import GROUPS
-from jaxtp.laws.shapes import Shapes
+from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 
 _STEP = 1e-4
 _ROUNDING = 1e-7  # Of the derivatives of the kernel, relative to the scale of f.

@@ -15,10 +15,10 @@ import scipy.linalg
 from jax.scipy.special import ndtr
 from jaxtyping import Float
 
+from jaxtp._core.precision import dot
+from jaxtp._core.types import Array, Scalar, Shape
 from jaxtp._numerics.special import reciprocal
-from jaxtp._runtime.precision import dot
-from jaxtp._runtime.types import Array, Scalar, Shape
-from jaxtp.layers.activations import Activation
+from jaxtp.nn.activations import Activation
 
 LEADING_AXES = 32
 

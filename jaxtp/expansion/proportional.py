@@ -10,17 +10,17 @@ import scipy.optimize
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Data, Width, as_widths
-from jaxtp._runtime.errors import JaxtpError, NumericalError
-from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import cast, driver_precision, is_traced
-from jaxtp._runtime.types import Array
-from jaxtp.kernels.kernel import kernel
-from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.network import limit_stack
-from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.process.process import Process, condition
-from jaxtp.process.rows import training_data
+from jaxtp._core.checks import Data, Width, as_widths
+from jaxtp._core.errors import JaxtpError, NumericalError
+from jaxtp._core.memory import require_memory
+from jaxtp._core.precision import cast, driver_precision, is_traced
+from jaxtp._core.types import Array
+from jaxtp.limit.kernels.kernel import kernel
+from jaxtp.limit.process import Process, condition
+from jaxtp.limit.rows import training_data
+from jaxtp.model.model import Model, check_model, check_noisy, noise_of
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.nn.network import limit_stack
 
 Scales = Float[np.ndarray, " *cases depth"]
 _LOG_SCALES = np.linspace(-25, 25, 1001)
@@ -52,7 +52,7 @@ class _Action:
         net, rows = model.net, len(data.x)
         unbiased = eqx.tree_at(lambda net: net.readout_bias_var, net, np.zeros(()))
         rescaled = np.asarray(kernel(unbiased, data.x.astype(dtype)), np.float64)
-        fixed = net.readout_bias_var + model.prior.noise_ratio * np.eye(rows)
+        fixed = net.readout_bias_var + noise_of(model) * np.eye(rows)
         # In this basis A = Q × rescaled + fixed is diagonal for every Q.
         try:
             values, vectors = scipy.linalg.eigh(rescaled, fixed)

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._core.precision import cast, dot
+from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp._numerics.roots import whiten
-from jaxtp._runtime.precision import cast, dot
-from jaxtp._runtime.types import Array, PerPoint, Scalar, Square, Targets
-from jaxtp.distance.frame import AxisMatrix
-from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.process.gram import condition_on_gram
+from jaxtp.distance.joint.axes import AxisMatrix
+from jaxtp.model.likelihoods.gram import condition_on_gram
+from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.priors.base import ScalePrior
 
 Columns = Float[Array, "rows outputs+test"]
 
@@ -123,10 +124,11 @@ def _shape_of(sigma2: ScalePrior, quadratic: Scalar) -> Scalar:
 
 @jax.jit
 def _linearised(
-    prior: ScalePrior, kernel: Square, y: Targets, whitener: Float[Array, "axes test"]
+    observations: Observations, kernel: Square, whitener: Float[Array, "axes test"]
 ) -> tuple[Readout, Square]:
+    prior, y = observations.prior, observations.y
     train, test = len(y), len(kernel) - len(y)
-    given = condition_on_gram(prior, kernel[:train, :train], y)
+    given = condition_on_gram(prior, kernel[:train, :train], y, observations.noise)
     _, spread = given.joint(kernel[train:, :train], kernel[train:, train:])
     inverse_root = whiten(given.lower, jnp.eye(train, dtype=kernel.dtype))
     precision = dot(inverse_root.T, inverse_root)
@@ -150,8 +152,8 @@ def _linearised(
 
 
 def linearise(
-    prior: ScalePrior, kernel: np.ndarray, y: Targets, whitener: np.ndarray
+    observations: Observations, kernel: np.ndarray, whitener: np.ndarray
 ) -> tuple[Readout, np.ndarray]:
     """The readout of a kernel on the training and then the test points, and G = ∂ ln Z / ∂K′."""
-    readout, gradient = _linearised(*cast((prior, kernel, y, whitener), y.dtype))
+    readout, gradient = _linearised(*cast((observations, kernel, whitener), observations.y.dtype))
     return readout, np.asarray(gradient)

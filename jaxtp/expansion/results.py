@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxtp._core.checks import Width, as_parameter, as_widths
+from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
+from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.types import Array, Shape
 from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
-from jaxtp._runtime.checks import Width, as_parameter, as_widths
-from jaxtp._runtime.errors import JaxtpError, SamplerWarning, unknown
-from jaxtp._runtime.types import Array, Shape
-from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import JOINT_DISTANCES, Finding, judged
+from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.rates import WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.driver import Drawn
@@ -195,9 +196,10 @@ class Expansion(Shifts):
         """Warn the caller of a method of a width that is too narrow, and give the reason."""
         if width >= self.min_width:
             return ()
-        reason = (
+        reason = Reason(
+            Cause.TOO_NARROW,
             f"Width {width:,} is below min_width, {self.min_width:,}, so the 1/n term is not to be "
-            "trusted there. Sample it, with distance_to_limit or a sweep."
+            "trusted there. Sample it, with distance_to_limit or a sweep.",
         )
         warnings.warn(reason, SamplerWarning, stacklevel=3)
         return (reason,)

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from jaxtp._runtime.types import Array, Square
+from jaxtp._core.types import Array, Square
 from jaxtp.expansion.steps import Fluctuation, Step, carry_up
-from jaxtp.layers.layer import Integration, Layer
-from jaxtp.layers.layout import Layout
-from jaxtp.layers.moments import Between
+from jaxtp.nn.layers.base import Integration, Layer
+from jaxtp.nn.moments import Between
+from jaxtp.nn.positions import Layout
 
 Entries = Float[Array, "*positions points points"]
 # A linear layer without its bias, or an activation's steps, stacked like `Layout.to_matrices`.

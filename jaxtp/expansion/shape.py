@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxtp.expansion.neurons import LEADING_AXES
 from jaxtp.finite.problem import Problem
-from jaxtp.layers.layer import Points
-from jaxtp.model.network import limit_stack
+from jaxtp.nn.layers.base import Points
+from jaxtp.nn.network import limit_stack
 
 GROUPS = 32  # Independent repeats, whose spread gives the errors.
 KEPT_PROBES = 64  # Of each group and layer, for the joint bounds.

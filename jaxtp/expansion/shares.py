@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._runtime.trees import Tree
+from jaxtp._core.trees import Tree
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.shape import KEPT_PROBES
 

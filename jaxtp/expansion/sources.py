@@ -8,22 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtp._core.precision import dot, to_host
+from jaxtp._core.progress import Report
+from jaxtp._core.trees import Tree
+from jaxtp._core.types import Count, Key, Square
 from jaxtp._numerics.random import normal_arrays
 from jaxtp._numerics.special import reciprocal
-from jaxtp._runtime.precision import dot, to_host
-from jaxtp._runtime.progress import Report
-from jaxtp._runtime.trees import Tree
-from jaxtp._runtime.types import Count, Key, Square
-from jaxtp.distance.frame import Frame
+from jaxtp.distance.joint.axes import Frame
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.effects import Batch, Request, effects_of_probes, probes_of
 from jaxtp.expansion.neurons import NeuronLaw, neuron_law
 from jaxtp.expansion.readout import Readout, linearise
 from jaxtp.expansion.steps import Fluctuation, Linear, Step, carry_up
 from jaxtp.finite.problem import Problem
-from jaxtp.kernels.kernel import check_kernel
-from jaxtp.layers.dense import Dense
-from jaxtp.model.network import limit_stack, single_layers
+from jaxtp.limit.kernels.kernel import check_kernel
+from jaxtp.nn.layers.dense import Dense
+from jaxtp.nn.network import limit_stack, single_layers
 
 
 class Source(eqx.Module):
@@ -122,7 +122,7 @@ def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
             steepness = max(steepness, steepness_of(step, moments))
 
     kernel = stack.readout.covariance(moments)
-    readout, gradient = linearise(problem.model.prior, kernel, problem.y, frame.whitener)
+    readout, gradient = linearise(problem.observations(), kernel, frame.whitener)
     readout_var = float(stack.readout.weight_var)
     to_kernel = Linear(np.full(kernel.shape, readout_var), np.zeros(kernel.shape))
     sources: list[Source] = []

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtp._runtime.precision import namespace
-from jaxtp._runtime.types import PerPoint, Square
+from jaxtp._core.precision import namespace
+from jaxtp._core.types import PerPoint, Square
 
 
 class Linear(NamedTuple):

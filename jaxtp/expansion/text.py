@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jaxtp._core.errors import JaxtpError, SamplerWarning
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.errors import JaxtpError, SamplerWarning
 from jaxtp.expansion.prediction import PREDICTED, Prediction
 from jaxtp.expansion.results import Expansion, Shifts, prediction_of
 from jaxtp.expansion.widths import width_from

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from jaxtp._core.errors import MAX_PREDICTED_WIDTH, JaxtpError
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.errors import MAX_PREDICTED_WIDTH, JaxtpError
 from jaxtp.distance.rates import Z_95, WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects

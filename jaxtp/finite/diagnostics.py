@@ -6,18 +6,21 @@ import warnings
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxtp._numerics.nested import nested_mixing
+from jaxtp._core.errors import SamplerWarning
+from jaxtp._core.reasons import Cause, Reason, Reasons
+from jaxtp._numerics.nested_r_hat import nested_mixing
 from jaxtp._numerics.statistics import mixing
-from jaxtp._runtime.errors import SamplerWarning
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05
 MAX_PARETO_K = 0.7
 MAX_DIVERGENT_SHARE = 0.01
 MIN_CHAINS = 4
-BUDGET_SPENT = (
+BUDGET_SPENT = Reason(
+    Cause.BUDGET_SPENT,
     "The budget of work was spent before the draws were complete. Raise budget. For a wide "
-    "network, `jaxtp expand` needs no draws."
+    "network, `jaxtp expand` needs no draws.",
+    remedies=("budget",),
 )
 _FEWEST_DRAWS = 4
 _WATCHED_POINTS = 32
@@ -41,14 +44,14 @@ class Diagnostics:
     r_hat: float
     divergences: int = 0
     pareto_k: float | None = None
-    problems: tuple[str, ...] = ()
+    problems: Reasons = ()
 
     @property
     def ok(self) -> bool:
         """Whether every check passed."""
         return not self.problems
 
-    def noting(self, *problems: str) -> "Diagnostics":
+    def noting(self, *problems: Reason) -> "Diagnostics":
         """The same with more problems."""
         return dataclasses.replace(self, problems=self.problems + problems)
 
@@ -58,9 +61,9 @@ class Diagnostics:
             warnings.warn(f"{self.method}: {' '.join(self.problems)}", SamplerWarning, stacklevel=3)
 
 
-def with_cause(diagnostics: Diagnostics, cause: str) -> Diagnostics:
+def with_cause(diagnostics: Diagnostics, cause: Reason) -> Diagnostics:
     """The same with a problem that explains the others, and so comes first."""
-    others = (problem for problem in diagnostics.problems if problem != cause)
+    others = (problem for problem in diagnostics.problems if problem.code is not cause.code)
     return dataclasses.replace(diagnostics, problems=(cause, *others))
 
 
@@ -80,35 +83,62 @@ def diagnose_chains(
     problems = []
     if np.isinf(r_hat) and series.shape[1] < _FEWEST_DRAWS:
         problems.append(
-            "The chains are too short for R-hat to judge. Raise num_samples, or lower num_chains."
+            Reason(
+                Cause.UNJUDGED_CHAINS,
+                "The chains are too short for R-hat to judge. "
+                "Raise num_samples, or lower num_chains.",
+                remedies=("num_samples",),
+            )
         )
     elif r_hat > MAX_R_HAT:
         problems.append(
-            f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise num_warmup and "
-            "num_samples; a very narrow network may have several modes."
+            Reason(
+                Cause.CHAINS_DISAGREE,
+                f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise "
+                "num_warmup and num_samples; a very narrow network may have several modes.",
+                remedies=("num_warmup", "num_samples"),
+            )
         )
     if ess < MIN_ESS:
         problems.append(
-            f"Only {ess:.0f} draws are effective, fewer than {MIN_ESS}. Raise num_samples."
+            Reason(
+                Cause.FEW_DRAWS,
+                f"Only {ess:.0f} draws are effective, fewer than {MIN_ESS}. Raise num_samples.",
+                remedies=("num_samples",),
+            )
         )
     if divergences > MAX_DIVERGENT_SHARE * series[..., 0].size:
-        problems.append(f"{divergences} transitions diverged. Raise num_warmup or the noise.")
+        problems.append(
+            Reason(
+                Cause.DIVERGED,
+                f"{divergences} transitions diverged. Raise num_warmup or the noise.",
+                remedies=("num_warmup",),
+            )
+        )
     return Diagnostics(method, ess, r_hat, divergences, problems=tuple(problems))
 
 
 def weight_problems(
     ess: float, count: int, shape: float, remedy: str = "Use method='hmc', or more draws."
-) -> tuple[str, ...]:
+) -> Reasons:
     """What is wrong with `count` weighted or resampled draws."""
     problems = []
     if ess < min(MIN_ESS, count / 4):
         problems.append(
-            f"The importance weights have collapsed: {ess:.0f} of {count} draws are effective. "
-            f"{remedy}"
+            Reason(
+                Cause.UNEVEN_WEIGHTS,
+                f"The importance weights have collapsed: {ess:.0f} of {count} draws are effective. "
+                f"{remedy}",
+                remedies=("num_samples",),
+            )
         )
     if shape > MAX_PARETO_K:
         problems.append(
-            f"The importance weights have a heavy tail (Pareto k is {shape:.2f}, above "
-            f"{MAX_PARETO_K}). {remedy}"
+            Reason(
+                Cause.UNEVEN_WEIGHTS,
+                f"The importance weights have a heavy tail (Pareto k is {shape:.2f}, above "
+                f"{MAX_PARETO_K}). {remedy}",
+                remedies=("num_samples",),
+            )
         )
     return tuple(problems)

@@ -1,42 +1,18 @@
 """What a caller can have kept of each draw, beyond what every record holds."""
 
 import abc
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
 import numpy as np
 
-from jaxtp._runtime.types import Array, Key, PerPoint, Scalar, Square, Targets
-from jaxtp.layers.moments import Gram
-from jaxtp.layers.stack import PerLayer, Stack
-from jaxtp.model.scale_prior import ScalePrior
-
-if TYPE_CHECKING:
-    from jaxtp.finite.problem import Problem
-
+from jaxtp._core.types import Array, Inputs, Key, Scalar
+from jaxtp.model.likelihoods.observations import Conditional, Observations
+from jaxtp.nn.layers.base import Points
+from jaxtp.nn.moments import Gram
+from jaxtp.nn.stack import PerLayer, Stack
 
 Kept: TypeAlias = Array | tuple[Array | None, ...]
-
-
-class Conditional(NamedTuple):
-    """The posterior given one kernel, at the test points.
-
-    Attributes:
-        log_evidence: ln p(y | kernel).
-        loc: The location of f.
-        scale: The scale of f at each point.
-        spread: S, with which f has covariance σ² S; `None` with `marginals_only`.
-        sigma2: The posterior of σ².
-        left_out: Computes the log density of each training row given the others.
-    """
-
-    log_evidence: Scalar
-    loc: Targets
-    scale: PerPoint
-    spread: Square | None
-    sigma2: ScalePrior
-    left_out: Callable[[], PerPoint]
 
 
 class LayerDraw(NamedTuple):
@@ -59,7 +35,10 @@ class HiddenDraw(NamedTuple):
     """One draw of the hidden layers, as an `Observable` sees it.
 
     Attributes:
-        problem: The model and the data.
+        x_test: The test points.
+        inputs: What the first layer sees at the training and then the test points.
+        points: How many those are.
+        observations: What the targets say.
         kernel: The readout's covariance, on the training and then the test points. In feature
             space its matrix, like those of `layers`, is computed only if it is used.
         given: The posterior given that kernel.
@@ -68,7 +47,10 @@ class HiddenDraw(NamedTuple):
         stack: The network's layers, in the runs by which `layers` are stacked.
     """
 
-    problem: "Problem"
+    x_test: Inputs
+    inputs: Inputs
+    points: Points
+    observations: Observations
     kernel: Gram
     given: Conditional
     sigma2: Scalar
@@ -97,7 +79,7 @@ class Observable(eqx.Module):
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
         """What to keep. It is traced, so write it with `jax.numpy`."""
 
-    def count_numbers(self, problem: "Problem") -> int:
+    def count_numbers(self, depth: int, points: Points) -> int:
         """How many numbers it keeps, if they are so many that fewer draws must be made at once."""
         return 0
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.types import Array
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.precision import to_host
+from jaxtp._core.types import Array
 from jaxtp.finite.problem import Problem
-from jaxtp.laws.shapes import Shapes
-from jaxtp.laws.standard import StandardLaw
-from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.model.laws.scale_mixtures.shapes import Shapes
+from jaxtp.model.laws.standard import StandardLaw
+from jaxtp.model.priors.base import ScalePrior
 
 
 class DrawnLaws(NamedTuple):

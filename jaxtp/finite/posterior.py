@@ -9,27 +9,27 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxtp._core.checks import Width, as_key
+from jaxtp._core.options.option import takes
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import part_of, show_progress
+from jaxtp._core.types import Key, PerDraw
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._options.option import takes
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.checks import Width, as_key
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import part_of, show_progress
-from jaxtp._runtime.types import Key, PerDraw
-from jaxtp.finite.annealing import require_room_to_anneal
+from jaxtp.finite.cost.job import Job
+from jaxtp.finite.cost.shortfall import warn_of_budget
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.driver import PILOT_PART, AnyRun, start_run
-from jaxtp.finite.evidence import evidence_of
-from jaxtp.finite.kernel_means import Kernels, require_room_for_kernels
-from jaxtp.finite.mixture import Mixture
 from jaxtp.finite.observables import Observable
+from jaxtp.finite.predictive import Mixture
 from jaxtp.finite.problem import build_problem
-from jaxtp.finite.samplers.choice import warn_of_budget
-from jaxtp.finite.samplers.importance import Importance
-from jaxtp.finite.trace import LeftOut, Trace, inference_data
+from jaxtp.finite.run.annealing import require_room_to_anneal
+from jaxtp.finite.run.driver import PILOT_PART, AnyRun, start_run
+from jaxtp.finite.run.evidence import evidence_of
+from jaxtp.finite.run.kernel_means import Kernels, require_room_for_kernels
+from jaxtp.finite.run.trace import LeftOut, Trace, inference_data
 from jaxtp.model.model import Model
-from jaxtp.model.stacked import unstack
 from jaxtp.model.weights import Weights
+from jaxtp.nn.finite_network import unstack
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -171,12 +171,12 @@ def sample_posterior(
         problem = build_problem(model, x, y, x_test, width, dtype, checked, keep_weights)
         if keep_kernels:
             require_room_for_kernels(problem, checked.chain_count)
-        warn_of_budget(problem, checked, for_distance=False)
+        warn_of_budget(Job.of(problem, checked, for_distance=False))
         observables: list[Observable] = [LeftOut()] if len(problem.x) else []
         if keep_kernels:
             observables.append(Kernels())
         run = start_run(key, problem, checked, observables, report=part_of(report, 0, PILOT_PART))
-        anneals = log_evidence and not isinstance(run.sampler, Importance)
+        anneals = log_evidence and not run.sampler.gives_evidence
         if anneals:
             require_room_to_anneal(run.sampler.target)
         drawn = 0.5 if anneals else 1.0

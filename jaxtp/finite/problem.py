@@ -9,16 +9,22 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.checks import Width, as_inputs, as_widths
-from jaxtp._runtime.columns import by_name, names_of
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import fresh, is_traced
-from jaxtp._runtime.types import Array, Inputs, Targets
+from jaxtp._core.checks import Width, as_inputs, as_widths
+from jaxtp._core.columns import by_name, names_of
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import fresh, is_traced
+from jaxtp._core.types import Array, Inputs, Shape, Targets
 from jaxtp.finite.observables import Observable
-from jaxtp.layers.layer import Points
-from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.network import (
+from jaxtp.limit.rows import training_data
+from jaxtp.model.likelihoods.base import Shared
+from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.model import Model, check_model, check_noisy, noise_of
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.model.priors.conjugate import Fixed
+from jaxtp.nn.finite_network import FiniteNetwork
+from jaxtp.nn.layers.base import Points
+from jaxtp.nn.network import (
     Network,
     check_features,
     check_shape,
@@ -26,9 +32,6 @@ from jaxtp.model.network import (
     scaled_inputs,
     up_to_layer,
 )
-from jaxtp.model.priors import Fixed
-from jaxtp.model.stacked import FiniteNetwork
-from jaxtp.process.rows import training_data
 
 
 class Problem(eqx.Module):
@@ -66,12 +69,21 @@ class Problem(eqx.Module):
 
     def count_observed(self) -> int:
         """Roughly how many numbers the observables keep of each draw."""
-        return sum(observable.count_numbers(self) for observable in self.observables)
+        return sum(each.count_numbers(len(self.widths), self.points) for each in self.observables)
 
     @property
     def width_tuple(self) -> tuple[int, ...]:
         """The widths, outside `jit`."""
         return tuple(self.widths.tolist())
+
+    @property
+    def shared_shapes(self) -> list[Shape]:
+        """The shapes of the latents that the limit shares with a finite network."""
+        return self.model.likelihood.shared_shapes(self.y.shape)
+
+    def observations(self, shared: Shared = ()) -> Observations:
+        """What the targets say, given those latents."""
+        return self.model.likelihood.observe(self.model.prior, self.y, shared)
 
     def network(self, widths: tuple[int, ...]) -> FiniteNetwork:
         """The network in weight space."""
@@ -87,8 +99,11 @@ class Problem(eqx.Module):
 
     def for_sampling(self) -> "Problem":
         """The same problem, with its prior in the form that is quick in a sampler's steps."""
-        model = Model(self.model.net, self.model.prior.for_sampling(self.y))
-        return dataclasses.replace(self, model=model)
+        return self.with_prior(self.model.prior.for_sampling(self.y, noise_of(self.model)))
+
+    def with_prior(self, prior: ScalePrior) -> "Problem":
+        """The same problem under another prior on σ²."""
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, prior=prior))
 
     def training(self) -> "Problem":
         """The same problem with no test points."""

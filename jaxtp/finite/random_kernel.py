@@ -5,26 +5,26 @@ import functools
 import jax
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Width, as_inputs, as_key, as_widths
-from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import cast, float_dtype, fresh
-from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array, Inputs, Key, Square
+from jaxtp._core.checks import Width, as_inputs, as_key, as_widths
+from jaxtp._core.memory import require_memory
+from jaxtp._core.precision import cast, float_dtype, fresh
+from jaxtp._core.promotion import usual_promotion
+from jaxtp._core.types import Array, Inputs, Key, Square
 from jaxtp.finite.observables import LayerDraw
-from jaxtp.kernels.kernel import check_kernel
-from jaxtp.layers.layer import Layer, Points, Streamed
-from jaxtp.layers.moments import Gram, gram_of
-from jaxtp.layers.signals import Features, Noise, Signal
-from jaxtp.layers.stack import PerLayer, Place, count_entries, sample_parameters
-from jaxtp.model.model import check_net
-from jaxtp.model.network import (
+from jaxtp.limit.kernels.kernel import check_kernel
+from jaxtp.nn.layers.base import Layer, Points, Streamed
+from jaxtp.nn.moments import Gram, gram_of
+from jaxtp.nn.network import (
     Network,
     check_features,
+    check_net,
     check_shape,
     count_activations,
     finite_stack,
     scaled_inputs,
 )
+from jaxtp.nn.signals import Features, Noise, Signal
+from jaxtp.nn.stack import PerLayer, Place, count_entries, sample_parameters
 
 
 def random_kernel(

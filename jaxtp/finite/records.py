@@ -9,16 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxtp._core.errors import JaxtpError, NumericalError
+from jaxtp._core.precision import dot, or_float64
+from jaxtp._core.types import Array, Key, PerDraw, Scalar
 from jaxtp._numerics.roots import cholesky
-from jaxtp._runtime.errors import JaxtpError, NumericalError
-from jaxtp._runtime.precision import dot, or_float64
-from jaxtp._runtime.types import Array, Key, PerDraw, Scalar
-from jaxtp.finite.observables import Conditional, HiddenDraw, Kept, LayerDraw, Observable
+from jaxtp.finite.observables import HiddenDraw, Kept, LayerDraw, Observable
 from jaxtp.finite.problem import Problem
-from jaxtp.layers.layer import Parameters
-from jaxtp.layers.moments import Gram, jitter
-from jaxtp.layers.stack import PerLayer, Stack
-from jaxtp.model.stacked import StackedWeights
+from jaxtp.model.likelihoods.observations import Conditional, Observations
+from jaxtp.model.model import noise_of
+from jaxtp.nn.finite_network import StackedWeights
+from jaxtp.nn.layers.base import Parameters
+from jaxtp.nn.moments import Gram, jitter
+from jaxtp.nn.stack import PerLayer, Stack
 
 CHUNK_POINTS = 1024
 
@@ -91,7 +93,7 @@ def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
         raise JaxtpError(
             f"The observable {observable.name!r} must return one array, got {type(value).__name__}."
         )
-    points = len(draw.problem.x_test)
+    points = len(draw.x_test)
     if observable.per_point and jnp.shape(value)[:1] != (points,):
         raise JaxtpError(
             f"The observable {observable.name!r} is per_point, so its first axis must be the "
@@ -103,6 +105,7 @@ def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
 def record_draw(
     key: Key,
     problem: Problem,
+    observations: Observations,
     kernel: Gram,
     given: Conditional,
     layers: PerLayer[LayerDraw | None],
@@ -117,12 +120,22 @@ def record_draw(
         root = cholesky(given.spread, jitter(kernel.diagonal, train)[train:])
         noise = dot(root, jax.random.normal(noise_key, given.loc.shape, given.loc.dtype))
         f = given.loc + jnp.sqrt(sigma2) * noise
-    draw = HiddenDraw(problem, kernel, given, sigma2, layers, stack)
+    draw = HiddenDraw(
+        problem.x_test,
+        problem.inputs,
+        problem.points,
+        observations,
+        kernel,
+        given,
+        sigma2,
+        layers,
+        stack,
+    )
     observed = {
         observable.name: _observe(observable, own_key, draw)
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
-    noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
+    noise_scale = jnp.sqrt(given.sigma2.scale * noise_of(problem.model))
     record = Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
     return record._replace(own_shape=given.sigma2.own_shape)
 

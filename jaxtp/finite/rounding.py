@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from jaxtp._runtime.precision import or_float64
+from jaxtp._core.precision import or_float64
+from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp.finite.problem import Problem
-from jaxtp.kernels.kernel import kernel_diag
-from jaxtp.layers.moments import relative_jitter
+from jaxtp.limit.kernels.kernel import kernel_diag
+from jaxtp.model.model import noise_of
+from jaxtp.nn.moments import relative_jitter
 
 _MAX_ROUNDING = 5e-3
 
@@ -16,14 +18,17 @@ def rounding_error(problem: Problem) -> float:
     if not len(problem.x):
         return error
     largest = np.asarray(kernel_diag(problem.model.net, problem.x)).max()
-    return error * max(float(largest / problem.model.prior.noise_ratio), 1.0)
+    return error * max(float(largest / noise_of(problem.model)), 1.0)
 
 
-def rounding_problems(error: float, dtype: np.dtype) -> tuple[str, ...]:
+def rounding_problems(error: float, dtype: np.dtype) -> Reasons:
     """The reason not to trust a result with this `rounding_error`, if there is one."""
     if error <= _MAX_ROUNDING:
         return ()
     return (
-        f"The noise is too small beside the kernel for {dtype}, so rounding biases the result. "
-        f"Raise noise_ratio or noise_var, or standardise x{or_float64(dtype)}.",
+        Reason(
+            Cause.ROUNDING,
+            f"The noise is too small beside the kernel for {dtype}, so rounding biases the result. "
+            f"Raise noise_ratio or noise_var, or standardise x{or_float64(dtype)}.",
+        ),
     )

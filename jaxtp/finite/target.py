@@ -5,28 +5,33 @@ noise of Gram space where that is cheaper. Its likelihood is the evidence of the
 """
 
 import dataclasses
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from jaxtp._core.types import Inputs, Key, Scalar, Shape
 from jaxtp._numerics.products import row_products
-from jaxtp._runtime.types import Inputs, Key, Scalar, Shape
-from jaxtp.finite.conditional import given_features, given_kernel
-from jaxtp.finite.extension import extend_latent
+from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Readout, Record, count_recorded_points, record_draw
-from jaxtp.layers.layer import Layer, Parameters, Site, Work
-from jaxtp.layers.stack import PerLayer, Place, Stack, count_entries, sample_parameters
-from jaxtp.model.network import finite_stack, scaled_inputs
-from jaxtp.model.stacked import StackedWeights
-from jaxtp.process.features import condition_on_features
-from jaxtp.process.gram import condition_on_gram
+from jaxtp.model.likelihoods.base import Shared
+from jaxtp.nn.finite_network import StackedWeights
+from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
+from jaxtp.nn.network import finite_stack, scaled_inputs
+from jaxtp.nn.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 
-Latent: TypeAlias = PerLayer[Parameters]
+_SHARED_STREAM = 2**31  # Far beyond the keys of any split, which the hidden layers use.
 _FEW_ROWS = 16  # With fewer, a network is no nearer to linear in its fluctuations.
 _GRADIENTS_A_DRAW = 8  # Roughly what a draw of a wide network costs.
+
+
+class Latent(NamedTuple):
+    """The hidden layers, and what the limit shares with a finite network."""
+
+    hidden: PerLayer[Parameters]
+    shared: Shared
 
 
 class Cost(NamedTuple):
@@ -64,12 +69,20 @@ class Target(eqx.Module):
         return dataclasses.replace(self, problem=problem)
 
     def latent_shapes(self) -> PerLayer[list[Shape]]:
-        """The shapes of the latent's arrays."""
+        """The shapes of the hidden layers' part of the latent."""
         return self.stack.latent_shapes(self._row_shape, self.widths, len(self.problem.x))
 
     def sample_latent(self, key: Key) -> Latent:
         """A draw from the prior."""
-        return sample_parameters(key, self.latent_shapes(), self.problem.x.dtype)
+        hidden = sample_parameters(key, self.latent_shapes(), self.problem.x.dtype)
+        return Latent(hidden, self.sample_shared(key))
+
+    def sample_shared(self, key: Key) -> Shared:
+        """The shared part of such a draw."""
+        return tuple(
+            jax.random.normal(jax.random.fold_in(key, number), shape, self.problem.x.dtype)
+            for number, shape in enumerate(self.problem.shared_shapes, _SHARED_STREAM)
+        )
 
     def training_inputs(self) -> Inputs:
         """What the first layer sees at the training points."""
@@ -82,12 +95,12 @@ class Target(eqx.Module):
 
     def log_evidence(self, latent: Latent) -> Scalar:
         """ln p(y | latent). The hidden weights serve as a latent too."""
-        stack, prior, y = self.stack, self.problem.model.prior, self.problem.y
-        features = stack.latent_features(latent, self.training_inputs())
+        stack, observations = self.stack, self.problem.observations(latent.shared)
+        features = stack.latent_features(latent.hidden, self.training_inputs())
         if self.in_feature_space:
-            return condition_on_features(prior, stack.readout.design(features), y).log_evidence
+            return observations.log_weight_of_features(stack.readout.design(features))
         kernel = stack.readout.covariance(row_products(features) / features.shape[1])
-        return condition_on_gram(prior, kernel, y).log_evidence
+        return observations.log_weight_of_kernel(kernel)
 
     def gradient(self, latent: Latent) -> Latent:
         """The gradient of the log evidence."""
@@ -102,13 +115,15 @@ class Target(eqx.Module):
             weights = layer.sample_weights(keys[place.number], own, features)
             return layer.apply(weights, features), weights
 
-        _, hidden = self.stack.fold(step, self.training_inputs(), latent)
-        return hidden
+        _, hidden = self.stack.fold(step, self.training_inputs(), latent.hidden)
+        return latent._replace(hidden=hidden)
 
     def _sites(self, latent: Latent, from_prior: bool) -> PerLayer[Site]:
         if from_prior or not self.problem.is_controlled:
-            return [Site(own, None) for own in latent]
-        return [Site(*pair) for pair in zip(latent, self.gradient(latent), strict=True)]
+            return [Site(own, None) for own in latent.hidden]
+        return [
+            Site(*pair) for pair in zip(latent.hidden, self.gradient(latent).hidden, strict=True)
+        ]
 
     def record(
         self, key: Key, latent: Latent, readout: Readout | None = None, *, from_prior: bool = False
@@ -125,17 +140,18 @@ class Target(eqx.Module):
         layer_keys = jax.random.split(layers_key, len(self.widths))
         last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent, from_prior))
         kernel = stack.readout.covariance(last.moments)
+        observations = problem.observations(latent.shared)
         if self.in_feature_space:
-            given = given_features(problem, stack.readout.design(last.values))
+            given = observations.given_features(stack.readout.design(last.values), problem.joint)
         else:
-            given = given_kernel(problem, kernel)
-        record = record_draw(record_key, problem, kernel, given, layers, stack)
+            given = observations.given_kernel(kernel, problem.joint)
+        record = record_draw(record_key, problem, observations, kernel, given, layers, stack)
         sigma2: Scalar
         if readout is not None:
             weights, sigma2 = readout.weights, jnp.exp(readout.log_sigma2)
         elif problem.kept_widths:
-            sigma2, noise = record.sigma2, problem.model.prior.noise_ratio
-            scaled = problem.y / jnp.sqrt(sigma2)
+            sigma2, noise = record.sigma2, observations.noise
+            scaled = observations.y / jnp.sqrt(sigma2)
             weights = stack.readout.weights_given(readout_key, last.values[:train], scaled, noise)
         else:
             return record
@@ -143,7 +159,7 @@ class Target(eqx.Module):
         return record._replace(
             sigma2=sigma2,
             f=f if problem.joint else None,
-            weights=StackedWeights(latent, weights) if problem.kept_widths else None,
+            weights=StackedWeights(latent.hidden, weights) if problem.kept_widths else None,
         )
 
     def hidden_work(self) -> Work:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtp._runtime.checks import as_data
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.checks import as_data
+from jaxtp._core.errors import JaxtpError
 from jaxtp.io.files import read_named
 from jaxtp.io.tables import Dataset
 

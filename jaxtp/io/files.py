@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxtp._runtime.errors import JaxtpError, reason_of
-from jaxtp._runtime.stopping import uninterrupted
+from jaxtp._core.errors import JaxtpError, reason_of
+from jaxtp._core.stopping import uninterrupted
 
 Header: TypeAlias = dict[str, Any]  # JSON values.
 

@@ -13,9 +13,9 @@ from typing import IO, NamedTuple
 import pandas as pd
 from pandas.io.common import get_handle, infer_compression
 
-from jaxtp._options.limits import check_table
-from jaxtp._runtime.errors import JaxtpError, reason_of
-from jaxtp._runtime.progress import say
+from jaxtp._core.errors import JaxtpError, reason_of
+from jaxtp._core.options.limits import check_table
+from jaxtp._core.progress import say
 from jaxtp.io.numbers import StoredNumber, is_number
 from jaxtp.io.text import decode
 

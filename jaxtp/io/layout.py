@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.progress import say
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.progress import say
 from jaxtp.io.formats import COMMENT_MARKS, HEADER_WITHIN, Row, count_wanted
 from jaxtp.io.numbers import is_number
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.errors import JaxtpError
 
 _GROUPING = " \u00a0\u202f\u2009'’"
 

@@ -7,15 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.trees import named_leaves
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.trees import named_leaves
 from jaxtp._version import __version__
-from jaxtp.distance.frame import Frame
 from jaxtp.distance.gap import Gap, estimates_of
+from jaxtp.distance.joint.axes import Frame
+from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.reference import Frames, Reference
-from jaxtp.distance.sides import LawSide
-from jaxtp.distance.stored import BOUNDS_VERSION, is_current, upgraded
 from jaxtp.expansion.driver import Drawn
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.readout import Move
@@ -25,14 +24,15 @@ from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.records import Batch, Record, Steps
-from jaxtp.finite.store import Store
-from jaxtp.finite.trace import LeftOut, Trace
+from jaxtp.finite.run.store import Store
+from jaxtp.finite.run.trace import LeftOut, Trace
 from jaxtp.io.files import DamagedFileError, Header, check_version, write_archive
-from jaxtp.laws.atoms import Atoms, TabulatedLaw
-from jaxtp.laws.law import Law
-from jaxtp.laws.shapes import ShapeGrid, Shapes
-from jaxtp.laws.standard import StandardNormal
-from jaxtp.laws.student import StandardT
+from jaxtp.io.upgrades import BOUNDS_VERSION, is_current, upgraded
+from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.scale_mixtures.atoms import Atoms, TabulatedLaw
+from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid, Shapes
+from jaxtp.model.laws.standard import StandardNormal
+from jaxtp.model.laws.student import StandardT
 from jaxtp.model.weights import Weights
 
 FORMAT_VERSION = 1

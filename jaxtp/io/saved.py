@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtp._options.models import FAMILY_OPTIONS, PRIORS
-from jaxtp._runtime.errors import JaxtpError
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.models import FAMILY_OPTIONS, prior_options
 from jaxtp._version import __version__
 from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
-from jaxtp.layers.activations import BuiltIn
-from jaxtp.model.model import Model, build_model, describe_model
-from jaxtp.model.scale_prior import check_named
+from jaxtp.model.description import build_model, describe_model
+from jaxtp.model.model import Model
+from jaxtp.model.priors.base import check_named
+from jaxtp.nn.activations import BuiltIn
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling
 
@@ -42,7 +43,7 @@ def save(path: str | os.PathLike[str], model: object) -> None:
     if not all(isinstance(activation, BuiltIn) for activation in model.net.activation):
         raise JaxtpError("A function cannot be saved: use a built-in activation, by its name.")
     check_named(model.prior)
-    if (description := describe_model(model))["prior"] not in list(PRIORS):
+    if (description := describe_model(model))["prior"] not in prior_options():
         raise JaxtpError(
             f"{model.prior!r} cannot be saved: its distribution is not one of the families "
             f"{', '.join(FAMILY_OPTIONS)}. Use one of them, or pickle the model."

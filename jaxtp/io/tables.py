@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxtp._options.limits import MAX_TABLE_ROWS
-from jaxtp._runtime.errors import JaxtpError, check_limit, unknown
-from jaxtp._runtime.progress import say
+from jaxtp._core.errors import JaxtpError, check_limit, unknown
+from jaxtp._core.options.limits import MAX_TABLE_ROWS
+from jaxtp._core.progress import say
 from jaxtp.io.formats import Row, fold_name, read_rows
 from jaxtp.io.layout import ROW_NAMES, first_table, without_totals
 from jaxtp.io.numbers import is_number, parse_numbers, to_number

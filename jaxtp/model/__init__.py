@@ -1,1 +1,1 @@
-"""The network, its priors and activations, the input checks and the forward pass."""
+"""A network with its prior and its likelihood, and the laws that they give."""

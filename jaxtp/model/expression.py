@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp.layers.activations import BuiltIn
-from jaxtp.model.families import FAMILIES
-from jaxtp.model.layer_values import LayerValues, describe_layer
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.models import FAMILY_OPTIONS
 from jaxtp.model.model import Model, hyperparameters
-from jaxtp.model.network import Network
-from jaxtp.model.scale_mixture import ScaleMixture
-from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.model.sequential import Sequential
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.model.priors.scale_mixture import ScaleMixture
+from jaxtp.nn.activations import BuiltIn
+from jaxtp.nn.description import LayerValues, describe_layer
+from jaxtp.nn.network import Network
+from jaxtp.nn.sequential import Sequential
 
 _LEFT_OUT_AT_ONE = ("readout_weight_var", "readout_bias_var", "input_scale")
 
@@ -50,7 +50,7 @@ def _prior(prior: ScalePrior) -> str:
     keywords = prior.describe()
     name = keywords.pop("prior")
     if isinstance(prior, ScaleMixture):
-        if name not in FAMILIES:
+        if name not in FAMILY_OPTIONS:
             raise JaxtpError(f"{prior!r} has no expression: it is not of a named family.")
         return _call("jaxtp.ScaleMixture.named", repr(name), **keywords)
     kind = type(prior)

@@ -1,62 +1,62 @@
-"""A network with its prior, and its description in plain values."""
+"""A network with its prior and its likelihood."""
 
 import dataclasses
-import inspect
-from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
-import numpy as np
 
-from jaxtp._options.models import PRIORS
-from jaxtp._runtime.display import with_numbers
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import is_traced
-from jaxtp._runtime.types import Array
-from jaxtp.model import families, priors  # noqa: F401 (These register the built-in priors.)
-from jaxtp.model.layer_values import build_layers, count_affine, describe_layer
-from jaxtp.model.network import MLP, Network
-from jaxtp.model.scale_mixture import ScaleMixture
-from jaxtp.model.scale_prior import ScalePrior
-from jaxtp.model.sequential import Sequential
-
-Description: TypeAlias = dict[str, Any]  # A model as JSON values.
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.precision import is_traced
+from jaxtp._core.types import Array, Scalar
+from jaxtp.model.likelihoods.base import Likelihood
+from jaxtp.model.likelihoods.gaussian import Gaussian
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.model.priors.scale_mixture import ScaleMixture
+from jaxtp.nn.network import Network, check_net
 
 
 class Model(eqx.Module):
-    """The Bayesian network f = σ g(x), observed as y = f + N(0, noise_ratio × σ²).
+    """The Bayesian network f = σ g(x), by default observed as y = f + N(0, noise_ratio × σ²).
 
     Args:
         net: The network g.
         prior: The law of σ² and the size of the noise: `InverseGamma`, `Fixed` or `ScaleMixture`.
+        likelihood: How y comes from f. `None` means `jaxtp.likelihoods.Gaussian()`.
     """
 
     net: Network
     prior: ScalePrior
+    likelihood: Likelihood
 
-    def __repr__(self) -> str:
-        return with_numbers(self)
-
-    def __check_init__(self) -> None:
-        check_net(self.net)
-        if not isinstance(self.prior, ScalePrior):
+    def __init__(
+        self, net: Network, prior: ScalePrior, likelihood: Likelihood | None = None
+    ) -> None:
+        check_net(net)
+        if not isinstance(prior, ScalePrior):
             raise JaxtpError(
-                f"prior must be InverseGamma, Fixed or another ScalePrior, got {self.prior!r}. "
+                f"prior must be InverseGamma, Fixed or another ScalePrior, got {prior!r}. "
                 "A NumPyro distribution goes inside ScaleMixture."
             )
-        if isinstance(self.prior, ScaleMixture) and self.prior.is_posterior:
+        if isinstance(prior, ScaleMixture) and prior.is_posterior:
             raise JaxtpError(
                 "A ScaleMixture's posterior cannot be a model's prior. Use Process.update."
             )
+        if not isinstance(likelihood, Likelihood | None):
+            raise JaxtpError(
+                f"likelihood must be one such as jaxtp.likelihoods.Gaussian(), got {likelihood!r}."
+            )
+        self.net = net
+        self.prior = prior
+        self.likelihood = Gaussian() if likelihood is None else likelihood
+
+    def __repr__(self) -> str:
+        own = "" if type(self.likelihood) is Gaussian else f", likelihood={self.likelihood!r}"
+        return f"Model(net={self.net!r}, prior={self.prior!r}{own})"
 
 
-def check_net(net: object) -> None:
-    """Refuse anything but an `MLP` or a `Sequential`."""
-    if not isinstance(net, Network):
-        hint = " Pass model.net." if isinstance(net, Model) else ""
-        raise JaxtpError(
-            f"net must be a jaxtp.MLP or a jaxtp.Sequential, got {type(net).__name__}.{hint}"
-        )
+def noise_of(model: Model) -> Scalar:
+    """The variance of the noise on an observation, over σ²."""
+    return model.likelihood.noise_ratio(model.prior)
 
 
 def check_model(model: object) -> None:
@@ -67,7 +67,7 @@ def check_model(model: object) -> None:
 
 def check_noisy(model: Model) -> None:
     """Refuse zero noise, under which the weights of a finite network have no density."""
-    if not is_traced(model.prior) and model.prior.noise_ratio == 0:
+    if not is_traced(noise := noise_of(model)) and noise == 0:
         raise JaxtpError(
             "A finite network cannot be conditioned on noise-free data. "
             "Give a positive noise_ratio or noise_var."
@@ -83,52 +83,3 @@ def hyperparameters(*parts: Network | ScalePrior) -> dict[str, Array]:
         if not field.metadata.get("static")
     }
     return {name: value for name, value in fields.items() if jax.tree_util.all_leaves([value])}
-
-
-def describe_model(model: Model) -> Description:
-    """The model as JSON values. An activation without a name is described as `None`."""
-    if isinstance(model.net, Sequential):
-        return {
-            "layers": [describe_layer(part) for part in model.net.layers],
-            "input_scale": np.asarray(model.net.input_scale).tolist(),
-            **model.prior.describe(),
-        }
-    return {
-        "depth": model.net.depth,
-        "activation": [activation.name for activation in model.net.activation],
-        "prior": None,  # It keeps this place.
-        **{name: np.asarray(value).tolist() for name, value in hyperparameters(model.net).items()},
-        **model.prior.describe(),
-    }
-
-
-def depth_of(description: Description) -> int:
-    """The number of hidden layers of the model that is described."""
-    if "layers" in description:
-        return count_affine(description["layers"]) - 1
-    return int(description["depth"])
-
-
-def model_defaults(description: Description) -> Description:
-    """The values that the network and the prior take where a description leaves them out."""
-    name = description["prior"]
-    network = Sequential if "layers" in description else MLP
-    parts = (network, PRIORS[name]) if name in list(PRIORS) else (network,)
-    return {
-        parameter.name: parameter.default
-        for part in parts
-        for parameter in inspect.signature(part.__init__).parameters.values()
-        if parameter.default is not parameter.empty
-    }
-
-
-def build_model(description: Description) -> Model:
-    """The inverse of `describe_model`."""
-    of_net = dict(description)
-    kind = PRIORS[of_net.pop("prior")]
-    names = [each.name for each in kind.options] + ["num_nodes"]
-    of_prior = {name: of_net.pop(name) for name in names if name in of_net}
-    if "layers" not in of_net:
-        return Model(MLP(**of_net), kind.from_options(**of_prior))
-    layers = build_layers(of_net.pop("layers"))
-    return Model(Sequential(*layers, **of_net), kind.from_options(**of_prior))

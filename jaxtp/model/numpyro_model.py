@@ -5,11 +5,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_widths
+from jaxtp._core.checks import Width, as_count, as_data, as_inputs, as_widths
 from jaxtp.model.model import Model, check_model, check_noisy
-from jaxtp.model.network import check_shape
-from jaxtp.model.stacked import FiniteNetwork
 from jaxtp.model.weights import Weights, apply
+from jaxtp.nn.finite_network import FiniteNetwork
+from jaxtp.nn.network import check_shape
 
 
 def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[..., None]:
@@ -44,7 +44,7 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
             b = numpyro.sample(f"b{number}", normal().expand(of_b).to_event(1))
             layers.append((w, b))
         f = apply(model.net, Weights(tuple(layers), jnp.log(sigma2)), inputs).reshape(shape)
-        noise = normal(numpyro.deterministic("f", f), jnp.sqrt(model.prior.noise_ratio * sigma2))
-        numpyro.sample("y", noise, obs=None if observed is None else observed.reshape(shape))
+        law = model.likelihood.to_numpyro(model.prior, numpyro.deterministic("f", f), sigma2)
+        numpyro.sample("y", law, obs=None if observed is None else observed.reshape(shape))
 
     return network

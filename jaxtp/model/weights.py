@@ -1,6 +1,7 @@
 """A finite network in weight space: its prior, forward pass and log density."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import Width, as_count, as_data, as_inputs, as_key, as_widths, is_listed
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.memory import require_memory
-from jaxtp._runtime.precision import cast, float_dtype
-from jaxtp._runtime.promotion import usual_promotion
-from jaxtp._runtime.types import Array, Inputs, Key
-from jaxtp.layers.layer import Parameters
-from jaxtp.model.model import Model, check_model, check_net, check_noisy
-from jaxtp.model.network import Network, check_shape, count_activations
-from jaxtp.model.sequential import Sequential
-from jaxtp.model.stacked import FiniteNetwork, log_likelihood, log_standard_normal, unstack
+from jaxtp._core.checks import Width, as_count, as_data, as_inputs, as_key, as_widths, is_listed
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.memory import require_memory
+from jaxtp._core.precision import cast, float_dtype
+from jaxtp._core.promotion import usual_promotion
+from jaxtp._core.types import Array, Inputs, Key
+from jaxtp.model.model import Model, check_model, check_noisy
+from jaxtp.nn.finite_network import FiniteNetwork, unstack
+from jaxtp.nn.layers.base import Parameters
+from jaxtp.nn.network import Network, check_net, check_shape, count_activations
+from jaxtp.nn.sequential import Sequential
 
 
 class Weights(NamedTuple):
@@ -135,6 +136,12 @@ def apply(net: Network, weights: Weights, x: ArrayLike, *, layer: int | None = N
     return f[..., 0] if f.shape[-1] == 1 else f
 
 
+def _log_standard_normal(layers: tuple[Parameters, ...]) -> jax.Array:
+    leaves = jax.tree.leaves(layers)
+    squares = jnp.stack([jnp.sum(leaf**2) for leaf in leaves]).sum()
+    return -0.5 * (squares + sum(leaf.size for leaf in leaves) * math.log(2 * math.pi))
+
+
 @usual_promotion()
 def log_density(
     model: Model, weights: Weights, x: ArrayLike | None, y: ArrayLike | None
@@ -157,8 +164,8 @@ def log_density(
             )
     dtype = float_dtype(inputs, _first_weights(weights))
     model, weights, inputs, targets = cast((model, weights, inputs, targets), dtype)
-    total = log_standard_normal(weights.layers) + model.prior.log_prob_log(weights.log_sigma2)
+    total = _log_standard_normal(weights.layers) + model.prior.log_prob_log(weights.log_sigma2)
     if inputs is not None and targets is not None:
         g = _forward(model.net, weights.layers, inputs, model.net.depth)
-        total += log_likelihood(model, g, weights.log_sigma2, targets)
+        total += model.likelihood.log_prob(model.prior, targets, g, weights.log_sigma2)
     return jnp.asarray(total)

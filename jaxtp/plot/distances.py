@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtp._runtime.errors import unknown
+from jaxtp._core.errors import unknown
 from jaxtp.distance.rates import Rate, root_n_constant
 from jaxtp.plot.canvas import grid, literal, own_axes, share_legend
 from jaxtp.plot.series import (

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jaxtp._runtime.errors import JaxtpError, unknown
-from jaxtp.distance.scores import COVERED
+from jaxtp._core.errors import JaxtpError, unknown
+from jaxtp.distance.held_out import COVERED
 from jaxtp.plot.canvas import grid, own_axes, share_legend
 from jaxtp.plot.series import (
     Measured,

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import as_floats, as_inputs, check_finite
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.types import Key
-from jaxtp.finite.mixture import law_by_chain
+from jaxtp._core.checks import as_floats, as_inputs, check_finite
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.precision import to_host
+from jaxtp._core.types import Key
 from jaxtp.finite.posterior import Draws, trace_of
-from jaxtp.laws.law import Law
+from jaxtp.finite.predictive import law_by_chain
+from jaxtp.limit.process import Process, in_training_order, observed
+from jaxtp.model.laws.law import Law
 from jaxtp.plot.canvas import grid, literal, own_axes
-from jaxtp.process.process import Process, in_training_order, observed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

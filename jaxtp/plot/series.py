@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxtp._runtime.errors import JaxtpError, unknown
+from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp.distance.rates import Rate
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.plot.canvas import literal

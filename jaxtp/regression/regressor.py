@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import as_data, as_inputs
-from jaxtp._runtime.columns import Names, by_name
-from jaxtp._runtime.errors import JaxtpError
-from jaxtp._runtime.precision import driver_precision, to_host
-from jaxtp._runtime.types import Key
-from jaxtp.laws.marginals import Marginals
+from jaxtp._core.checks import as_data, as_inputs
+from jaxtp._core.columns import Names, by_name
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.precision import driver_precision, to_host
+from jaxtp._core.types import Key
+from jaxtp.limit.fitting.copies import originals
+from jaxtp.limit.fitting.parameters import varies
+from jaxtp.limit.fitting.runaway import Runaway
+from jaxtp.limit.process import Process, condition
+from jaxtp.model.laws.marginals import Marginals
 from jaxtp.model.model import Model
-from jaxtp.process.copies import originals
-from jaxtp.process.parameters import varies
-from jaxtp.process.process import Process, condition
-from jaxtp.process.runaway import Runaway
 from jaxtp.regression.scaling import Scaling
 from jaxtp.regression.validation import left_out
 
@@ -76,9 +76,6 @@ class Regressor:
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"runaway": {}} | state)  # The first release had no such field.
 
     @property
     def log_evidence(self) -> float:

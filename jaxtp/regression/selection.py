@@ -5,19 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._runtime.checks import as_count, as_data
-from jaxtp._runtime.errors import JaxtpError, TooLargeError
-from jaxtp._runtime.memory import format_bytes
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import show_progress
-from jaxtp._runtime.types import Key
-from jaxtp.layers.activations import ActivationLike
+from jaxtp._core.checks import as_count, as_data
+from jaxtp._core.errors import JaxtpError, TooLargeError
+from jaxtp._core.memory import format_bytes
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import show_progress
+from jaxtp._core.types import Key
+from jaxtp.limit.fitting.copies import originals
+from jaxtp.limit.fitting.fit import (
+    FIT_ROWS,
+    MAX_STEPS,
+    fit_at,
+    highest_peak,
+    random_subset,
+    restarts,
+)
+from jaxtp.limit.fitting.parameters import varies
+from jaxtp.limit.fitting.starts import MAGNIFICATIONS
+from jaxtp.limit.process import require_room
 from jaxtp.model.model import Model
-from jaxtp.process.copies import originals
-from jaxtp.process.fit import FIT_ROWS, MAX_STEPS, fit_at, highest_peak, random_subset, restarts
-from jaxtp.process.parameters import varies
-from jaxtp.process.process import require_room
-from jaxtp.process.starts import MAGNIFICATIONS
+from jaxtp.nn.activations import ActivationLike
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
 from jaxtp.regression.tuning import choose_architecture, start_model, table_objective, widened

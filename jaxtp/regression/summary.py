@@ -4,9 +4,9 @@ import textwrap
 
 import numpy as np
 
+from jaxtp.limit.fitting.copies import originals
+from jaxtp.limit.fitting.runaway import describe_runaway
 from jaxtp.model.expression import expression_of
-from jaxtp.process.copies import originals
-from jaxtp.process.runaway import describe_runaway
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.validation import needs_refits
 

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import equinox as eqx
 import numpy as np
 
-from jaxtp._runtime.cores import serial_blas
-from jaxtp._runtime.progress import Report, silent
-from jaxtp.layers.activations import ActivationLike
+from jaxtp._core.cores import serial_blas
+from jaxtp._core.progress import Report, silent
+from jaxtp.limit.fitting.fit import MAX_STEPS
+from jaxtp.limit.fitting.occam import Peak, best_of, brief_peak, on_few_rows
+from jaxtp.limit.fitting.parameters import objective_of
+from jaxtp.limit.fitting.search import Objective
+from jaxtp.limit.fitting.starts import MAGNIFICATIONS, try_finer_starts
+from jaxtp.limit.process import condition
 from jaxtp.model.model import Model
-from jaxtp.model.network import MLP
-from jaxtp.model.priors import InverseGamma
-from jaxtp.process.fit import MAX_STEPS
-from jaxtp.process.occam import Peak, best_of, brief_peak, on_few_rows
-from jaxtp.process.parameters import objective_of
-from jaxtp.process.process import condition
-from jaxtp.process.search import Objective
-from jaxtp.process.starts import MAGNIFICATIONS, try_finer_starts
+from jaxtp.model.priors.conjugate import InverseGamma
+from jaxtp.nn.activations import ActivationLike
+from jaxtp.nn.network import MLP
 
 _START_NOISE = 0.1
 _CHOICES = 2  # The architecture and the spread, which the data set too.

@@ -5,15 +5,15 @@ import contextlib
 import jax
 import numpy as np
 
-from jaxtp._runtime.errors import NumericalError
-from jaxtp._runtime.precision import to_host
-from jaxtp._runtime.progress import show_progress, silent
-from jaxtp.laws.marginals import Marginals
+from jaxtp._core.errors import NumericalError
+from jaxtp._core.precision import to_host
+from jaxtp._core.progress import show_progress, silent
+from jaxtp.limit.fitting.fit import FIT_ROWS, MAX_STEPS, highest_peak, random_subset
+from jaxtp.limit.fitting.starts import MAGNIFICATIONS
+from jaxtp.limit.process import condition
+from jaxtp.model.laws.marginals import Marginals
 from jaxtp.model.model import Model
-from jaxtp.model.priors import InverseGamma
-from jaxtp.process.fit import FIT_ROWS, MAX_STEPS, highest_peak, random_subset
-from jaxtp.process.process import condition
-from jaxtp.process.starts import MAGNIFICATIONS
+from jaxtp.model.priors.conjugate import InverseGamma
 from jaxtp.regression.tuning import start_model, table_objective, widened
 
 _ROWS_A_SETTING = 30

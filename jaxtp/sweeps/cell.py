@@ -10,31 +10,31 @@ from typing import ClassVar, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from jaxtp._core.cores import in_background
+from jaxtp._core.devices import describe_devices, use_platform
+from jaxtp._core.options.sampling import DistanceOptions
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import Report, part_of
+from jaxtp._core.types import Key
 from jaxtp._numerics.statistics import normalised, resample
-from jaxtp._options.sampling import DistanceOptions
-from jaxtp._runtime.cores import in_background
-from jaxtp._runtime.devices import describe_devices, use_platform
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report, part_of
-from jaxtp._runtime.types import Key
 from jaxtp._version import __version__
-from jaxtp.distance.limit import Measurement, limit_of, measure
-from jaxtp.distance.scores import SCORES, SHARE_OF_WORK, HeldOut, Score, score_held_out
+from jaxtp.distance.held_out import SCORES, SHARE_OF_WORK, HeldOut, Score, score_held_out
+from jaxtp.distance.to_limit import Measurement, limit_of, measure
 from jaxtp.expansion.prediction import proportions_of
-from jaxtp.finite.checkpoint import Checkpoint
 from jaxtp.finite.diagnostics import BUDGET_SPENT
-from jaxtp.finite.driver import AnyRun
-from jaxtp.finite.evidence import evidence_of
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
+from jaxtp.finite.run.checkpoint import Checkpoint
+from jaxtp.finite.run.driver import AnyRun
+from jaxtp.finite.run.evidence import evidence_of
 from jaxtp.finite.samplers.base import AnySampler
-from jaxtp.model.model import Description
+from jaxtp.limit.process import Process
+from jaxtp.model.description import Description
 from jaxtp.plot.posteriors import Picture, make_picture
-from jaxtp.process.process import Process
-from jaxtp.sweeps.columns import numbers_of_score
-from jaxtp.sweeps.effort import Effort, gains
-from jaxtp.sweeps.figures import Figures, gap_figures, score_figures, shift_figures
-from jaxtp.sweeps.identity import digest, sampler_identity
+from jaxtp.sweeps.plan.effort import Effort, gains
+from jaxtp.sweeps.report.columns import numbers_of_score
+from jaxtp.sweeps.store.cell_values import Figures, gap_figures, score_figures, shift_figures
+from jaxtp.sweeps.store.identity import digest, sampler_identity
 
 _CURVES = 40
 _GRID = 80

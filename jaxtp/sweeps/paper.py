@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.checks import Width, as_widths
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import say
+from jaxtp._core.checks import Width, as_widths
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import say
+from jaxtp.finite.cost.choice import first_method
 from jaxtp.finite.posterior import sample_posterior
-from jaxtp.finite.samplers.choice import first_method
+from jaxtp.limit.process import condition
 from jaxtp.plot.posteriors import GREEN, Picture, limit_picture, panels, thin
-from jaxtp.process.process import condition
-from jaxtp.sweeps.experiment import model_from
+from jaxtp.sweeps.plan.experiment import model_from
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

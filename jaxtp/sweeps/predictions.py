@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from jaxtp._runtime.progress import Report, part_of, silent
-from jaxtp.sweeps.executors import Submitter, run_on
-from jaxtp.sweeps.folder import Folder
+from jaxtp._core.progress import Report, part_of, silent
+from jaxtp.sweeps.executors.base import Submitter, run_on
+from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.term import Predictions, Term
 
 

@@ -8,25 +8,25 @@ from typing import NamedTuple
 
 import filelock
 
-from jaxtp._options.sweeps import SINE_SAMPLES
-from jaxtp._runtime.devices import use_platform
-from jaxtp._runtime.errors import JaxtpError, reason_of
-from jaxtp._runtime.progress import Report, say, show_progress, silent
-from jaxtp.distance.limit import require_room_for_draws
-from jaxtp.model.priors import InverseGamma
-from jaxtp.model.scale_prior import check_named
-from jaxtp.process.theorem import theorem_conditions
+from jaxtp._core.devices import use_platform
+from jaxtp._core.errors import JaxtpError, reason_of
+from jaxtp._core.options.sweeps import SINE_SAMPLES
+from jaxtp._core.progress import Report, say, show_progress, silent
+from jaxtp.distance.to_limit import require_room_for_draws
+from jaxtp.limit.theorem import theorem_conditions
+from jaxtp.model.priors.base import check_named
+from jaxtp.model.priors.conjugate import InverseGamma
 from jaxtp.sweeps.cell import Cell, Limits, Result, Task, compute
-from jaxtp.sweeps.effort import ran_out
-from jaxtp.sweeps.executors import Batching, Submitter, run_on
-from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.outlook import TimeLeft, shares_of_time, shortfalls
-from jaxtp.sweeps.plan import Plan
+from jaxtp.sweeps.executors.base import Batching, Submitter, run_on
+from jaxtp.sweeps.executors.workers import Workers
+from jaxtp.sweeps.plan.effort import ran_out
+from jaxtp.sweeps.plan.plan import Plan
+from jaxtp.sweeps.plan.timing import TimeLeft, shares_of_time, shortfalls
 from jaxtp.sweeps.predictions import predict
-from jaxtp.sweeps.report import write_report
+from jaxtp.sweeps.report.files import write_report
+from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.term import Predictions, terms_of
-from jaxtp.sweeps.workers import Workers
 
 _NOTE_ROWS = 2000
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxtp._core.checks import as_parameter
+from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._runtime.checks import as_parameter
-from jaxtp._runtime.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
 from jaxtp.distance.rates import (
     Curve,
@@ -26,9 +26,9 @@ from jaxtp.distance.rates import (
 from jaxtp.expansion.prediction import Prediction, agrees, proportions_of
 from jaxtp.expansion.text import needed_width
 from jaxtp.expansion.widths import width_from
-from jaxtp.model.model import depth_of
+from jaxtp.model.description import depth_of
 from jaxtp.sweeps.cell import Cell, Family, Result
-from jaxtp.sweeps.columns import (
+from jaxtp.sweeps.report.columns import (
     COMPARED,
     RATED,
     VERDICTS,
@@ -36,8 +36,8 @@ from jaxtp.sweeps.columns import (
     table_columns,
     with_errors,
 )
-from jaxtp.sweeps.formatting import formatted_table
-from jaxtp.sweeps.identity import Settings, data_of, scope_of, text_of
+from jaxtp.sweeps.report.for_papers import formatted_table
+from jaxtp.sweeps.store.identity import Settings, data_of, scope_of, text_of
 
 _WHOLE_AXES = ("depth", "rows", "data_seed")
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxtp._options.option import takes
-from jaxtp._options.sampling import DistanceOptions
-from jaxtp._runtime.checks import Width
-from jaxtp._runtime.errors import SamplerWarning
-from jaxtp._runtime.types import Key
+from jaxtp._core.checks import Width
+from jaxtp._core.errors import SamplerWarning
+from jaxtp._core.options.option import takes
+from jaxtp._core.options.sampling import DistanceOptions
+from jaxtp._core.types import Key
 from jaxtp.finite.observables import Observable
 from jaxtp.model.model import Model
 
@@ -76,10 +76,10 @@ def sweep(
         ```
     """
     # These bring in pandas, which loads on first use.
-    from jaxtp.sweeps.data import Split
-    from jaxtp.sweeps.folder import Folder
-    from jaxtp.sweeps.plan import make_plan
+    from jaxtp.sweeps.plan.plan import make_plan
+    from jaxtp.sweeps.plan.rows import Split
     from jaxtp.sweeps.runner import run_plan
+    from jaxtp.sweeps.store.folder import Folder
 
     plan = make_plan(
         key,

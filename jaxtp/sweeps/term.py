@@ -7,19 +7,19 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxtp._options.expansion import ExpansionOptions
-from jaxtp._runtime.checks import as_key
-from jaxtp._runtime.devices import use_platform
-from jaxtp._runtime.errors import JaxtpError, TooLargeError, reason_of
-from jaxtp._runtime.precision import driver_precision
-from jaxtp._runtime.progress import Report
+from jaxtp._core.checks import as_key
+from jaxtp._core.devices import use_platform
+from jaxtp._core.errors import JaxtpError, TooLargeError, reason_of
+from jaxtp._core.options.expansion import ExpansionOptions
+from jaxtp._core.precision import driver_precision
+from jaxtp._core.progress import Report
 from jaxtp.expansion.driver import least_budget
 from jaxtp.expansion.expand import check_expandable, expansion_of, most_rows, problem_of
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.expansion.results import Expansion, prediction_of
 from jaxtp.finite.problem import Problem
 from jaxtp.sweeps.cell import Cell, Family, Task
-from jaxtp.sweeps.data import Setting
+from jaxtp.sweeps.plan.rows import Setting
 
 Predictions = dict[Family, Prediction]
 

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 import jaxtp
-from jaxtp._runtime import devices
+from jaxtp._core import devices
 from jaxtp.distance.gap import DISTANCES
-from tests.layers.networks import small
+from tests.nn.networks import small
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")

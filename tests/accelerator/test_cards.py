@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxtp._core.memory import available_memory
 from jaxtp._numerics.roots import symmetric_root
-from jaxtp._runtime.memory import available_memory
-from jaxtp.finite.budget import WORK, work_of
+from jaxtp.finite.cost.budget import WORK, work_of
 
 FAST = (
     "Tesla V100-SXM2-16GB",

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp._core.checks import as_key
+from jaxtp._core.cores import in_background
+from jaxtp._core.precision import driver_precision
 from jaxtp._numerics.random import normal_block
-from jaxtp._runtime.checks import as_key
-from jaxtp._runtime.cores import in_background
-from jaxtp._runtime.precision import driver_precision
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")

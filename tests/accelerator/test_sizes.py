@@ -6,21 +6,23 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import DistanceOptions, SamplerOptions
-from jaxtp._runtime import devices
-from jaxtp._runtime.devices import use_platform
-from jaxtp.finite import proposals, survey
+from jaxtp._core import devices
+from jaxtp._core.devices import use_platform
+from jaxtp._core.options.sampling import DistanceOptions, SamplerOptions
+from jaxtp.finite.cost import pilot
+from jaxtp.finite.cost.choice import choose_sampler, forecast_of
+from jaxtp.finite.cost.job import EVEN, Job
+from jaxtp.finite.cost.shortfall import shortfall_of
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.random_kernel import random_kernel
-from jaxtp.finite.samplers.choice import choose_sampler
-from jaxtp.finite.samplers.forecast import Forecast, Job
+from jaxtp.finite.samplers import proposals
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.samplers.importance import Importance, Weighted
 from jaxtp.finite.target import Target
-from jaxtp.kernels.kernel import Kernel
-from jaxtp.sweeps.data import Split
-from jaxtp.sweeps.outlook import shortfalls
-from jaxtp.sweeps.plan import make_plan
+from jaxtp.limit.kernels.kernel import Kernel
+from jaxtp.sweeps.plan.plan import make_plan
+from jaxtp.sweeps.plan.rows import Split
+from jaxtp.sweeps.plan.timing import shortfalls
 from tests.references import problem
 
 
@@ -51,7 +53,7 @@ def test_a_pilot_weighs_about_as_many_proposals_as_it_wants(accelerate, key, mon
     monkeypatch.setattr(
         proposals, "map_batch", lambda _, __, numbers: batches.append(len(numbers)) or 0.0 * numbers
     )
-    survey.pilot(key, target_of(64), SamplerOptions(), least=0.4)
+    pilot.pilot(key, target_of(64), SamplerOptions(), least=0.4)
     assert batches == [256]
 
 
@@ -70,19 +72,19 @@ def test_a_small_memory_limits_the_batch(accelerate, key, monkeypatch):
 
 def test_the_default_budget_buys_a_million_neurons(accelerate):
     job = Job(target_of(10**6), SamplerOptions(), for_distance=True)
-    assert "budget" in job.shortfall(job.forecast(Importance, survey.EVEN))
+    assert "budget" in shortfall_of(forecast_of(job, Importance, EVEN), job.options)
     accelerate()
-    assert job.shortfall(job.forecast(Importance, survey.EVEN)) is None
+    assert shortfall_of(forecast_of(job, Importance, EVEN), job.options) is None
 
 
 def test_a_budget_buys_only_as_much_as_the_chains_can_use(accelerate, key):
     def bought(num_chains):
         options = SamplerOptions("hmc", num_chains=num_chains)
-        return choose_sampler(key, target_of(16).problem, options).budgeted_work
+        return choose_sampler(key, Job(target_of(16), options, for_distance=False)).budgeted_work
 
     def shortfall(num_chains):
         job = Job(target_of(16), SamplerOptions(num_chains=num_chains), for_distance=False)
-        return job.shortfall(Forecast(Hmc, 10 * on_a_cpu, variance=1.0, held=True))
+        return shortfall_of(Hmc.forecast(job, EVEN)._replace(work=10 * on_a_cpu), job.options)
 
     on_a_cpu = bought(4)
     accelerate()
@@ -95,7 +97,9 @@ def test_workers_that_will_take_a_gpu_get_no_warning_of_the_cpus_budget(key, mon
     plan = make_plan(key, model, Split(*data, None), [10**6], [0], DistanceOptions())
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(Job, "foresee_shortfall", lambda job, method: "Too little.")
+    monkeypatch.setattr(
+        "jaxtp.sweeps.plan.timing.foresee_shortfall", lambda job, method: "Too little."
+    )
     assert not list(shortfalls(plan.tasks))
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
     assert list(shortfalls(plan.tasks))
@@ -131,7 +135,7 @@ def test_blocks_are_large(accelerate, key):
 def test_the_device_chooses_the_chains(accelerate, key, monkeypatch, method):
     def count(width, **options):
         options = SamplerOptions(method, **{"num_chains": "auto"} | options)
-        return choose_sampler(key, target_of(width).problem, options).num_chains
+        return choose_sampler(key, Job(target_of(width), options, for_distance=False)).num_chains
 
     assert count(16) == 4
     accelerate()

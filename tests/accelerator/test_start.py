@@ -46,7 +46,7 @@ def test_a_gpu_that_fails_to_start_gives_its_cause_and_the_way_out(broken_gpu, c
 
 def test_the_cpu_can_be_had_beside_a_gpu_that_fails_to_start(broken_gpu):
     code = """
-from jaxtp._runtime.devices import describe_devices, use_platform
+from jaxtp._core.devices import describe_devices, use_platform
 with use_platform("cpu"):
     print(describe_devices())
 """

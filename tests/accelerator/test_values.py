@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxtp._runtime.devices import use_platform
+from jaxtp._core.devices import use_platform
 from tests.accelerator.cases import CASES, results
 from tests.commands import run
 

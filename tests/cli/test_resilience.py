@@ -17,7 +17,8 @@ SWEEP = "sweep", "--widths", "2,64,512", "--num-samples", 4000, "--num-transport
 EAGER = [
     sys.executable,
     "-c",
-    "import jaxtp.sweeps.checkpoints as f, jaxtp.cli; f.CHECKPOINT_SECONDS = 0; jaxtp.cli.main()",
+    "import jaxtp.sweeps.store.checkpoints as f, jaxtp.cli; "
+    "f.CHECKPOINT_SECONDS = 0; jaxtp.cli.main()",
 ]
 
 

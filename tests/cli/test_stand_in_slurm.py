@@ -12,18 +12,18 @@ import jax
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import DistanceOptions
-from jaxtp._options.sweeps import SlurmOptions
-from jaxtp._runtime.progress import say
+from jaxtp._core.options.sampling import DistanceOptions
+from jaxtp._core.options.sweeps import SlurmOptions
+from jaxtp._core.progress import say
 from jaxtp.cli.launch import launch
-from jaxtp.sweeps import slurm_jobs
-from jaxtp.sweeps.data import Split
-from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.plan import make_plan
+from jaxtp.sweeps.executors import slurm_jobs
+from jaxtp.sweeps.executors.slurm import SlurmArray
+from jaxtp.sweeps.executors.slurm_queue import largest_array, minutes_of, queued_jobs
+from jaxtp.sweeps.plan.plan import make_plan
+from jaxtp.sweeps.plan.rows import Split
+from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 from jaxtp.sweeps.runner import run_plan, run_task
-from jaxtp.sweeps.schema import overridden, read_settings
-from jaxtp.sweeps.slurm import SlurmArray
-from jaxtp.sweeps.slurm_queue import largest_array, minutes_of, queued_jobs
+from jaxtp.sweeps.store.folder import Folder
 from tests.cli.stand_in_slurm import StandIn
 from tests.commands import start
 from tests.references import problem
@@ -59,7 +59,7 @@ def clock(monkeypatch):
     """A list whose one entry is the time that the polling goes by."""
     now = [1000.0]
     stopped = dataclasses.make_dataclass("Clock", ["monotonic"])(lambda: now[0])
-    monkeypatch.setattr("jaxtp.sweeps.slurm_queue.time", stopped)
+    monkeypatch.setattr("jaxtp.sweeps.executors.slurm_queue.time", stopped)
     monkeypatch.setattr(slurm_jobs, "time", stopped)
     return now
 

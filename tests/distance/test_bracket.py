@@ -8,12 +8,12 @@ import pytest
 
 import jaxtp
 from jaxtp._numerics.estimate import Estimate, Halves, best_of
-from jaxtp.distance.marginal import marginal_distance
-from jaxtp.distance.sides import DrawsSide, LawSide
+from jaxtp.distance.marginal.cdfs import DrawsSide, LawSide
+from jaxtp.distance.marginal.distance import marginal_distance
 from jaxtp.io.files import read_archive, write_archive
-from jaxtp.laws.joint import Joint
-from jaxtp.laws.law import Law
-from jaxtp.laws.standard import StandardNormal
+from jaxtp.model.laws.joint import Joint
+from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.standard import StandardNormal
 from tests.linear import exact_joint, linear_problem
 from tests.references import DATA, problem
 

@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp._numerics.estimate import Estimate
-from jaxtp._options.sampling import DistanceOptions
-from jaxtp.distance.bases import Limit, Mixed
-from jaxtp.distance.bracket import in_order
-from jaxtp.distance.ellipses import Change, Ellipses
-from jaxtp.distance.frame import frame_of
 from jaxtp.distance.gap import JOINT_DISTANCES, Finding, all_absent
-from jaxtp.distance.joint import joint_distances
-from jaxtp.distance.marginal import marginal_distance
-from jaxtp.laws.standard import StandardNormal
-from jaxtp.laws.student import StandardT
-from jaxtp.laws.table import CdfTable
+from jaxtp.distance.joint.axes import frame_of
+from jaxtp.distance.joint.bounds import joint_distances
+from jaxtp.distance.joint.bracket import in_order
+from jaxtp.distance.joint.ellipses import Change, Ellipses
+from jaxtp.distance.joint.projections import Limit, Mixed
+from jaxtp.distance.marginal.distance import marginal_distance
+from jaxtp.model.laws.cdf_table import CdfTable
+from jaxtp.model.laws.standard import StandardNormal
+from jaxtp.model.laws.student import StandardT
 from tests.linear import exact_joint, linear_problem
 from tests.references import problem
 

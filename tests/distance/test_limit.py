@@ -6,15 +6,15 @@ import pytest
 from scipy import integrate, stats
 
 import jaxtp
-from jaxtp._options.sampling import DistanceOptions
+from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp.distance.gap import DISTANCES
-from jaxtp.distance.limit import limit_of, measure
-from jaxtp.distance.marginal import marginal_distance
-from jaxtp.distance.sides import LawSide
+from jaxtp.distance.marginal.cdfs import LawSide
+from jaxtp.distance.marginal.distance import marginal_distance
+from jaxtp.distance.to_limit import limit_of, measure
 from jaxtp.finite.problem import build_problem
-from jaxtp.laws.law import Components, Law
-from jaxtp.laws.standard import StandardNormal
-from jaxtp.laws.student import StandardT
+from jaxtp.model.laws.law import Components, Law
+from jaxtp.model.laws.standard import StandardNormal
+from jaxtp.model.laws.student import StandardT
 from tests.references import POSTERIORS, entries, problem
 
 MODEL, X, Y, X_TEST = SINE = problem("sine")

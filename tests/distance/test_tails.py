@@ -6,11 +6,11 @@ import pytest
 from scipy import special, stats
 
 import jaxtp
-from jaxtp.distance.marginal import marginal_distance
-from jaxtp.distance.sides import LawSide
-from jaxtp.laws.joint import Joint
-from jaxtp.laws.law import Law
-from jaxtp.laws.student import StandardT
+from jaxtp.distance.marginal.cdfs import LawSide
+from jaxtp.distance.marginal.distance import marginal_distance
+from jaxtp.model.laws.joint import Joint
+from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.student import StandardT
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 

@@ -7,7 +7,7 @@ import pytest
 
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.steps import Fluctuation, carry_up
-from jaxtp.layers.activations import as_activation
+from jaxtp.nn.activations import as_activation
 
 WEIGHT_VAR = 1.7
 FEATURES = np.random.default_rng(0).normal(size=(4, 6))

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import jaxtp
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._numerics.statistics import normalised
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp.finite.extension import extend_latent
+from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.target import Target
-from jaxtp.layers.activations import as_activation, is_continuous
-from jaxtp.layers.layer import Site
+from jaxtp.nn.activations import as_activation, is_continuous
+from jaxtp.nn.layers.base import Site
 from tests.references import EXPANSIONS, problem
 
 # With three rows, a layer is in Gram space if it has six inputs or more.
@@ -31,7 +31,7 @@ def test_each_layers_control_has_mean_zero_and_half_of_its_shift_does_not(key):
         latent_key, *keys = jax.random.split(key, 5)
         latent = target.sample_latent(latent_key)
         log_evidence, gradient = jax.value_and_grad(target.log_evidence)(latent)
-        sites = [Site(*pair) for pair in zip(latent, gradient, strict=True)]
+        sites = [Site(*pair) for pair in zip(latent.hidden, gradient.hidden, strict=True)]
         _, layers = extend_latent(jnp.stack(keys), target.problem, target.stack, sites)
         fluctuations, shifts = [], []
         for name, run in zip(ACTIVATIONS, layers[1::2], strict=True):

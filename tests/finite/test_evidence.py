@@ -5,12 +5,12 @@ import pytest
 from scipy import signal
 
 import jaxtp
-from jaxtp._numerics.bridge import bridged_log_ratio
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp.finite.checkpoint import Progress
-from jaxtp.finite.driver import Run
-from jaxtp.finite.kernel_means import Kernels, RunningMean
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._numerics.bridge_sampling import bridged_log_ratio
 from jaxtp.finite.problem import build_problem
+from jaxtp.finite.run.checkpoint import Progress
+from jaxtp.finite.run.driver import Run
+from jaxtp.finite.run.kernel_means import Kernels, RunningMean
 from jaxtp.finite.samplers.base import Tally
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target

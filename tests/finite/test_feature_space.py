@@ -5,17 +5,13 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp.finite import proposals
-from jaxtp.finite.conditional import given_features, given_kernel
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp.finite.problem import build_problem
-from jaxtp.finite.samplers import chains
+from jaxtp.finite.samplers import chains, proposals
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import RoughHmc
 from jaxtp.finite.target import Target
-from jaxtp.layers.moments import gram_of
-from jaxtp.process.features import condition_on_features
-from jaxtp.process.gram import condition_on_gram
+from jaxtp.nn.moments import gram_of
 from tests import linear
 
 MODEL = jaxtp.Model(jaxtp.MLP(2, "erf", 2.0, 0.5), jaxtp.InverseGamma(3.0, 2.0, 0.1))
@@ -33,19 +29,22 @@ def test_the_two_spaces_agree_to_rounding_on_one_draw():
     design = np.random.default_rng(1).normal(size=(43, 7))
 
     @jax.jit
-    def both(design, prior, y):
-        def by_features(design, prior, y):
-            return condition_on_features(prior, design, y).log_evidence
+    def both(design, observations):
+        def by_features(design, observations):
+            return observations.log_weight_of_features(design)
 
-        def by_kernel(design, prior, y):
-            return condition_on_gram(prior, design @ design.T, y).log_evidence
+        def by_kernel(design, observations):
+            return observations.log_weight_of_kernel(design @ design.T)
 
-        laws = given_features(problem, design), given_kernel(problem, gram_of(design, 43, 1.0))
+        laws = [
+            observations.given_features(design, joint=True),
+            observations.given_kernel(gram_of(design, 43, 1.0), joint=True),
+        ]
         laws = [law._replace(left_out=law.left_out()) for law in laws]
-        slopes = [jax.grad(f, (0, 1, 2))(design[:40], prior, y) for f in (by_features, by_kernel)]
+        slopes = [jax.grad(f, (0, 1))(design[:40], observations) for f in (by_features, by_kernel)]
         return list(zip(laws, slopes, strict=True))
 
-    one, other = both(design, MODEL.prior, problem.y)
+    one, other = both(design, problem.observations())
     for found, expected in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
 

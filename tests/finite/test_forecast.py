@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime import progress
+from jaxtp._core import progress
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp.finite import posterior
+from jaxtp.finite.cost.choice import forecast_of
+from jaxtp.finite.cost.job import Job, Survey
+from jaxtp.finite.cost.shortfall import shortfall_of, within_budget
 from jaxtp.finite.problem import build_problem
-from jaxtp.finite.samplers.forecast import Job
 from jaxtp.finite.samplers.hmc import Hmc
-from jaxtp.finite.samplers.importance import Resampled, Weighted
-from jaxtp.finite.survey import Survey
-from jaxtp.finite.target import Target
+from jaxtp.finite.samplers.importance import Importance, Resampled, Weighted
 from tests.references import problem
 
 SINE = problem("sine")
@@ -24,18 +24,22 @@ SINE = problem("sine")
 def job(name, width, for_distance=False, **options):
     options = SamplerOptions(**options)
     checked = build_problem(*problem(name), width, np.dtype(float), options)
-    return Job(Target(checked, checked.width_tuple), options, for_distance)
+    return Job.of(checked, options, for_distance)
+
+
+def best(job, survey):
+    return forecast_of(job, Importance, survey)
 
 
 def test_auto_weighs_the_work_and_the_error():
     uneven = Survey(efficiency=0.02, variance=4.0)
-    assert job("surface", 512).best(uneven).method is Hmc
-    assert job("sine", 16).best(uneven).method is Resampled  # Compiling would take longer.
-    assert job("sine", 16, num_samples=10**6).best(uneven).method is Hmc
-    assert job("sine", 4, num_samples=10**5).best(uneven).method is Resampled  # It may have modes.
+    assert best(job("surface", 512), uneven).method is Hmc
+    assert best(job("sine", 16), uneven).method is Resampled  # Compiling would take longer.
+    assert best(job("sine", 16, num_samples=10**6), uneven).method is Hmc
+    assert best(job("sine", 4, num_samples=10**5), uneven).method is Resampled  # It may have modes.
     wide = job("surface", 4096, for_distance=True)
-    assert wide.best(Survey(0.98, 0.02)).method is Weighted
-    controlled = wide.best(Survey(0.3, 1.2))
+    assert best(wide, Survey(0.98, 0.02)).method is Weighted
+    controlled = best(wide, Survey(0.3, 1.2))
     assert controlled.held and controlled.variance < 0.1
 
 
@@ -50,11 +54,13 @@ def test_a_budget_that_will_not_suffice_is_announced_before_any_draw(key, monkey
 
 def test_a_named_search_is_cut_by_the_budget_and_gets_advice_that_works():
     named = job("surface", 512, method="importance", budget=0.01)
-    costly, hopeless = (named.by_importance(Survey(share, 9.0)) for share in (0.01, 0.0))
-    assert "Raise budget" in named.shortfall(costly)
-    assert "budget" not in named.shortfall(hopeless).split(":")[1]
-    assert named.within_budget(hopeless).work == pytest.approx(named.within_budget(costly).work)
-    assert named.within_budget(costly).work < costly.work / 10
+    costly, hopeless = (Importance.forecast(named, Survey(share, 9.0)) for share in (0.01, 0.0))
+    assert "Raise budget" in shortfall_of(costly, named.options)
+    assert "budget" not in shortfall_of(hopeless, named.options).split(":")[1]
+    assert within_budget(hopeless, named.options).work == pytest.approx(
+        within_budget(costly, named.options).work
+    )
+    assert within_budget(costly, named.options).work < costly.work / 10
 
 
 @pytest.mark.slow

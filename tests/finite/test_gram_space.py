@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import jaxtp
-from jaxtp._options.sampling import SamplerOptions
+from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.target import Target
 from tests.references import moments

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.finite import proposals, records, store
+from jaxtp.finite import records
+from jaxtp.finite.run import store
+from jaxtp.finite.samplers import proposals
 from jaxtp.finite.samplers.chains import Move
 from jaxtp.finite.samplers.hmc import Hmc
 from tests.references import POSTERIORS, problem, worst_score

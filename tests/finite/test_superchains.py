@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._numerics.nested import nested_mixing
+from jaxtp._numerics.nested_r_hat import nested_mixing
 from jaxtp._numerics.statistics import mixing
 from jaxtp.finite.diagnostics import MAX_R_HAT, diagnose_chains
-from jaxtp.finite.samplers.lineup import Schedule
+from jaxtp.finite.samplers.superchains import Schedule
 from tests.references import entries, problem, worst_score
 
 SUPERCHAINS = Schedule(num_chains=512, num_warmup=100).leader_of

@@ -54,7 +54,7 @@ def test_parquet(tmp_path, request):
 
 
 def test_blank_rows_do_not_count(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxtp._options.limits.MAX_TABLE_ROWS", 2)
+    monkeypatch.setattr("jaxtp._core.options.limits.MAX_TABLE_ROWS", 2)
     (tmp_path / "table.csv").write_bytes(b"a,y\n1,2\n3,5\n" + b",,\r\n" * 1000)
     assert read_dataset(tmp_path / "table.csv", "y").y.tolist() == [2, 5]
 

@@ -7,8 +7,8 @@ import pytest
 
 import jaxtp
 from jaxtp.layers import AvgPool, Conv, Dense, Flatten, LayerNorm, Residual
+from jaxtp.model.description import describe_model
 from jaxtp.model.expression import expression_of
-from jaxtp.model.model import describe_model
 from tests.references import DATA
 
 PRIOR = jaxtp.InverseGamma(3.0, 2.0, 0.1)

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from jaxtp._numerics.closed_forms import TANH_SCALES, TANH_WEIGHTS
 from jaxtp._numerics.special import arcsin, erf, log_of_uniform
-from jaxtp.laws.student import StandardT
+from jaxtp.model.laws.student import StandardT
 
 
 def test_polynomials_match_the_library():

@@ -9,7 +9,7 @@ import jaxtp
 from jaxtp.plot.distances import convergence_panels
 from jaxtp.plot.regression import fit_panels
 from jaxtp.sweeps.cell import Cell, Result
-from jaxtp.sweeps.report import _difference_panels, _posterior_panels
+from jaxtp.sweeps.report.files import _difference_panels, _posterior_panels
 from jaxtp.sweeps.study import Study
 from tests.references import DATA, problem
 

@@ -13,16 +13,16 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxtp
-from jaxtp._options.option import option
-from jaxtp._options.sampling import DistanceOptions
+from jaxtp._core.options.option import option
+from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp.cli import launch
 from jaxtp.distance.gap import JOINT_DISTANCES
-from jaxtp.sweeps import identity
-from jaxtp.sweeps.data import Split
-from jaxtp.sweeps.experiment import build_experiment
-from jaxtp.sweeps.plan import make_plan
-from jaxtp.sweeps.schema import read_settings
-from jaxtp.sweeps.text import describe
+from jaxtp.sweeps.plan.experiment import build_experiment
+from jaxtp.sweeps.plan.plan import make_plan
+from jaxtp.sweeps.plan.rows import Split
+from jaxtp.sweeps.plan.settings_file import read_settings
+from jaxtp.sweeps.report.text import describe
+from jaxtp.sweeps.store import identity
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")

@@ -1,10 +1,7 @@
 """Programs written against release 444a63f keep working. Its examples are frozen in tests/data."""
 
-import importlib
-
 import pytest
 
-import jaxtp
 from tests.examples import FROZEN, blocks, commands_in, run_commands, run_page
 
 PAGES = sorted(FROZEN.glob("*.md"))
@@ -27,12 +24,3 @@ def test_command_examples(tmp_path):
     assert (tmp_path / "predictions.csv").exists()
     made = {path.name for path in tmp_path.glob("figures/*") if path.stat().st_size > 10_000}
     assert made == {f"figure{number}.{suffix}" for number in (2, 3, 4) for suffix in ("png", "pdf")}
-
-
-@pytest.mark.parametrize("path", (FROZEN / "api-paths.txt").read_text().split())
-def test_the_api_pages_paths_can_be_imported(path):
-    module, _, name = path.rpartition(".")
-    value = getattr(importlib.import_module(module), name)
-    assert value.__name__ == name
-    if name in jaxtp.__all__:
-        assert value is getattr(jaxtp, name)

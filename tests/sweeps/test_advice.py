@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import jaxtp
-from jaxtp.model.model import describe_model
+from jaxtp.model.description import describe_model
 from tests.commands import run_here
 from tests.references import DATA, problem
 
@@ -27,7 +27,7 @@ def command(tmp_path, monkeypatch, capsys, unsampled, no_report):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).normal(size=88)
     pd.DataFrame({"x": x, "y": np.sin(2 * x)}).round(4).to_csv("t.csv", index=False)
-    monkeypatch.setattr("jaxtp.sweeps.report.save_figure", lambda *arguments: None)
+    monkeypatch.setattr("jaxtp.sweeps.report.files.save_figure", lambda *arguments: None)
     return functools.partial(run_here, capsys)
 
 
@@ -81,7 +81,7 @@ def test_a_failed_check_withholds_the_advice(command):
 
 
 def test_expand_takes_all_the_rows_where_the_memory_is_unknown(command, monkeypatch):
-    monkeypatch.setattr("jaxtp._runtime.memory._machine_bytes", lambda: math.inf)
+    monkeypatch.setattr("jaxtp._core.memory._machine_bytes", lambda: math.inf)
     assert "80 training rows" in command("expand", *TABLE).err
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import jaxtp
 from jaxtp.cli.launch import launch
-from jaxtp.sweeps.experiment import build_experiment
-from jaxtp.sweeps.schema import overridden, read_settings
-from jaxtp.sweeps.text import describe
+from jaxtp.sweeps.plan.experiment import build_experiment
+from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.report.text import describe
 from tests.references import DATA
 
 TABLE = pd.read_csv(DATA / "surface.csv")

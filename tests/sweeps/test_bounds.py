@@ -2,8 +2,8 @@
 
 import jaxtp
 from jaxtp.sweeps.cell import Cell, Result
+from jaxtp.sweeps.report.text import describe
 from jaxtp.sweeps.study import Study
-from jaxtp.sweeps.text import describe
 from tests.references import DATA
 
 STORED = DATA / "sweep-v1-axes" / "results"

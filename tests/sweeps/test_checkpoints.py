@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.finite.driver import Run
+from jaxtp.finite.run.driver import Run
 from jaxtp.io.files import read_archive, write_archive
-from jaxtp.sweeps import checkpoints
+from jaxtp.sweeps.store import checkpoints
 from tests.references import problem
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -5,8 +5,8 @@ import os
 import pytest
 
 import jaxtp
-from jaxtp.sweeps.gpus import FRACTION, OLD_FRACTION, visible_gpus, worker_environments
-from jaxtp.sweeps.workers import Workers
+from jaxtp.sweeps.executors.gpus import FRACTION, OLD_FRACTION, visible_gpus, worker_environments
+from jaxtp.sweeps.executors.workers import Workers
 
 NVIDIA = """\
 GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-aa)

@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._options.sampling import DistanceOptions
+from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp.cli.launch import launch
 from jaxtp.io.files import read_archive, write_archive
 from jaxtp.sweeps.cell import Cell, Result
-from jaxtp.sweeps.data import Split
-from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.outlook import peak_bytes
-from jaxtp.sweeps.plan import make_plan
-from jaxtp.sweeps.schema import overridden, read_settings
+from jaxtp.sweeps.plan.plan import make_plan
+from jaxtp.sweeps.plan.rows import Split
+from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.timing import peak_bytes
+from jaxtp.sweeps.report.text import describe, describe_widths
+from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.term import is_affordable
-from jaxtp.sweeps.text import describe, describe_widths
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")

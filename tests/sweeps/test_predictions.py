@@ -13,8 +13,8 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.sweeps import term
 from jaxtp.sweeps.cell import Cell, Family, Result
+from jaxtp.sweeps.report.text import describe, describe_widths
 from jaxtp.sweeps.study import Study
-from jaxtp.sweeps.text import describe, describe_widths
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.predictions

@@ -12,8 +12,8 @@ import pytest
 import jaxtp
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
-from jaxtp.sweeps.folder import Folder
-from jaxtp.sweeps.report import write_report
+from jaxtp.sweeps.report.files import write_report
+from jaxtp.sweeps.store.folder import Folder
 from tests.commands import run_here
 
 RANDOM = np.random.default_rng(0)
@@ -104,20 +104,22 @@ def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monk
     flags = "--model", "m.npz", "--rows", 10, "--out", "out"
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            "jaxtp.sweeps.experiment.fitted_on", lambda _, rows: np.zeros(len(rows[0]), bool)
+            "jaxtp.sweeps.plan.experiment.fitted_on", lambda _, rows: np.zeros(len(rows[0]), bool)
         )
         sweep(None, *flags)
     assert "nll" in jaxtp.load("out").table
     assert sweep(None, *flags) is None
     assert len(jaxtp.load("out").table) == 1 and "nll" not in jaxtp.load("out").table
     Path("out/scores.png").touch()
-    monkeypatch.setattr("jaxtp.sweeps.report._figures", lambda study: [])
+    monkeypatch.setattr("jaxtp.sweeps.report.files._figures", lambda study: [])
     write_report(Folder(Path("out")))
     assert not Path("out/scores.png").exists()
 
     table, flags = pd.concat([TABLE, TABLE]), ("--rows", 10, "--out", "copies")
     with monkeypatch.context() as earlier:
-        earlier.setattr("jaxtp.sweeps.data.copies_of", lambda _, rows: np.zeros(len(rows[0]), bool))
+        earlier.setattr(
+            "jaxtp.sweeps.plan.rows.copies_of", lambda _, rows: np.zeros(len(rows[0]), bool)
+        )
         assert len(sweep(table, *flags).held_out.y) == 102
     count = len(sweep(table, *flags).held_out.y)  # The cell is scored again.
     assert count < 102 and jaxtp.load("copies").table.nll.tolist() == [count]
@@ -163,7 +165,7 @@ def test_a_feature_that_was_constant_in_the_fit_has_no_effect(sweep):
 def test_a_folder_that_was_begun_with_a_constant_feature_resumes(sweep, monkeypatch):
     table = TABLE.assign(pressure=7.0)
     with monkeypatch.context() as earlier:
-        earlier.setattr("jaxtp.sweeps.experiment.varies", lambda x: np.ones(x.shape[-1], bool))
+        earlier.setattr("jaxtp.sweeps.plan.experiment.varies", lambda x: np.ones(x.shape[-1], bool))
         sweep(table)
     assert sweep(table) is None and "was begun with pressure" in sweep.output.err
     (settings,) = Path().glob("sweep-*/settings.json")

@@ -6,8 +6,8 @@ import pytest
 from scipy import special, stats
 
 import jaxtp
-from jaxtp.distance.scores import SCORES
-from jaxtp.sweeps.text import describe
+from jaxtp.distance.held_out import SCORES
+from jaxtp.sweeps.report.text import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL = jaxtp.Model(jaxtp.MLP(1, "erf", 4.0, 1.0), jaxtp.InverseGamma(4.0, 2.0, 0.3))

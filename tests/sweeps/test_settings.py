@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.sweeps.experiment import build_experiment
-from jaxtp.sweeps.schema import overridden, read_settings
+from jaxtp.sweeps.plan.experiment import build_experiment
+from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 from tests.references import DATA, problem
 
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import jaxtp
 from jaxtp.sweeps import runner
-from jaxtp.sweeps.folder import Folder
+from jaxtp.sweeps.store.folder import Folder
 from tests.commands import run
 from tests.references import problem
 
@@ -83,7 +83,7 @@ def test_a_file_in_the_writing_may_be_cleared_away_by_another_machine(
 def test_files_that_are_open_elsewhere_do_not_stop_a_sweep(
     tmp_path, monkeypatch, capsys, unsampled, code
 ):
-    monkeypatch.setattr("jaxtp.sweeps.report._figures", lambda study: [("plot", Figure())])
+    monkeypatch.setattr("jaxtp.sweeps.report.files._figures", lambda study: [("plot", Figure())])
     sweep(*SINE, out=tmp_path)
     replace, locked = Path.replace, {"results.csv", "settings.json", "plot.pdf"}
 
@@ -112,7 +112,7 @@ def test_workers_without_their_gpu_are_refused_once(tmp_path):
 def test_the_time_left_is_within_a_factor_of_three_or_not_given(monkeypatch, capsys, unsampled):
     clock, compute, said = [0.0], runner.compute, []
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr("jaxtp._runtime.progress._LOG_SECONDS", 0)
+    monkeypatch.setattr("jaxtp._core.progress._LOG_SECONDS", 0)
 
     def timed(task, report, *arguments, **keywords):
         for step in range(10):  # The first cell compiles all the way through.

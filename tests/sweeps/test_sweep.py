@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import jaxtp
-from jaxtp.finite.driver import Run
-from jaxtp.sweeps import checkpoints
-from jaxtp.sweeps.workers import Workers
+from jaxtp.finite.run.driver import Run
+from jaxtp.sweeps.executors.workers import Workers
+from jaxtp.sweeps.store import checkpoints
 from tests.references import problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import jaxtp
-from jaxtp.finite.driver import Run
-from jaxtp.sweeps import checkpoints
+from jaxtp.finite.run.driver import Run
+from jaxtp.sweeps.store import checkpoints
 from tests.references import DATA, problem
 
 pytestmark = [

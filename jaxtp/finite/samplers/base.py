@@ -6,19 +6,22 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
+from jaxtp._core.devices import count_lanes
+from jaxtp._core.options.sampling import AUTO, SamplerOptions
+from jaxtp._core.registry import Registry
+from jaxtp._core.types import Key
 from jaxtp._numerics.estimate import Estimate, count_groups
-from jaxtp._options.sampling import AUTO, SamplerOptions
-from jaxtp._runtime.registry import Registry
-from jaxtp._runtime.types import Key
-from jaxtp.finite.budget import work_of
+from jaxtp.finite.cost.budget import work_of
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
-from jaxtp.finite.store import Store
+from jaxtp.finite.run.store import Store
 from jaxtp.finite.target import Cost, Target
 
 State = TypeVar("State")
+_COMPILING = 4e9  # A program that holds a latent is compiled anew for each width.
 
 
 class Tally(NamedTuple):
@@ -44,6 +47,38 @@ class Summary(NamedTuple):
     log_evidence: Estimate | None = None
 
 
+class Forecast(NamedTuple):
+    """A way to run.
+
+    Attributes:
+        method: The sampler.
+        work: The work of the whole run, compilation aside.
+        variance: The variance of a mean, over that from as many independent draws.
+        held: Whether it holds latents.
+        search: The part of the work that is a search for effective proposals.
+        collapses: Whether that search would give up, whatever the budget.
+        side_by_side: The most items that it runs at once. A few chains cannot fill an accelerator.
+    """
+
+    method: "type[AnySampler]"
+    work: float
+    variance: float
+    held: bool
+    search: float = 0.0
+    collapses: bool = False
+    side_by_side: float = math.inf
+
+    @property
+    def price(self) -> float:
+        """The work times the variance, which is in proportion to the work for a given error."""
+        return (self.work + (_COMPILING if self.held else 0)) * self.variance
+
+    @property
+    def seconds(self) -> float:
+        """Its time on this machine's CPU."""
+        return (self.work / count_lanes() + (2 * _COMPILING if self.held else 0)) / 1e9
+
+
 @dataclasses.dataclass(frozen=True)
 class Sampler(abc.ABC, Generic[State]):
     """Pure steps over a state, which is a tree of arrays and numbers and so can be saved.
@@ -53,10 +88,14 @@ class Sampler(abc.ABC, Generic[State]):
 
     Attributes:
         draws_from_prior: Whether its records are of draws from the prior, with weights.
+        gives_evidence: Whether its summary has the log evidence, so that no annealing is needed.
+        records_steps: Whether its records have `steps`.
     """
 
     name: ClassVar[str]
     draws_from_prior: ClassVar[bool] = False
+    gives_evidence: ClassVar[bool] = False
+    records_steps: ClassVar[bool] = False
 
     key: Key
     target: Target
@@ -68,11 +107,20 @@ class Sampler(abc.ABC, Generic[State]):
             SAMPLERS.add(cls)
 
     @classmethod
-    def prepare(
-        cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
-    ) -> "AnySampler":
-        """The sampler to run. Unless `allow_weights`, its records must weigh the same."""
-        return cls(key, target, options)
+    def pilot_threshold(cls, job: Job) -> float | None:
+        """The effective share of proposals at which its way to run changes, if it has several."""
+        return None
+
+    @classmethod
+    def forecast(cls, job: Job, survey: Survey) -> Forecast:
+        """Its best way to run."""
+        work = job.options.num_samples * cls.cost(job.target, job.options).work
+        return Forecast(cls, work, variance=1.0, held=True)
+
+    @classmethod
+    def prepare(cls, key: Key, job: Job, forecast: Forecast) -> "AnySampler":
+        """The sampler that runs in that way."""
+        return cls(key, job.target, job.options)
 
     @classmethod
     @abc.abstractmethod

@@ -1,6 +1,7 @@
 """Markov chains in lockstep. A method of this kind says only how one chain starts and moves."""
 
 import abc
+import dataclasses
 import functools
 import math
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -10,12 +11,14 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from jaxtp._options.sampling import SamplerOptions
-from jaxtp._runtime.devices import map_batch, on_accelerator
-from jaxtp._runtime.memory import accelerator_batch_bytes
-from jaxtp._runtime.trees import Tree, count_rows, take_rows
-from jaxtp._runtime.types import Array, Count, Key
-from jaxtp.finite.budget import work_of
+from jaxtp._core.devices import map_batch, on_accelerator
+from jaxtp._core.memory import accelerator_batch_bytes
+from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.trees import Tree, count_rows, take_rows
+from jaxtp._core.types import Array, Count, Key
+from jaxtp.finite.cost.budget import work_of
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import (
     BUDGET_SPENT,
     MIN_CHAINS,
@@ -25,13 +28,14 @@ from jaxtp.finite.diagnostics import (
 )
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch, Record, Steps, record_in_chunks
-from jaxtp.finite.samplers.base import Sampler, Step, Summary, Tally
-from jaxtp.finite.samplers.lineup import Schedule
-from jaxtp.finite.store import Store
+from jaxtp.finite.run.store import Store
+from jaxtp.finite.samplers.base import AnySampler, Forecast, Sampler, Step, Summary, Tally
+from jaxtp.finite.samplers.superchains import Schedule, with_chains_counted
 from jaxtp.finite.target import Cost, Target
 
 Chain = TypeVar("Chain")  # One chain's state: a tree of arrays.
 _FEW_DRAWS = 4
+_VARIANCE = 1.8  # Of a mean, over that from independent draws. It is typical of `hmc`.
 _STRIDE_WORK = 4e6  # Of one evaluation in each iteration of a stride.
 _STRIDE_BYTES = 2**28
 _LONGEST_STRIDE = 16
@@ -73,6 +77,7 @@ class Chains(Sampler[State[Chain]]):
     """
 
     default_warmup: ClassVar[int] = 200
+    records_steps = True
 
     @staticmethod
     @abc.abstractmethod
@@ -93,6 +98,31 @@ class Chains(Sampler[State[Chain]]):
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
         one = target.gradient_cost()
         return Cost(one.work, options.chain_count * one.bytes)
+
+    @classmethod
+    def iteration_work(cls, job: Job, survey: Survey) -> float:
+        """The typical work of one `move`."""
+        return cls.cost(job.target, job.options).work
+
+    @classmethod
+    def _with_chains_counted(cls, job: Job) -> SamplerOptions:
+        one_chain = cls.cost(job.target, dataclasses.replace(job.options, num_chains=1))
+        return with_chains_counted(job.options, one_chain)
+
+    @classmethod
+    def forecast(cls, job: Job, survey: Survey) -> Forecast:
+        draws, variance = job.options.num_samples, _VARIANCE
+        iterations = draws + cls.schedule_of(job.options).unrecorded_moves
+        work = iterations * cls.iteration_work(job, survey) + draws * job.target.record_work()
+        if job.is_controlled:
+            work += draws * job.control_work
+            variance /= job.target.control_gain
+        chains = cls._with_chains_counted(job).chain_count
+        return Forecast(cls, work, variance, held=True, side_by_side=chains)
+
+    @classmethod
+    def prepare(cls, key: Key, job: Job, forecast: Forecast) -> AnySampler:
+        return cls(key, job.target, cls._with_chains_counted(job))
 
     @classmethod
     def schedule_of(cls, options: SamplerOptions) -> Schedule:
@@ -233,7 +263,12 @@ class Chains(Sampler[State[Chain]]):
         result = diagnose_chains(self.name, series.swapaxes(0, 1), state.divergences, superchains)
         if self.num_chains < MIN_CHAINS:
             result = result.noting(
-                f"Agreement cannot be judged from fewer than {MIN_CHAINS} chains. Raise num_chains."
+                Reason(
+                    Cause.UNJUDGED_CHAINS,
+                    f"Agreement cannot be judged from fewer than {MIN_CHAINS} chains. "
+                    "Raise num_chains.",
+                    remedies=("num_chains",),
+                )
             )
         first_recorded = state.iteration - math.ceil(store.count / self.num_chains)
         if first_recorded < self._schedule.first_recorded:  # The warm-up was cut short.

@@ -7,21 +7,21 @@ exactly given them. Moving both at once would need steps as small as the noise.
 import math
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from jaxtp._options.sampling import WARMUP, SamplerOptions
-from jaxtp._runtime.types import Array, Count, Key, Scalar, Targets
+from jaxtp._core.options.sampling import WARMUP, SamplerOptions
+from jaxtp._core.types import Array, Count, Key, Scalar, Targets
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.records import Readout, Record
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
-from jaxtp.finite.samplers.tuning import StepSize
+from jaxtp.finite.samplers.step_size import StepSize
+from jaxtp.finite.samplers.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate, typical_steps
 from jaxtp.finite.target import Cost, Latent, Target
-from jaxtp.finite.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate
-from jaxtp.model.priors import Fixed
-from jaxtp.model.scale_prior import ScalePrior
+from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.priors.conjugate import known_at
 
 Flat = Float[Array, " weights"]
 _MOST_DEPTH = 9
@@ -32,34 +32,35 @@ _TREE_LENGTH = 2.0
 _SIGMA2_ROUNDS = 3
 
 
-def update_sigma2(key: Key, prior: ScalePrior, readout: Readout, g: Targets, y: Targets) -> Readout:
+def update_sigma2(key: Key, observations: Observations, readout: Readout, g: Targets) -> Readout:
     """Two exact steps of σ², interleaved: each is good where the other is slow.
 
     The first holds the whitened weights, and so their readout `g`, fixed. It mixes as fast at
     every width. The second holds σ × readout, and so f, fixed, which helps at low noise.
     """
+    prior, y, noise = observations.prior, observations.y, observations.noise
     whitened_key, centred_key = jax.random.split(key)
-    first = prior.move_log_given_readout(whitened_key, readout.log_sigma2, y, g)
+    first = prior.move_log_given_readout(whitened_key, readout.log_sigma2, y, g, noise)
 
     sigma = jnp.exp(first / 2)
     centred = sigma * jnp.vstack(readout.weights)
-    quadratic = jnp.sum(centred**2) + jnp.sum((y - sigma * g) ** 2) / prior.noise_ratio
+    quadratic = jnp.sum(centred**2) + jnp.sum((y - sigma * g) ** 2) / noise
     second = prior.updated(centred.size + y.size, quadratic).sample_log(centred_key)
     change = jnp.exp((first - second) / 2)
     return Readout(tuple(part * change for part in readout.weights), second)
 
 
-def _move_readout(key: Key, target: Target, hidden: Latent, readout: Readout) -> Readout:
+def _move_readout(key: Key, target: Target, latent: Latent, readout: Readout) -> Readout:
     """A few rounds of the readout given σ², and σ² given it. They are cheap beside a tree."""
-    prior, y, layer = target.problem.model.prior, target.problem.y, target.stack.readout
-    features = target.stack.features(hidden, target.training_inputs())
+    observations, layer = target.problem.observations(latent.shared), target.stack.readout
+    features = target.stack.features(latent.hidden, target.training_inputs())
 
     def one_round(number: Count, readout: Readout) -> Readout:
         weights_key, sigma2_key = jax.random.split(jax.random.fold_in(key, number))
-        scaled = y * jnp.exp(-readout.log_sigma2 / 2)
-        weights = layer.weights_given(weights_key, features, scaled, prior.noise_ratio)
+        scaled = observations.y * jnp.exp(-readout.log_sigma2 / 2)
+        weights = layer.weights_given(weights_key, features, scaled, observations.noise)
         g = layer.apply(weights, features)
-        return update_sigma2(sigma2_key, prior, readout._replace(weights=weights), g, y)
+        return update_sigma2(sigma2_key, observations, readout._replace(weights=weights), g)
 
     return jax.lax.fori_loop(0, _SIGMA2_ROUNDS, one_round, readout)
 
@@ -74,19 +75,19 @@ class _Phase(NamedTuple):
 
 
 class _Tree(NamedTuple):
-    hidden: Latent
+    latent: Latent
     acceptance: Scalar
     steps: Count
     diverged: Array
 
 
-def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) -> _Tree:
+def _nuts(key: Key, target: Target, latent: Latent, size: Scalar, depth: Count) -> _Tree:
     """One iteration on the hidden weights. Between kicks the prior moves exactly, as in `hmc`."""
     # The whole package first, for threads. After ArviZ's lazy load, `hmc_util` may be no attribute.
     import numpyro  # noqa: F401
     from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
 
-    start, unravel = ravel_pytree(hidden)
+    start, unravel = ravel_pytree(latent)
 
     def phase_at(position: Flat, momentum: Flat) -> _Phase:
         value, gradient = jax.value_and_grad(lambda z: target.log_evidence(unravel(z)))(position)
@@ -108,16 +109,10 @@ def _nuts(key: Key, target: Target, hidden: Latent, size: Scalar, depth: Count) 
     return _Tree(unravel(tree.z_proposal), acceptance, tree.num_proposals, tree.diverging)
 
 
-def _given_sigma2(target: Target, log_sigma2: Scalar) -> Target:
-    sigma2 = jnp.exp(log_sigma2)
-    known = Fixed(sigma2, sigma2 * target.problem.model.prior.noise_ratio)
-    return eqx.tree_at(lambda each: each.problem.model.prior, target, known)
-
-
 class Chain(NamedTuple):
-    """The whitened weights, ln σ², and the size of the steps."""
+    """The latent in weight space, the readout with ln σ², and the size of the steps."""
 
-    hidden: Latent
+    latent: Latent
     readout: Readout
     step_size: StepSize
 
@@ -136,13 +131,18 @@ class Gibbs(Chains[Chain]):
         one_chain = numbers * target.problem.x.itemsize + target.gradient_cost().bytes
         return Cost(work, options.chain_count * one_chain)
 
+    @classmethod
+    def iteration_work(cls, job: Job, survey: Survey) -> float:
+        return 3 * typical_steps(survey) * cls.cost(job.target, job.options).work
+
     @staticmethod
     def start(key: Key, target: Target, num_warmup: int) -> Chain:
         weights_key, sigma2_key = jax.random.split(key)
         problem = target.problem
         weights = problem.network(target.widths).sample(weights_key, problem.x.dtype)
         readout = Readout(weights.readout, problem.model.prior.sample_log(sigma2_key))
-        return Chain(weights.hidden, readout, StepSize.first())
+        latent = Latent(weights.hidden, target.sample_shared(key))
+        return Chain(latent, readout, StepSize.first())
 
     @staticmethod
     def move(key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
@@ -151,12 +151,13 @@ class Gibbs(Chains[Chain]):
         # Early trees, far from the posterior and with tiny steps, are cut short.
         most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
         depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
-        given = _given_sigma2(target, chain.readout.log_sigma2)
-        tree = _nuts(nuts_key, given, chain.hidden, size, depth.astype(int))
-        readout = _move_readout(readout_key, target, tree.hidden, chain.readout)
-        after = Chain(tree.hidden, readout, chain.step_size.tuned(clock, tree.acceptance))
+        known = known_at(target.problem.model.prior, jnp.exp(chain.readout.log_sigma2))
+        given = target.with_problem(target.problem.with_prior(known))
+        tree = _nuts(nuts_key, given, chain.latent, size, depth.astype(int))
+        readout = _move_readout(readout_key, target, tree.latent, chain.readout)
+        after = Chain(tree.latent, readout, chain.step_size.tuned(clock, tree.acceptance))
         return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)
 
     @staticmethod
     def record(key: Key, target: Target, chain: Chain) -> Record:
-        return target.record(key, chain.hidden, chain.readout)
+        return target.record(key, chain.latent, chain.readout)

@@ -4,22 +4,25 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxtp._options.sampling import WARMUP, SamplerOptions
-from jaxtp._runtime.types import Key
+from jaxtp._core.options.sampling import WARMUP, SamplerOptions
+from jaxtp._core.types import Key
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.records import Record
-from jaxtp.finite.samplers.base import AnySampler
+from jaxtp.finite.samplers.base import AnySampler, Forecast
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
-from jaxtp.finite.samplers.tuning import StepSize
-from jaxtp.finite.target import Cost, Target
-from jaxtp.finite.trajectory import (
+from jaxtp.finite.samplers.step_size import StepSize
+from jaxtp.finite.samplers.trajectory import (
     EXTRA_EVALUATIONS,
     MOST_STEPS,
     ROUGH_SHARE,
     Dynamics,
     Point,
+    may_be_rough,
     quarter_turn,
     rough_gradients_serve,
+    typical_steps,
 )
+from jaxtp.finite.target import Cost, Target
 
 
 class Chain(NamedTuple):
@@ -37,11 +40,14 @@ class Hmc(Chains[Chain]):
     rough: ClassVar[bool] = False
 
     @classmethod
-    def prepare(
-        cls, key: Key, target: Target, options: SamplerOptions, allow_weights: bool
-    ) -> AnySampler:
-        method = RoughHmc if cls is Hmc and rough_gradients_serve(key, target) else cls
-        return method(key, target, options)
+    def iteration_work(cls, job: Job, survey: Survey) -> float:
+        share = ROUGH_SHARE if may_be_rough(job.target) else 1
+        return (typical_steps(survey) + EXTRA_EVALUATIONS) * share * job.target.gradient_cost().work
+
+    @classmethod
+    def prepare(cls, key: Key, job: Job, forecast: Forecast) -> AnySampler:
+        method = RoughHmc if cls is Hmc and rough_gradients_serve(key, job.target) else cls
+        return method(key, job.target, cls._with_chains_counted(job))
 
     @classmethod
     def start(cls, key: Key, target: Target, num_warmup: int) -> Chain:

@@ -14,24 +14,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from jaxtp._core.options.sampling import MIN_SAMPLES, SamplerOptions
+from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.types import Key, PerDraw
 from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.random import random_source
-from jaxtp._options.sampling import MIN_SAMPLES, SamplerOptions
-from jaxtp._runtime.types import PerDraw
-from jaxtp.finite.budget import work_of
+from jaxtp.finite.cost.budget import work_of
+from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.records import Batch
-from jaxtp.finite.samplers.base import AnySampler, Sampler, State, Step, Summary, Tally
-from jaxtp.finite.store import Store
+from jaxtp.finite.run.store import Store
+from jaxtp.finite.samplers.base import AnySampler, Forecast, Sampler, State, Step, Summary, Tally
+from jaxtp.finite.samplers.proposals import Numbers, Proposals, needs_latents, proposal_cost
 from jaxtp.finite.target import Cost, Target
 
 MIN_EFFICIENCY = 1 / 2000
 WEIGHTED_EFFICIENCY = 0.4  # With less even weights, the prior's control gains nothing.
 _MIN_EFFECTIVE = 400  # With fewer, neither the weights' tail nor their bias is under control.
+_RESAMPLED_VARIANCE = 1.4  # Of a mean, over that from independent draws.
 _GIVE_UP_AFTER = 16_384
 _SEARCH_STEP_WORK = 3e8
 
@@ -49,12 +52,30 @@ class Importance(Sampler[State]):
     """What the two forms share. `held` is as in `Proposals`."""
 
     name = "importance"
+    gives_evidence = True
 
     held: bool = False
 
     @classmethod
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
         return proposal_cost(target)
+
+    @classmethod
+    def pilot_threshold(cls, job: Job) -> float | None:
+        return WEIGHTED_EFFICIENCY if job.for_distance else None
+
+    @classmethod
+    def forecast(cls, job: Job, survey: Survey) -> Forecast:
+        ways = [_resampling(job, survey, controlled=False)]
+        if job.is_controlled:
+            ways.append(_resampling(job, survey, controlled=True))
+        if job.for_distance and survey.efficiency >= WEIGHTED_EFFICIENCY:
+            ways.append(Weighted.forecast(job, survey))
+        return min(ways, key=lambda way: way.price)
+
+    @classmethod
+    def prepare(cls, key: Key, job: Job, forecast: Forecast) -> AnySampler:
+        return cls(key, job.target, job.options, forecast.held)
 
     @functools.cached_property
     def _proposals(self) -> Proposals:
@@ -97,6 +118,17 @@ class Weighted(Importance[None]):
     """Each proposal once, with its evidence as its weight. The tally is all the state it needs."""
 
     draws_from_prior = True
+
+    @classmethod
+    def forecast(cls, job: Job, survey: Survey) -> Forecast:
+        target, draws = job.target, job.options.num_samples
+        work = draws * proposal_cost(target).work
+        held, variance = needs_latents(target), 1 / survey.efficiency
+        if controlled := target.controls_held_proposals:
+            work += draws * target.hidden_work().control
+        if controlled or not held:  # The prior's control variate leaves the noise of the weights.
+            variance += min(1 / target.control_gain, 1) - 1
+        return Forecast(cls, work, variance, held)
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         controlled = not needs_latents(self.target) or self.target.controls_held_proposals
@@ -153,6 +185,20 @@ class Rounds(NamedTuple):
     search: Search = Search()
     queue: Queue = Queue()
     findings: Findings = Findings()
+
+
+def _resampling(job: Job, survey: Survey, controlled: bool) -> Forecast:
+    target, draws = job.target, job.options.num_samples
+    training = target.with_problem(target.problem.training())
+    proposals = draws / max(survey.efficiency, MIN_EFFICIENCY)
+    search = proposals * proposal_cost(training, controlled).work
+    each, variance = proposal_cost(target, controlled).work, _RESAMPLED_VARIANCE
+    if controlled:
+        each += job.control_work
+        variance /= target.control_gain
+    held = controlled or needs_latents(target)
+    collapses = survey.efficiency < MIN_EFFICIENCY
+    return Forecast(Resampled, search + draws * each, variance, held, search, collapses)
 
 
 class Resampled(Importance[Rounds]):
@@ -238,10 +284,15 @@ class Resampled(Importance[Rounds]):
         diagnostics = self._diagnose(store, min(distinct, found.effective), found.pareto_k)
         if found.fell_short:
             weighed = state.search.start
-            may_help = ", or raise budget" if found.effective >= MIN_EFFICIENCY * weighed else ""
+            may_help = found.effective >= MIN_EFFICIENCY * weighed
+            otherwise = ", or raise budget" if may_help else ""
             diagnostics = with_cause(
                 diagnostics,
-                f"The budget of work cannot buy enough effective proposals: {found.effective:.0f} "
-                f"of {weighed:,} were. Use method='hmc'{may_help}.",
+                Reason(
+                    Cause.FEW_PROPOSALS,
+                    "The budget of work cannot buy enough effective proposals: "
+                    f"{found.effective:.0f} of {weighed:,} were. Use method='hmc'{otherwise}.",
+                    remedies=("budget",) if may_help else (),
+                ),
             )
         return Summary(diagnostics, found.log_evidence)

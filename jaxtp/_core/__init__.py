@@ -1,0 +1,1 @@
+"""Errors, input checks, options, precision, devices, memory limits and progress."""

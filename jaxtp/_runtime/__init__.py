@@ -1,1 +1,0 @@
-"""Precision, devices, memory limits, progress, errors and input checks."""

@@ -1,0 +1,1 @@
+"""Lower and upper bounds on the W₁ between two joint laws."""

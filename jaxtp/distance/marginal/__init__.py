@@ -1,0 +1,1 @@
+"""The distances between two laws at each test point alone."""

@@ -1,0 +1,1 @@
+"""What each sampler would cost, and the choice between them."""

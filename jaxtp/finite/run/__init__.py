@@ -1,0 +1,1 @@
+"""Running a sampler: the loop, its checkpoints, and what it leaves behind."""

@@ -1,0 +1,168 @@
+"""Numbered draws of the hidden layers from the prior, which can be made again from their numbers.
+
+Their neurons are streamed, so that all widths share one compilation, unless a latent is needed.
+"""
+
+import functools
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jaxtp._core.devices import map_batch
+from jaxtp._core.memory import batch_size
+from jaxtp._core.trees import take_rows
+from jaxtp._core.types import Count, Key, PerDraw, Scalar
+from jaxtp.finite.problem import Problem
+from jaxtp.finite.random_kernel import random_kernel
+from jaxtp.finite.records import (
+    Record,
+    count_recorded_points,
+    not_finite,
+    record_draw,
+    record_in_chunks,
+)
+from jaxtp.finite.target import Cost, Latent, Target
+from jaxtp.nn.network import finite_stack
+from jaxtp.nn.signals import block_sizes
+from jaxtp.nn.stack import count_entries
+
+Numbers = Int[np.ndarray, " draws"]
+_MANY_ROWS = 64
+
+
+class _Shared(eqx.Module):
+    """`source` is the target if latents are held. A problem alone fixes no width."""
+
+    proposal_key: Key
+    slot_key: Key
+    source: Problem | Target
+    from_prior: bool = eqx.field(static=True, default=False)  # As in `Target.record`.
+
+
+class _Ticket(NamedTuple):
+    """`proposal` decides a draw at the training points. All else is drawn anew for each `slot`."""
+
+    proposal: Count
+    slot: Count
+
+
+def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
+    depth = len(problem.widths)
+    own_keys = jax.random.split(slot_key, depth + 1)
+    train_keys, test_keys = jax.random.split(proposal_key, depth), own_keys[:-1]
+    kernel, layers = random_kernel(
+        train_keys, test_keys, problem.model.net, problem.widths, problem.inputs, problem.points
+    )
+    stack = finite_stack(problem.model.net, problem.widths)
+    observations = problem.observations()
+    given = observations.given_kernel(kernel, problem.joint)
+    return record_draw(own_keys[-1], problem, observations, kernel, given, layers, stack)
+
+
+def _record(shared: _Shared, ticket: _Ticket) -> Record:
+    proposal_key = jax.random.fold_in(shared.proposal_key, ticket.proposal)
+    slot_key = jax.random.fold_in(shared.slot_key, ticket.slot)
+    if isinstance(shared.source, Problem):
+        return _streamed(proposal_key, slot_key, shared.source)
+    target, problem = shared.source, shared.source.problem
+    if problem.kept_widths:
+        weights = problem.network(target.widths).sample(proposal_key, problem.x.dtype)
+        latent = Latent(weights.hidden, target.sample_shared(proposal_key))
+    else:
+        latent = target.sample_latent(proposal_key)
+    return target.record(slot_key, latent, from_prior=shared.from_prior)
+
+
+def _log_evidence(shared: _Shared, proposal: Count) -> Scalar:
+    return _record(shared, _Ticket(proposal, proposal)).log_evidence
+
+
+def needs_latents(target: Target) -> bool:
+    """Whether proposals are held whole: for their latents, their weights, or feature space."""
+    if target.problem.shared_shapes or target.problem.kept_widths or not target.stack.is_plain:
+        return True
+    # On few rows, compiling for each width would cost more than feature space saves.
+    return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
+
+
+def _streamed_cost(target: Target) -> Cost:
+    problem, points = target.problem, count_recorded_points(target.problem)
+    numbers = points * (5 * block_sizes()[0] + 8 * problem.points.anchors)
+    numbers += 4 * problem.count_observed()
+    if problem.is_controlled:
+        # Each layer's moments are held until the observables have seen them.
+        numbers += 2 * len(target.widths) * points * problem.points.anchors
+    return Cost(target.hidden_work().draw + 3e3, numbers * problem.x.itemsize)
+
+
+def _held_cost(target: Target) -> Cost:
+    drawing = 20 * count_entries(target.latent_shapes())
+    return Cost(drawing + target.record_work(), target.gradient_cost().bytes)
+
+
+def proposal_cost(target: Target, held: bool = False) -> Cost:
+    """The cost of one proposal at all the target's points. `held` is as in `Proposals`."""
+    return _held_cost(target) if held or needs_latents(target) else _streamed_cost(target)
+
+
+class Proposals:
+    """The proposals that a key gives for a target, of which about `wanted` are asked for at a time.
+
+    If `held`, each has a latent, needed or not. They are to be `weighted`, or else resampled.
+    """
+
+    def __init__(
+        self, key: Key, target: Target, wanted: int, held: bool = False, weighted: bool = False
+    ) -> None:
+        self._weighted = weighted
+        self._wanted = wanted
+        self._proposal_key, self._slot_key = jax.random.split(key)
+        self._target = target
+        self._held = held or needs_latents(target)
+        self._problem = target.problem
+        self._training = target.problem.training()
+        self.record_cost = proposal_cost(target, held)
+        self.weighing_cost = proposal_cost(target.with_problem(self._training), held)
+
+    @functools.cached_property
+    def record_batch(self) -> int:
+        """How many are recorded at once."""
+        return batch_size(self.record_cost.bytes, self.record_cost.work, self._wanted)
+
+    @functools.cached_property
+    def weighing_batch(self) -> int:
+        """How many are weighed at once."""
+        return batch_size(self.weighing_cost.bytes, self.weighing_cost.work, self._wanted)
+
+    def _shared(self, problem: Problem) -> _Shared:
+        source = self._target.with_problem(problem) if self._held else problem
+        # Where it changes nothing it is left false, so that both uses share a compilation.
+        from_prior = self._weighted and self._held and problem.is_controlled
+        return _Shared(self._proposal_key, self._slot_key, source, from_prior)
+
+    def log_evidences(self, start: int, stop: int) -> PerDraw:
+        """Weigh the proposals with these numbers, which needs the training points alone."""
+        shared, size = self._shared(self._training), self.weighing_batch
+        batches = [
+            map_batch(_log_evidence, shared, np.arange(first, first + size, dtype=np.uint32))
+            for first in range(start, stop, size)
+        ]
+        values = np.concatenate(jax.device_get(batches))[: stop - start].astype(np.float64)
+        if not np.isfinite(values).all():
+            raise not_finite(self._problem)
+        return values
+
+    def records(self, proposals: Numbers, first_slot: int) -> Record:
+        """The records of at most `record_batch` proposals."""
+
+        def padded(numbers: Numbers) -> Numbers:
+            return np.resize(numbers.astype(np.uint32), self.record_batch)
+
+        tickets = _Ticket(padded(proposals), padded(first_slot + np.arange(len(proposals))))
+        records = record_in_chunks(
+            lambda problem: map_batch(_record, self._shared(problem), tickets), self._problem
+        )
+        return take_rows(records, slice(len(proposals)))

@@ -1,0 +1,1 @@
+"""The infinitely wide network: its kernel, its exact posterior, and fitting by its evidence."""

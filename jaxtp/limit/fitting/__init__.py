@@ -1,0 +1,1 @@
+"""Fitting a model's hyperparameters by the evidence of the limit."""

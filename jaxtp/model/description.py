@@ -1,0 +1,82 @@
+"""A model in plain values, for settings files, sweeps' folders and saved models."""
+
+import inspect
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxtp._core.errors import JaxtpError, unknown
+from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
+from jaxtp.model.likelihoods.gaussian import Gaussian
+from jaxtp.model.model import Model, hyperparameters
+from jaxtp.model.priors import conjugate  # noqa: F401 (It registers the built-in priors.)
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.model.priors.scale_mixture import ScaleMixture
+from jaxtp.nn.description import build_layers, count_affine, describe_layer
+from jaxtp.nn.network import MLP
+from jaxtp.nn.sequential import Sequential
+
+Description: TypeAlias = dict[str, Any]  # A model as JSON values.
+
+
+def describe_model(model: Model) -> Description:
+    """The model as JSON values. An activation without a name is described as `None`."""
+    if type(model.likelihood) is not Gaussian:
+        raise JaxtpError(
+            f"Sweeps and saved models know only Gaussian noise, and not {model.likelihood!r}."
+        )
+    if isinstance(model.net, Sequential):
+        return {
+            "layers": [describe_layer(part) for part in model.net.layers],
+            "input_scale": np.asarray(model.net.input_scale).tolist(),
+            **model.prior.describe(),
+        }
+    return {
+        "depth": model.net.depth,
+        "activation": [activation.name for activation in model.net.activation],
+        "prior": None,  # It keeps this place.
+        **{name: np.asarray(value).tolist() for name, value in hyperparameters(model.net).items()},
+        **model.prior.describe(),
+    }
+
+
+def depth_of(description: Description) -> int:
+    """The number of hidden layers of the model that is described."""
+    if "layers" in description:
+        return count_affine(description["layers"]) - 1
+    return int(description["depth"])
+
+
+def model_defaults(description: Description) -> Description:
+    """The values that the network and the prior take where a description leaves them out."""
+    name = description["prior"]
+    network = Sequential if "layers" in description else MLP
+    parts = (network, PRIORS[name]) if name in list(PRIORS) else (network,)
+    return {
+        parameter.name: parameter.default
+        for part in parts
+        for parameter in inspect.signature(part.__init__).parameters.values()
+        if parameter.default is not parameter.empty
+    }
+
+
+def _take_prior(values: Description) -> ScalePrior:
+    """The prior that is described. Its values are removed."""
+    name, known = values.pop("prior"), prior_options()
+    if name not in known:
+        raise unknown("prior", name, known)
+    keys = [each.name for each in known[name]] + ["num_nodes"]
+    own = {key: values.pop(key) for key in keys if key in values}
+    if name in FAMILY_OPTIONS:
+        return ScaleMixture.named(name, **own)
+    return PRIORS[name].from_options(**own)
+
+
+def build_model(description: Description) -> Model:
+    """The inverse of `describe_model`."""
+    values = dict(description)
+    prior = _take_prior(values)
+    if "layers" not in values:
+        return Model(MLP(**values), prior)
+    layers = build_layers(values.pop("layers"))
+    return Model(Sequential(*layers, **values), prior)

@@ -1,0 +1,1 @@
+"""The laws and integrals of a prior on σ² that is not conjugate."""

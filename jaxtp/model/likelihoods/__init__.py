@@ -1,0 +1,1 @@
+"""How the targets come from f, and conditioning on them given a kernel."""

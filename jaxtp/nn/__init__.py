@@ -1,0 +1,1 @@
+"""Networks: their layers, the fold over them, and their weights."""

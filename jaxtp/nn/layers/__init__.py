@@ -1,0 +1,1 @@
+"""The layers, a file for each kind. Users import them from `jaxtp.layers`."""

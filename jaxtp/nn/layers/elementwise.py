@@ -1,0 +1,70 @@
+"""An activation as a layer."""
+
+import functools
+import math
+
+import equinox as eqx
+
+from jaxtp._core.errors import JaxtpError
+from jaxtp._core.types import Count, Inputs
+from jaxtp._numerics import quadrature
+from jaxtp._numerics.closed_forms import PairKernel
+from jaxtp.nn.activations import Activation, is_continuous
+from jaxtp.nn.layers.base import AnyMoments, Integration, Parameters, Points, Size, Streamed, Work
+from jaxtp.nn.signals import BLOCK, Gaussian, Noise, Signal
+
+_QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
+
+
+def pair_kernel(activation: Activation, integration: Integration) -> PairKernel:
+    """T(var1, var2, cov) = E[φ(u) φ(v)], by the method asked for."""
+    if activation.kernel is not None and integration.method != "quadrature":
+        return activation.kernel
+    if integration.method == "closed_form":
+        raise JaxtpError(
+            f"The activation {activation.name or activation.fn!r} has no closed form. Use "
+            "method='auto', or supply one with Activation(fn, kernel=...)."
+        )
+    return functools.partial(quadrature.integrate, activation, integration.rule)
+
+
+class Elementwise(Streamed):
+    """Applies an activation to each neuron. Its input must be Gaussian."""
+
+    activation: Activation = eqx.field(static=True)
+    averages = True
+    needs_gaussian = True
+
+    def __repr__(self) -> str:
+        return repr(self.activation)
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.activation.kernel is not None
+
+    @property
+    def is_continuous(self) -> bool:
+        return is_continuous(self.activation)
+
+    def apply(self, weights: Parameters, features: Inputs) -> Inputs:
+        return self.activation(features)
+
+    def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
+        return moments.through(pair_kernel(self.activation, integration))
+
+    def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
+        if not isinstance(signal, Gaussian):
+            raise JaxtpError("An activation needs a Gaussian input: put a dense layer before it.")
+        return signal.summed(self.activation)
+
+    def work(self, size: Size, points: Points) -> Work:
+        drawn = BLOCK * math.ceil(size.width / BLOCK)
+        each_pair = 100 if self.has_closed_form else _QUADRATURE_WORK
+        gradient = 11 * points.train * math.prod(size.leaving)
+        moments = points.total * points.anchors * size.moments_a_pair
+        return Work(
+            draw=drawn * points.total * (15 + 0.1 * points.anchors),
+            latent_gradient=gradient,
+            weight_gradient=gradient,
+            control=moments * (0.12 * size.width + each_pair),
+        )

@@ -1,1 +1,0 @@
-"""Conditioning on a kernel, the laws that result, and fitting by evidence."""

@@ -1,0 +1,1 @@
+"""Running a sweep's work on worker processes or on a cluster."""

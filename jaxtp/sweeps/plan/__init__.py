@@ -1,0 +1,1 @@
+"""From a sweep's settings to its cells, before anything is computed."""

@@ -1,0 +1,1 @@
+"""What a sweep prints, and the tables and pictures that it writes."""

@@ -1,0 +1,54 @@
+"""The columns of a sweep's table."""
+
+from collections.abc import Sequence
+
+from jaxtp._core.errors import JaxtpError
+from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
+from jaxtp.distance.held_out import SCORES
+from jaxtp.io.upgrades import BOUNDS_VERSION
+
+RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
+VERDICTS = {distance: f"{distance}_resolved" for distance in RATED}
+COMPARED = (*SCORES, "log_evidence")  # The limit has these too.
+_OTHER_FIGURES = (
+    "reasons",
+    "unresolved",
+    "device",
+    "versions",
+    "effort",
+    "shifts",
+    *BOUNDS_VERSION,
+)
+
+
+def with_errors(names: Sequence[str]) -> list[str]:
+    """Each name, followed by that of its error."""
+    return [column for name in names for column in (name, f"{name}_se")]
+
+
+def numbers_of_score(name: str) -> list[str]:
+    """The columns of one of `COMPARED`, but for its verdict."""
+    return [*with_errors([name]), f"limit_{name}", *with_errors([f"{name}_shift"])]
+
+
+def table_columns(observed: Sequence[str], compared: Sequence[str]) -> list[str]:
+    """Later columns come last, so that none of an earlier release changes its place."""
+    return [
+        *("setting", "width", "layer_widths", "seed", "method", "ess"),
+        *with_errors(FIRST_DISTANCES),
+        *("resolved", "seconds"),
+        *with_errors(JOINT_DISTANCES),
+        *VERDICTS.values(),
+        "num_samples",
+        *(column for name in compared for column in [*numbers_of_score(name), f"{name}_resolved"]),
+        *with_errors(observed),
+    ]
+
+
+def check_observed_names(names: Sequence[str]) -> None:
+    """Refuse observables whose columns would replace others."""
+    taken = {*table_columns([], COMPARED), *_OTHER_FIGURES}
+    for column in with_errors(names):
+        if column in taken:
+            raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")
+        taken.add(column)

@@ -1,0 +1,78 @@
+"""What a cell found, as the JSON values that its file holds."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxtp._numerics.estimate import Estimate
+from jaxtp.distance.gap import DISTANCES, Gap, estimates_of
+from jaxtp.distance.held_out import Score
+from jaxtp.distance.marginal.cdfs import LawSide
+from jaxtp.finite.diagnostics import watched_points
+from jaxtp.io.upgrades import BOUNDS_VERSION, is_current, upgraded
+
+Figures: TypeAlias = dict[str, Any]
+
+
+def _with_error(name: str, estimate: Estimate | None) -> Figures:
+    value, se = (None, None) if estimate is None else estimate
+    return {name: value, f"{name}_se": se}
+
+
+def gap_figures(gap: Gap) -> Figures:
+    """The distances and the observables, with the sampler's account."""
+    figures: Figures = {"method": gap.diagnostics.method, "ess": gap.diagnostics.ess}
+    for name, estimate in estimates_of(gap).items():
+        figures |= _with_error(name, estimate)
+    return figures | {
+        "resolved": gap.resolved,
+        "num_samples": gap.num_samples,
+        "reasons": list(gap.reasons),
+        "unresolved": {name: list(reasons) for name, reasons in gap.unresolved.items()},
+        **BOUNDS_VERSION,
+    }
+
+
+def stored_figures(figures: Figures) -> Figures:
+    """Those of a cell's file, with today's meanings. The first release had no joint bounds."""
+    if is_current(figures) or "unresolved" not in figures:
+        return figures
+    estimates = {
+        name: None if figures[name] is None else Estimate(figures[name], figures[f"{name}_se"])
+        for name in DISTANCES
+    }
+    distances, unresolved = upgraded(estimates, figures["unresolved"])
+    figures = figures | {"unresolved": {name: list(each) for name, each in unresolved.items()}}
+    for name, estimate in distances.items():
+        figures |= _with_error(name, estimate)
+    return figures
+
+
+def score_figures(name: str, score: Score | None) -> Figures:
+    """A score beside the limit's."""
+    if score is None:
+        return _with_error(name, None)
+    shift = _with_error(f"{name}_shift", score.shift)
+    return _with_error(name, score.finite) | {f"limit_{name}": score.limit} | shift
+
+
+def shift_figures(gap: Gap, limit: LawSide, x_test: np.ndarray) -> Figures:
+    """The first output's shifts at some test points, in standard deviations of the limit.
+
+    A limit with no variance has its scale for a unit. `along` is x, or the points' numbers.
+    """
+    points = watched_points(len(x_test))
+
+    def chosen(values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(x_test), -1)[points, 0]
+
+    variance = limit.table.variance if limit.table.has_variance else 1.0
+    unit = math.sqrt(variance) * chosen(limit.scale[0])
+    is_x = x_test.shape[1:] == (1,)
+    along = x_test[points, 0] if is_x else points + 1
+    figures: Figures = {"along": along.tolist(), "is_x": is_x}
+    for name in ("mean_shift", "mean_shift_se", "std_shift", "std_shift_se"):
+        values = vars(gap)[name]
+        figures[name] = None if values is None else (chosen(values) / unit).tolist()
+    return figures
