@@ -56,8 +56,8 @@ from .model.weights import log_density as log_density
 from .model.weights import sample_weights as sample_weights
 from .nn.activations import Activation as Activation
 from .nn.activations import leaky_relu as leaky_relu
-from .nn.network import MLP as MLP
-from .nn.sequential import Sequential as Sequential
+from .nn.mlp import MLP as MLP
+from .nn.network import Sequential as Sequential
 from .regression.regressor import Regressor as Regressor
 from .sweeps.study import Study as Study
 from .sweeps.sweep import sweep as sweep

@@ -7,11 +7,10 @@ import pytest
 import jaxtp
 from jaxtp._core.precision import fresh
 from jaxtp.distance.observables import Coupling, Roots, Tangents
-from jaxtp.expansion.effects import Request, draw_batch
+from jaxtp.expansion.cost import BlockShape
 from jaxtp.expansion.neurons import NeuronLaw
 from jaxtp.expansion.readout import Readout, Slopes
-from jaxtp.expansion.shape import BlockShape
-from jaxtp.expansion.sources import Source
+from jaxtp.expansion.sources import Request, Source, draw_batch
 from jaxtp.expansion.steps import Linear, Step, carry_up
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import chains, proposals
@@ -68,13 +67,13 @@ def sinkhorn(key, x):
 def expansion_step(key, x):
     square = x[:, None] * x
     law = NeuronLaw(MODEL.net.activation[0], square, square)
-    source = Source(law, square, Linear(square, square), square)
+    source = Source(law, square[None], square[None], Linear(square, square))
     slopes = Slopes(*x[:3])
     whitener = square[:2, :2]
     readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, *[slopes] * 3)
     request = Request(source, readout, np.array(2), BlockShape(2, 4, 4))
     batch = jax.vmap(draw_batch, (None, 0))(request, jax.random.bits(key, (4, 2), np.uint32))
-    carried = jax.vmap(carry_up, (None, 0))(Step(x, *[square] * 7), batch.fluctuation)
+    carried = jax.vmap(carry_up, (None, 0))(Step(x, *[square] * 7), batch.means.fluctuation)
     return jax.tree.leaves((batch, carried))
 
 

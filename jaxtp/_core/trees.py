@@ -1,10 +1,14 @@
-"""Trees of arrays whose leaves share their first axis."""
+"""Trees of arrays: their rows, and their leaves by name."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TypeVar
 
+import equinox as eqx
 import jax
 import numpy as np
+
+from jaxtp._core.types import Array
 
 Tree = TypeVar("Tree")
 
@@ -30,3 +34,14 @@ def named_leaves(tree: object) -> dict[str, np.ndarray]:
         jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def array_fields(*modules: eqx.Module) -> dict[str, Array]:
+    """The fields that are arrays, by name."""
+    fields = {
+        field.name: getattr(module, field.name)
+        for module in modules
+        for field in dataclasses.fields(module)
+        if not field.metadata.get("static")
+    }
+    return {name: value for name, value in fields.items() if jax.tree_util.all_leaves([value])}

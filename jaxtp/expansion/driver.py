@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,14 +13,15 @@ from jaxtp._core.memory import batch_size
 from jaxtp._core.options.expansion import ExpansionOptions
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import Report
+from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.trees import count_rows, take_rows
 from jaxtp.distance.reference import Reference
-from jaxtp.expansion.channels import PreparedChannels
-from jaxtp.expansion.effects import Batch, Effects, Request, completed, draw_batch
+from jaxtp.expansion.cost import GROUPS, Sizes, batch_bytes, block_shape, block_work
+from jaxtp.expansion.effects import Effects, completed
+from jaxtp.expansion.layer_sums import KernelMean, KernelShare, Share, weighted_sum
 from jaxtp.expansion.marginal import marginal_term
-from jaxtp.expansion.shape import GROUPS, Sizes, batch_bytes, block_shape, block_work
-from jaxtp.expansion.shares import KernelMean, KernelShare, Share, weighted_sum
-from jaxtp.expansion.sources import Prepared
+from jaxtp.expansion.preparation import Prepared
+from jaxtp.expansion.sources import Batch, Request, draw_batch
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.problem import Problem
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
@@ -38,7 +39,7 @@ class Drawn(NamedTuple):
 
     shares: list[Share]
     kernels: list[list[KernelMean]] | None
-    missed_rtol: tuple[str, ...]
+    missed_rtol: Reasons
 
 
 class _Run:
@@ -48,7 +49,7 @@ class _Run:
         self,
         random: np.random.Generator,
         problem: Problem,
-        prepared: Prepared | PreparedChannels,
+        prepared: Prepared,
         keep_kernels: bool,
     ) -> None:
         self._random = random
@@ -70,14 +71,14 @@ class _Run:
             return None
         return [[share.finish() for share in shares] for shares in self.kernels]
 
-    def _carried(self, layer: int, batch: Batch[Any], blocks: int) -> Effects:
+    def _carried(self, layer: int, batch: Batch, blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
         prepared = self._prepared
-        for above, mean in enumerate(prepared.mean_changes(layer, batch.fluctuation), layer):
+        for above, mean in enumerate(prepared.mean_changes(layer, batch.means), layer):
             if self.kernels is not None and above < len(self.kernels):
                 on_train = np.asarray(mean)[: self._train, : self._train]
                 self.kernels[above][layer].add(on_train, blocks)
-        return completed(batch.effects, mean, prepared.gradient, prepared.readout)
+        return completed(batch.means.effects, mean, prepared.gradient, prepared.readout)
 
     def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
         """Add this many blocks to each of a layer's groups, and tell `advance` as they are done."""
@@ -133,7 +134,7 @@ def least_budget(problem: Problem) -> float:
 def draw_to_precision(
     random: np.random.Generator,
     problem: Problem,
-    prepared: Prepared | PreparedChannels,
+    prepared: Prepared,
     reference: Reference,
     shapes: Shapes | None,
     options: ExpansionOptions,
@@ -167,9 +168,11 @@ def draw_to_precision(
         if growth <= 1:
             return Drawn(shares, run.finish_kernels(), ())
         if allowed < _LEAST_GROWTH * done:
-            reason = (
+            reason = Reason(
+                Cause.MISSED_RTOL,
                 f"The budget was spent with marginal at {marginal.mean}. rtol={options.rtol:g} "
-                f"needs about {growth:.2g} times the work. Raise budget, or rtol."
+                f"needs about {growth:.2g} times the work. Raise budget, or rtol.",
+                remedies=("budget",),
             )
             return Drawn(shares, run.finish_kernels(), (reason,))
         wanted = min(done * _MARGIN * growth, allowed)

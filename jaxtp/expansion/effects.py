@@ -8,21 +8,17 @@ are quadratic, and take *probes*: sums of a few neurons' δ with random signs, s
 covariance. Both use the same neurons, whose noise in the two partly cancels.
 """
 
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float, UInt32
+from jaxtyping import Float
 
 from jaxtp._core.precision import dot
-from jaxtp._core.types import Array, Count, Key, PerPoint, Scalar, Square, Targets
+from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp.distance.joint.axes import AxisMatrix
 from jaxtp.expansion.neurons import Neurons
 from jaxtp.expansion.readout import Move, Readout
-from jaxtp.expansion.shape import KEPT_PROBES, BlockShape
-
-Change = TypeVar("Change")
 
 
 class Effects(NamedTuple):
@@ -59,30 +55,6 @@ class Probed(NamedTuple):
     shift: Float[Array, "probes axes outputs"]
     matrix: Float[Array, "probes axes axes"]
     own_shape: Float[Array, " probes"]
-
-
-class Batch(NamedTuple, Generic[Change]):
-    """Means over neurons. `effects` still lacks what comes through the mean change in K′."""
-
-    fluctuation: Change
-    effects: Effects
-    probed: Probed
-
-
-class AnySource(Protocol):
-    """A hidden layer of the limit, whose neurons can be drawn."""
-
-    def block(self, request: "Request", key: Key, index: Count) -> Batch[Any]:
-        """The means over one block of them."""
-
-
-class Request(eqx.Module):
-    """A number of blocks of neurons to draw from a layer. It may be traced."""
-
-    source: AnySource
-    readout: Readout
-    blocks: Count
-    shape: BlockShape = eqx.field(static=True)
 
 
 def probes_of(
@@ -132,33 +104,6 @@ def effects_of_probes(
     changed = dot(probes, jnp.column_stack([readout.columns, xi]))
     each, probed = jax.vmap(_probe_effects, (None, 0))(readout, changed)
     return jax.tree.map(lambda leaf: leaf.mean(axis=0), each), probed
-
-
-def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch[Any]:
-    """The means over the blocks, with the last `KEPT_PROBES` probes; zeros if there are fewer."""
-    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-    per_block = request.shape.probes
-
-    def add(index: Count, total: Batch[Any]) -> Batch[Any]:
-        new = request.source.block(request, key, index)
-        place = index * per_block % KEPT_PROBES
-        fluctuation, effects = jax.tree.map(
-            lambda old, more: old + more / request.blocks,
-            (total.fluctuation, total.effects),
-            (new.fluctuation, new.effects),
-        )
-        probed = jax.tree.map(
-            lambda kept, more: jax.lax.dynamic_update_slice_in_dim(kept, more, place, axis=0),
-            total.probed,
-            new.probed,
-        )
-        return Batch(fluctuation, effects, probed)
-
-    empty = jax.tree.map(
-        jnp.zeros_like, jax.eval_shape(lambda: request.source.block(request, key, 0))
-    )
-    slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)
-    return jax.lax.fori_loop(0, request.blocks, add, empty._replace(probed=slots))
 
 
 @jax.jit

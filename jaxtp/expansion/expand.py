@@ -20,12 +20,11 @@ from jaxtp._numerics.random import random_source
 from jaxtp.distance.reference import count_axes, reference_of
 from jaxtp.distance.to_limit import limit_of
 from jaxtp.expansion.accuracy import biases
-from jaxtp.expansion.channels import prepare_channels
+from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Sizes, needed_bytes
 from jaxtp.expansion.driver import draw_to_precision
 from jaxtp.expansion.joint import SHAPE_REACH
+from jaxtp.expansion.preparation import prepare
 from jaxtp.expansion.results import Expansion, Terms
-from jaxtp.expansion.shape import GROUPS, KEPT_PROBES, Sizes, needed_bytes
-from jaxtp.expansion.sources import prepare
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.model import Model, check_model
 from jaxtp.nn.layers.base import Points
@@ -109,7 +108,7 @@ def expansion_of(
         near = np.asarray(reference.sigma2.own_shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
         shapes = reference.shapes(problem, near)
     frame = reference.frames.followed._replace(shapes=shapes)
-    prepared = (prepare if problem.x.ndim == 2 else prepare_channels)(problem, frame, report)
+    prepared = prepare(problem, frame, report)
     drawn = draw_to_precision(random, problem, prepared, reference, shapes, options, report)
     shape = problem.shaped(frame.loc).shape
     seed = int(random.integers(2**63))

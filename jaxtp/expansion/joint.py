@@ -21,9 +21,9 @@ from jaxtp.distance.joint.ellipses import Ellipses, transposed
 from jaxtp.distance.joint.projections import Limit, Mixed, basis_bound, variance_ratio
 from jaxtp.distance.marginal.distance import MarginalDistance
 from jaxtp.distance.reference import Reference
+from jaxtp.expansion.cost import GROUPS
 from jaxtp.expansion.effects import Effects, Probed
-from jaxtp.expansion.shape import GROUPS
-from jaxtp.expansion.shares import Share, weighted_sum
+from jaxtp.expansion.layer_sums import Share, weighted_sum
 
 # How far a typical probe, and the farthest, may move the whitened law.
 _TYPICAL_MOVE = 0.05

@@ -6,8 +6,8 @@ from jaxtp._numerics.estimate import Jackknifed, jackknife_mean
 from jaxtp.distance.marginal.cdfs import Extent, Grid, LawSide
 from jaxtp.distance.marginal.distance import MarginalDistance, marginal_distance
 from jaxtp.distance.reference import Reference
+from jaxtp.expansion.cost import GROUPS
 from jaxtp.expansion.effects import Effects
-from jaxtp.expansion.shape import GROUPS
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 
 _STEP = 1e-4

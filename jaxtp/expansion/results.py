@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxtp._core.checks import Width, as_parameter, as_widths
 from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
-from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.types import Array, Shape
 from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
 from jaxtp.distance.gap import JOINT_DISTANCES, Finding, judged
@@ -20,9 +20,9 @@ from jaxtp.distance.rates import WidthEstimate
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.driver import Drawn
 from jaxtp.expansion.joint import joint_term, summed_probes
+from jaxtp.expansion.layer_sums import KernelMean, weighted_sum
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.prediction import PREDICTED, Prediction
-from jaxtp.expansion.shares import KernelMean, weighted_sum
 from jaxtp.expansion.widths import min_width_of, predicted_width, width_to_part_points
 
 PerMean = Float[np.ndarray, " points *outputs"]
@@ -42,7 +42,7 @@ class Terms(NamedTuple):
     frame: Frame
     shape: Shape
     seed: int
-    biases: tuple[str, ...]
+    biases: Reasons
     steepness: float
 
 
@@ -69,9 +69,9 @@ class Shifts:
     mean_shift_se: PerMean
     std_shift: PerMean | None
     std_shift_se: PerMean | None
-    reasons: tuple[str, ...]
+    reasons: Reasons
 
-    def __init__(self, terms: Terms, widths: tuple[int, ...], reasons: tuple[str, ...]) -> None:
+    def __init__(self, terms: Terms, widths: tuple[int, ...], reasons: Reasons) -> None:
         self._terms = terms
         self._widths = widths
         # The sums are taken at a narrowest width of one, where they stand far above rounding.
@@ -147,7 +147,7 @@ class Shifts:
         return self._bound("joint_upper")
 
     @property
-    def unresolved(self) -> dict[str, tuple[str, ...]]:
+    def unresolved(self) -> dict[str, Reasons]:
         """The reasons against each distance that is absent or not resolved, by its name."""
         own = {name: finding.doubts for name, finding in self._joint.items()}
         against = {name: self.reasons + own.get(name, ()) for name in PREDICTED}
@@ -192,7 +192,7 @@ class Expansion(Shifts):
     def __repr__(self) -> str:
         return f"<Expansion: marginal ({self.marginal}) / n, from width {self.min_width:,}>"
 
-    def _too_narrow(self, width: int) -> tuple[str, ...]:
+    def _too_narrow(self, width: int) -> Reasons:
         """Warn the caller of a method of a width that is too narrow, and give the reason."""
         if width >= self.min_width:
             return ()

@@ -1,10 +1,11 @@
-"""How a small change in one layer's moments reaches the kernel, in a network with positions.
+"""How a small change in one layer's moments reaches the kernel K′.
 
-A window mixes the entries of different positions, so a change cannot be summed up entry by entry
-as in `steps`. Each probe is carried through the later layers whole, and only its second-order
-term is averaged on the way.
+A route has up to two parts. While there are positions, a window mixes their entries, so each probe
+is carried whole along the *legs*. From there on an entry depends on only three below it, so the
+probes' second moments are averaged first, and carried up the `Step`s once for a whole batch.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -24,17 +25,17 @@ Leg: TypeAlias = Layer | Step
 
 
 class Carried(NamedTuple):
-    """What reaches the kernel K′.
+    """What is left of a change at the end of the legs, where there are no positions.
 
     Attributes:
-        probes: Each one's first-order change in it.
-        mean: Its mean change.
-        hidden: The mean change in the moments of each hidden layer on the way.
+        probes: Each one's first-order change.
+        mean: The mean change.
+        on_legs: The mean change in the moments of each hidden layer that has positions.
     """
 
     probes: Float[Array, "probes points points"]
     mean: Square
-    hidden: list[Square]
+    on_legs: list[Square]
 
 
 def _over_positions(entries: Entries, layout: Layout) -> Square:
@@ -45,41 +46,36 @@ def _bent(
     step: Step, probes: Float[Array, "probes size size"], mean: Square
 ) -> tuple[Array, Array]:
     """The probes and the mean after an activation, for one matrix."""
-    diagonals = jnp.diagonal(probes, axis1=1, axis2=2)
-    below = Fluctuation(
-        mean=mean,
-        squares=jnp.mean(probes**2, axis=0),
-        with_diagonal=jnp.mean(probes * diagonals[:, :, None], axis=0),
-        diagonals=jnp.mean(diagonals[:, :, None] * diagonals[:, None], axis=0),
-    )
-    return jax.vmap(step.linear.of)(probes), carry_up(step, below).mean
+    return jax.vmap(step.linear.of)(probes), carry_up(step, Fluctuation.of(probes, mean)).mean
 
 
 def _through(layer: Layer, entries: Array, layout: Layout) -> Between:
     return layer.limit(Between(entries, layout=layout), Integration())
 
 
-def carry(route: Sequence[Leg], layout: Layout, probes: Array, mean: Entries) -> Carried:
-    """Take probes of a layer's moments, on a first axis, and their mean change, up its route."""
-    hidden = [_over_positions(mean, layout)]
-    for leg in route:
+def carry(legs: Sequence[Leg], layout: Layout, probes: Array, mean: Entries) -> Carried:
+    """Take probes of a layer's moments, on a first axis, and their mean change, along its legs."""
+    on_legs = [_over_positions(mean, layout)] if legs else []
+    for leg in legs:
         if isinstance(leg, Step):
             as_matrices = jax.vmap(layout.to_matrices, out_axes=1)(probes), layout.to_matrices(mean)
             probes, mean = jax.vmap(_bent)(leg, *as_matrices)
             probes, mean = jax.vmap(layout.from_matrices, 1)(probes), layout.from_matrices(mean)
-            hidden.append(_over_positions(mean, layout))
+            on_legs.append(_over_positions(mean, layout))
         else:
             probes = jax.vmap(_through, (None, 0, None))(leg, probes, layout).entries
             after = _through(leg, mean, layout)
             mean, layout = after.entries, after.layout
-    return Carried(probes, mean, hidden)
+    return Carried(probes, mean, on_legs)
 
 
-def pull_back(route: Sequence[Leg], layout: Layout, gradient: Square) -> Entries:
-    """From a gradient in K′, that in the moments at the start of a route."""
+@functools.partial(jax.jit, static_argnums=1)
+def pull_back(legs: Sequence[Leg], layout: Layout, gradient: Square) -> Entries:
+    """From a gradient at the end of the legs, that in the moments at their start."""
 
     def first_order(change: Entries) -> Square:
-        return carry(route, layout, change[None], change).probes[0]
+        return carry(legs, layout, change[None], change).probes[0]
 
     _, pull = jax.vjp(first_order, jnp.zeros((*layout.axes, *gradient.shape), gradient.dtype))
-    return pull(gradient)[0]
+    (pulled,) = pull(gradient)
+    return pulled

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from jaxtp._core.precision import namespace
-from jaxtp._core.types import PerPoint, Square
+from jaxtp._core.precision import dot, namespace
+from jaxtp._core.types import Array, PerPoint, Square
 
 
 class Linear(NamedTuple):
@@ -56,6 +57,17 @@ class Fluctuation(NamedTuple):
     squares: Square
     with_diagonal: Square
     diagonals: Square
+
+    @classmethod
+    def of(cls, probes: Float[Array, "probes points points"], mean: Square) -> "Fluctuation":
+        """That with this mean, and the second moments of these probes."""
+        diagonals = jnp.diagonal(probes, axis1=1, axis2=2)
+        return cls(
+            mean=mean,
+            squares=jnp.mean(probes**2, axis=0),
+            with_diagonal=jnp.mean(probes * diagonals[:, :, None], axis=0),
+            diagonals=dot(diagonals.T, diagonals) / len(probes),
+        )
 
 
 class Step(NamedTuple):

@@ -25,7 +25,7 @@ from jaxtp.model.priors.conjugate import Fixed
 from jaxtp.nn.finite_network import FiniteNetwork
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.network import (
-    Network,
+    Sequential,
     check_features,
     check_shape,
     count_activations,
@@ -114,7 +114,7 @@ class Problem(eqx.Module):
         return values if self.outputs_axis else values[..., 0]
 
 
-def _hidden_layer_model(net: Network, layer: int) -> Model:
+def _hidden_layer_model(net: Sequential, layer: int) -> Model:
     """The model whose outputs have the law of this hidden layer's pre-activations."""
     if count_activations(net, layer) == 0:
         raise JaxtpError(

@@ -15,7 +15,7 @@ from jaxtp.limit.kernels.kernel import check_kernel
 from jaxtp.nn.layers.base import Layer, Points, Streamed
 from jaxtp.nn.moments import Gram, gram_of
 from jaxtp.nn.network import (
-    Network,
+    Sequential,
     check_features,
     check_net,
     check_shape,
@@ -30,7 +30,7 @@ from jaxtp.nn.stack import PerLayer, Place, count_entries, sample_parameters
 def random_kernel(
     train_keys: Key,
     test_keys: Key,
-    net: Network,
+    net: Sequential,
     widths: tuple[int, ...] | Array,
     inputs: Inputs,
     points: Points,
@@ -57,7 +57,7 @@ def random_kernel(
 
 @functools.partial(jax.jit, static_argnames="widths")
 @usual_promotion()
-def _sample_kernel(key: Key, net: Network, x: Inputs, widths: tuple[int, ...]) -> Square:
+def _sample_kernel(key: Key, net: Sequential, x: Inputs, widths: tuple[int, ...]) -> Square:
     net, x = cast((net, x), float_dtype(x))
     stack = finite_stack(net, widths)
     if not stack.is_plain:
@@ -72,7 +72,7 @@ def _sample_kernel(key: Key, net: Network, x: Inputs, widths: tuple[int, ...]) -
 
 
 def sample_kernel(
-    key: Key, net: Network, x: ArrayLike, *, width: Width, layer: int | None = None
+    key: Key, net: Sequential, x: ArrayLike, *, width: Width, layer: int | None = None
 ) -> jax.Array:
     """What `kernel` gives, for one finite network whose hidden layers are drawn from the prior.
 

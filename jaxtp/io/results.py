@@ -17,9 +17,9 @@ from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.reference import Frames, Reference
 from jaxtp.expansion.driver import Drawn
 from jaxtp.expansion.effects import Effects, Probed
+from jaxtp.expansion.layer_sums import KernelMean, Share
 from jaxtp.expansion.readout import Move
 from jaxtp.expansion.results import Expansion, Terms, terms_of
-from jaxtp.expansion.shares import KernelMean, Share
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.posterior import Draws, trace_of

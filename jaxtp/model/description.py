@@ -3,18 +3,16 @@
 import inspect
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
 from jaxtp.model.likelihoods.gaussian import Gaussian
-from jaxtp.model.model import Model, hyperparameters
+from jaxtp.model.model import Model
 from jaxtp.model.priors import conjugate  # noqa: F401 (It registers the built-in priors.)
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
-from jaxtp.nn.description import build_layers, count_affine, describe_layer
-from jaxtp.nn.network import MLP
-from jaxtp.nn.sequential import Sequential
+from jaxtp.nn.description import build_layers, count_affine
+from jaxtp.nn.mlp import MLP
+from jaxtp.nn.network import Sequential
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
 
@@ -25,19 +23,7 @@ def describe_model(model: Model) -> Description:
         raise JaxtpError(
             f"Sweeps and saved models know only Gaussian noise, and not {model.likelihood!r}."
         )
-    if isinstance(model.net, Sequential):
-        return {
-            "layers": [describe_layer(part) for part in model.net.layers],
-            "input_scale": np.asarray(model.net.input_scale).tolist(),
-            **model.prior.describe(),
-        }
-    return {
-        "depth": model.net.depth,
-        "activation": [activation.name for activation in model.net.activation],
-        "prior": None,  # It keeps this place.
-        **{name: np.asarray(value).tolist() for name, value in hyperparameters(model.net).items()},
-        **model.prior.describe(),
-    }
+    return model.net._described() | model.prior.describe()
 
 
 def depth_of(description: Description) -> int:

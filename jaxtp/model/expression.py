@@ -1,18 +1,16 @@
 """A model as the Python expression that makes it, for the commands to print."""
 
 from collections.abc import Mapping
-
-import numpy as np
+from typing import Any
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS
-from jaxtp.model.model import Model, hyperparameters
+from jaxtp.model.model import Model
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
 from jaxtp.nn.activations import BuiltIn
-from jaxtp.nn.description import LayerValues, describe_layer
-from jaxtp.nn.network import Network
-from jaxtp.nn.sequential import Sequential
+from jaxtp.nn.layers.base import LayerValues
+from jaxtp.nn.network import Sequential
 
 _LEFT_OUT_AT_ONE = ("readout_weight_var", "readout_bias_var", "input_scale")
 
@@ -30,20 +28,18 @@ def _layer(values: LayerValues) -> str:
     return _call(f"jaxtp.layers.{kind}", *map(_layer, inner), **keywords)
 
 
-def _network(net: Network) -> str:
+def _network(net: Sequential) -> str:
     if not all(isinstance(activation, BuiltIn) for activation in net.activation):
         raise JaxtpError("A function has no expression: use a built-in activation, by its name.")
-    numbers = {name: np.asarray(value).tolist() for name, value in hyperparameters(net).items()}
-    shown = {
-        name: value for name, value in numbers.items() if name not in _LEFT_OUT_AT_ONE or value != 1
+    shown: dict[str, Any] = {
+        name: value
+        for name, value in net._described().items()
+        if name not in _LEFT_OUT_AT_ONE or value != 1
     }
-    if isinstance(net, Sequential):
-        scale = {"input_scale": shown["input_scale"]} if "input_scale" in shown else {}
-        layers = [_layer(describe_layer(part)) for part in net.layers]
-        return _call("jaxtp.Sequential", *layers, **scale)
-    names = [activation.name for activation in net.activation]
-    activation = names[0] if len(set(names)) == 1 else names
-    return _call("jaxtp.MLP", depth=net.depth, activation=activation, **shown)
+    if len(names := set(shown.get("activation", ()))) == 1:
+        (shown["activation"],) = names
+    layers = map(_layer, shown.pop("layers", ()))
+    return _call("jaxtp.Sequential" if "depth" not in shown else "jaxtp.MLP", *layers, **shown)
 
 
 def _prior(prior: ScalePrior) -> str:

@@ -1,18 +1,15 @@
 """A network with its prior and its likelihood."""
 
-import dataclasses
-
 import equinox as eqx
-import jax
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import is_traced
-from jaxtp._core.types import Array, Scalar
+from jaxtp._core.types import Scalar
 from jaxtp.model.likelihoods.base import Likelihood
 from jaxtp.model.likelihoods.gaussian import Gaussian
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
-from jaxtp.nn.network import Network, check_net
+from jaxtp.nn.network import Sequential, check_net
 
 
 class Model(eqx.Module):
@@ -24,12 +21,12 @@ class Model(eqx.Module):
         likelihood: How y comes from f. `None` means `jaxtp.likelihoods.Gaussian()`.
     """
 
-    net: Network
+    net: Sequential
     prior: ScalePrior
     likelihood: Likelihood
 
     def __init__(
-        self, net: Network, prior: ScalePrior, likelihood: Likelihood | None = None
+        self, net: Sequential, prior: ScalePrior, likelihood: Likelihood | None = None
     ) -> None:
         check_net(net)
         if not isinstance(prior, ScalePrior):
@@ -72,14 +69,3 @@ def check_noisy(model: Model) -> None:
             "A finite network cannot be conditioned on noise-free data. "
             "Give a positive noise_ratio or noise_var."
         )
-
-
-def hyperparameters(*parts: Network | ScalePrior) -> dict[str, Array]:
-    """The fields that are arrays, by name. A `ScaleMixture`'s distribution is not among them."""
-    fields = {
-        field.name: getattr(part, field.name)
-        for part in parts
-        for field in dataclasses.fields(part)
-        if not field.metadata.get("static")
-    }
-    return {name: value for name, value in fields.items() if jax.tree_util.all_leaves([value])}

@@ -18,8 +18,7 @@ from jaxtp._core.types import Array, Inputs, Key
 from jaxtp.model.model import Model, check_model, check_noisy
 from jaxtp.nn.finite_network import FiniteNetwork, unstack
 from jaxtp.nn.layers.base import Parameters
-from jaxtp.nn.network import Network, check_net, check_shape, count_activations
-from jaxtp.nn.sequential import Sequential
+from jaxtp.nn.network import Sequential, check_net, check_shape, count_activations
 
 
 class Weights(NamedTuple):
@@ -54,8 +53,7 @@ def sample_weights(
     shape = tuple(
         as_count(each, "in_size") for each in (in_size if is_listed(in_size) else [in_size])
     )
-    if isinstance(model.net, Sequential) or len(shape) != 1:
-        check_shape(model.net, shape, widths)
+    check_shape(model.net, shape, widths)
     network = FiniteNetwork(model.net, shape, widths, as_count(out_size, "out_size"))
     dtype = float_dtype()
     require_memory(
@@ -73,7 +71,7 @@ def _widths(layers: tuple[Parameters, ...]) -> tuple[int, ...]:
 
 
 @functools.partial(jax.jit, static_argnames="depth")
-def _forward(net: Network, layers: tuple[Parameters, ...], x: Inputs, depth: int) -> jax.Array:
+def _forward(net: Sequential, layers: tuple[Parameters, ...], x: Inputs, depth: int) -> jax.Array:
     """The outputs of the layer that follows `depth` hidden ones."""
     *widths, out_size = _widths(layers[: depth + 1])
     network = FiniteNetwork(net, x.shape[1:], tuple(widths), out_size)
@@ -93,7 +91,7 @@ def _first_weights(weights: Weights) -> Array:
     return w
 
 
-def _check_weights(net: Network, weights: Weights, x: Inputs) -> None:
+def _check_weights(net: Sequential, weights: Weights, x: Inputs) -> None:
     if len(weights.layers) != net.depth + 1:
         raise JaxtpError(
             f"weights has {len(weights.layers)} layers, but a network of depth {net.depth} "
@@ -117,7 +115,9 @@ def _check_weights(net: Network, weights: Weights, x: Inputs) -> None:
 
 
 @usual_promotion()
-def apply(net: Network, weights: Weights, x: ArrayLike, *, layer: int | None = None) -> jax.Array:
+def apply(
+    net: Sequential, weights: Weights, x: ArrayLike, *, layer: int | None = None
+) -> jax.Array:
     """The network's output f = σ g(x), or the pre-activations of hidden layer `layer`.
 
     Returns:

@@ -1,30 +1,24 @@
 """From the layers that a user lists to those of the fold, refusing a network that has no limit."""
 
-import dataclasses
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jaxtp._core.errors import JaxtpError
+import jax
+
+from jaxtp._core.errors import JaxtpError, check_limit
+from jaxtp._core.options.limits import MAX_DEPTH
+from jaxtp._core.trees import Tree
 from jaxtp._core.types import Shape
 from jaxtp.nn.activations import as_activation
-from jaxtp.nn.layers.affine import Affine
-from jaxtp.nn.layers.base import Layer
-from jaxtp.nn.layers.conv import Pointwise
+from jaxtp.nn.layers.base import Layer, WideLaw
 from jaxtp.nn.layers.dense import Dense
 from jaxtp.nn.layers.elementwise import Elementwise
-from jaxtp.nn.layers.normalisation import LayerNorm
-from jaxtp.nn.layers.pools import AvgPool, Flatten, Uncross
+from jaxtp.nn.layers.pools import Uncross
 from jaxtp.nn.layers.residual import Fork, Join, Part, Residual
 
 Layers = tuple[Layer, ...]
-
-
-class Plan(NamedTuple):
-    """The layers ahead of any weights, and each hidden layer's. Their variances are blank."""
-
-    ahead: Layers
-    hidden: tuple[Layers, ...]
 
 
 class Listed(NamedTuple):
@@ -35,12 +29,15 @@ class Listed(NamedTuple):
 
     def refusal(self, reason: object) -> JaxtpError:
         """An error that names it."""
-        name = type(self.layer).__name__
-        if isinstance(self.layer, Elementwise):
-            name = self.layer.activation.name or "an activation"
-        elif isinstance(self.layer, Fork | Join):
-            name = "Residual"
-        return JaxtpError(f"Layer {self.number} ({name}): {reason}")
+        return JaxtpError(f"Layer {self.number} ({self.layer.label}): {reason}")
+
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Turn a refusal within into one that names it."""
+        try:
+            yield
+        except JaxtpError as error:
+            raise self.refusal(error) from None
 
 
 def listed(parts: Sequence[Part], within: str = "") -> Iterator[Listed]:
@@ -55,55 +52,19 @@ def listed(parts: Sequence[Part], within: str = "") -> Iterator[Listed]:
             yield Listed(part, number)
 
 
-@dataclasses.dataclass
-class _Neurons:
-    """What is known of the neurons that leave a layer, at infinite width.
-
-    They are `fresh` if they are uncorrelated with the input of the branch that they are in.
-    """
-
-    wide: bool = False
-    gaussian: bool = False
-    fresh: bool = False
-
-
-def _check_laws(layers: Sequence[Listed]) -> None:
-    now, skips = _Neurons(), []
-    for each in layers:
-        layer = each.layer
-        if layer.needs_gaussian and not now.gaussian:
-            raise each.refusal(
-                "its input is not Gaussian in a wide network, and jaxtp needs it to be. Put a "
-                "Dense or a Conv before it."
-            )
-        if isinstance(layer, Affine):
-            now = _Neurons(wide=True, gaussian=True, fresh=True)
-        elif isinstance(layer, Elementwise | Flatten):
-            now = _Neurons(now.wide)
-        elif isinstance(layer, Fork):
-            if not now.wide:
-                raise each.refusal(
-                    "its input has the data's features, so it cannot grow wide. Put a Dense or a "
-                    "Conv before it."
-                )
-            skips.append(now)
-            now = dataclasses.replace(now, fresh=False)
-        elif isinstance(layer, Join):
-            if not now.fresh:
-                raise each.refusal(
-                    "its branch is not Gaussian and uncorrelated with its input. End the branch "
-                    "with a Dense or a Conv, and put an activation before that or after the block."
-                )
-            now = skips.pop()
-
-
-def _check_ends(parts: Sequence[Part], layers: Sequence[Listed]) -> None:
+def _check_limit_exists(parts: Sequence[Part], layers: Sequence[Listed]) -> None:
     if not parts:
         raise JaxtpError("A Sequential needs layers, such as Dense(2, 0.1), 'relu', Dense(1, 1).")
     if not isinstance(parts[-1], Dense):
         raise layers[-1].refusal("the last layer is the readout, and must be a Dense.")
-    if sum(isinstance(each.layer, Affine) for each in layers) < 2:
+    depth = sum(each.layer.has_weights for each in layers) - 1
+    if not depth:
         raise layers[-1].refusal("it is the readout, and no Dense or Conv before it has a width.")
+    check_limit(depth, MAX_DEPTH, "The number of hidden layers")
+    law = WideLaw()
+    for each in layers:
+        with each.named_in_errors():
+            law = each.layer.law_after(law)
 
 
 def _count_with_positions(layers: Sequence[Listed]) -> int:
@@ -123,46 +84,78 @@ def _count_with_positions(layers: Sequence[Listed]) -> int:
 
 def _where_to_uncross(layers: Sequence[Listed]) -> int | None:
     """The index of the layer after which no pool is to come, and no residual block is open."""
-    pools = [index for index, each in enumerate(layers) if each.layer.crosses]
-    if not pools or not isinstance(layers[pools[-1]].layer, AvgPool):
+    pools = [each for each in layers if each.layer.crosses]
+    if not pools or pools[-1].layer.ends_positions:
         return None
-    outermost = layers[pools[-1]].number.partition(".")[0]
+    outermost = pools[-1].number.partition(".")[0]
     return max(index for index, each in enumerate(layers) if each.number == outermost)
 
 
-def plan_of(parts: Sequence[Part]) -> Plan:
-    """The checked layers of the fold. The readout is not among them."""
-    layers = list(listed(parts))
-    _check_ends(parts, layers)
-    _check_laws(layers)
+def _grouped(layers: Sequence[Listed]) -> list[Layers]:
+    """Those ahead of any weights, then each hidden layer's, and last the readout."""
     with_positions, uncross = _count_with_positions(layers), _where_to_uncross(layers)
     groups: list[list[Layer]] = [[]]
     for index, (layer, _) in enumerate(layers):
-        is_activated = len(groups) == 1 or any(each.averages for each in groups[-1])
-        if isinstance(layer, Affine | Flatten) and not is_activated:
+        has_averaged = len(groups) == 1 or any(each.averages for each in groups[-1])
+        if layer.needs_average and not has_averaged:
             # A mean over neurons makes the next covariance random, with or without an activation.
             groups[-1].append(Elementwise(as_activation("identity")))
-        if isinstance(layer, Affine):
-            own = Pointwise() if isinstance(layer, Dense) and index < with_positions else layer
-            groups.append([own.with_variances(None, None)])
-        else:
-            groups[-1].append(layer)
+        if layer.has_weights:
+            groups.append([])
+        groups[-1].append(_blank(layer.on_positions()) if index < with_positions else layer)
         if index == uncross:
             groups[-1].append(Uncross())
-    ahead, *hidden, _ = map(tuple, groups)
-    # Like layers become one object, which makes them quick to compare.
-    alike: dict[Layers, Layers] = {}
-    return Plan(ahead, tuple(alike.setdefault(each, each) for each in hidden))
+    return list(map(tuple, groups))
+
+
+def _blank(layers: Tree) -> Tree:
+    return jax.tree.map(lambda _: None, layers)
+
+
+class Architecture:
+    """A network's layers, checked and with their variances blank. It is quick to compare.
+
+    Attributes:
+        parts: As the user listed them.
+        ahead: The fold's layers ahead of any weights.
+        hidden: The fold's layers of each hidden layer. The readout is not among them.
+        activations: That of each hidden layer.
+    """
+
+    def __init__(self, parts: tuple[Part, ...]) -> None:
+        self.parts = _blank(parts)
+        self._listed = list(listed(self.parts))
+        _check_limit_exists(parts, self._listed)
+        self.ahead, *hidden, _ = _grouped(self._listed)
+        # Like layers become one object, which makes them quick to compare.
+        alike: dict[Layers, Layers] = {}
+        self.hidden = tuple(alike.setdefault(each, each) for each in hidden)
+        self.activations = tuple(
+            layer.activation for each in hidden for layer in each if isinstance(layer, Elementwise)
+        )
+        self._structure = jax.tree.structure(self.parts)
+        self._hash = hash((len(self._listed), self.activations))
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return isinstance(other, Architecture) and self._structure == other._structure
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type["Architecture"], tuple[tuple[Part, ...]]]:
+        return Architecture, (self.parts,)
 
 
 @functools.lru_cache  # It takes as long as a small kernel.
-def check_shapes(parts: tuple[Part, ...], shape: Shape, widths: tuple[int, ...] | None) -> None:
+def check_shapes(architecture: Architecture, shape: Shape, widths: tuple[int, ...] | None) -> None:
     """Refuse inputs of a shape, or finite `widths`, that do not suit these layers."""
-    *layers, readout = listed(parts)
-    given, skips = ("rows", *shape), []
+    *layers, readout = architecture._listed
+    given, skips = f"(rows, {', '.join(map(str, shape))})", []
     if len(shape) > 1 and not any(each.layer.ends_positions for each in layers):
         raise readout.refusal(
-            f"the readout takes a vector, but the inputs have shape {_text(given)}. Put Flatten() "
+            f"the readout takes a vector, but the inputs have shape {given}. Put Flatten() "
             "or GlobalAvgPool() before it."
         )
     remaining = iter(widths or ())
@@ -171,33 +164,26 @@ def check_shapes(parts: tuple[Part, ...], shape: Shape, widths: tuple[int, ...] 
         if layer.needs_positions and len(shape) == 1:
             raise each.refusal(
                 "it takes inputs of shape (rows, length, channels) or (rows, height, width, "
-                f"channels), and they have shape {_text(given)}. For one channel, use x[..., None]."
+                f"channels), and they have shape {given}. For one channel, use x[..., None]."
             )
-        try:
-            width = next(remaining, 1) if isinstance(layer, Affine) else shape[-1]
-            shape = layer.shape_after(shape, width)
-        except JaxtpError as error:
-            raise each.refusal(error) from None
-        if isinstance(layer, LayerNorm) and widths and shape[-1] == 1:
-            raise each.refusal("one channel alone is always made zero. Use a width of 2 or more.")
-        if isinstance(layer, Fork):
-            skips.append(shape)
-        elif isinstance(layer, Join):
-            _check_join(each, skips.pop(), shape, is_finite=bool(widths))
+        with each.named_in_errors():
+            shape = layer.shape_after(shape, next(remaining, 1) if layer.has_weights else shape[-1])
+            if widths:
+                layer.check_width(shape[-1])
+            if isinstance(layer, Fork):
+                skips.append(shape)
+            elif isinstance(layer, Join):
+                _check_join(skips.pop(), shape)
 
 
-def _text(shape: Sequence[object]) -> str:
-    return f"({', '.join(map(str, shape))})"
-
-
-def _check_join(join: Listed, skip: Shape, branch: Shape, is_finite: bool) -> None:
+def _check_join(skip: Shape, branch: Shape) -> None:
     if skip[:-1] != branch[:-1]:
-        raise join.refusal(
+        raise JaxtpError(
             f"its input has positions {skip[:-1]} and its branch gives {branch[:-1]}, so they "
             "cannot be added. Keep pools, strides and valid padding outside the block."
         )
-    if is_finite and skip[-1] != branch[-1]:
-        raise join.refusal(
+    if skip[-1] != branch[-1]:
+        raise JaxtpError(
             f"its input has width {skip[-1]} and its branch ends with width {branch[-1]}, so they "
             "cannot be added. Give the branch's last layer the width of the input."
         )

@@ -1,50 +1,30 @@
-"""A network's layers as plain values, for settings files and saved models.
-
-An activation is its name. Any other layer is a table of its arguments, with its class as `layer`.
-"""
+"""Layers from plain values, as settings files and saved models hold them."""
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
-from jaxtp import layers
 from jaxtp._core.errors import JaxtpError, unknown
-from jaxtp.layers import AvgPool, Conv, Residual
-from jaxtp.nn.layers.affine import Affine
-from jaxtp.nn.layers.elementwise import Elementwise
-from jaxtp.nn.layers.residual import Part, as_parts
+from jaxtp.nn.layers.base import LayerValues
+from jaxtp.nn.layers.conv import Conv
+from jaxtp.nn.layers.dense import Dense
+from jaxtp.nn.layers.normalisation import LayerNorm
+from jaxtp.nn.layers.pools import AvgPool, Flatten, GlobalAvgPool
+from jaxtp.nn.layers.residual import Part, Residual, as_parts
 
-LayerValues: TypeAlias = str | Mapping[str, Any] | None
-
-
-def _json(lengths: int | Sequence[int]) -> int | list[int]:
-    return lengths if isinstance(lengths, int) else list(lengths)
-
-
-def describe_layer(part: Part) -> LayerValues:
-    """A layer as JSON values. An activation without a name is `None`."""
-    if isinstance(part, Elementwise):
-        return part.activation.name
-    values: dict[str, Any] = {"layer": type(part).__name__}
-    if isinstance(part, Residual):
-        values["layers"] = [describe_layer(each) for each in part.layers]
-    if isinstance(part, Affine):
-        values |= {"weight_var": float(part.weight_var), "bias_var": float(part.bias_var)}
-    if isinstance(part, Conv | AvgPool):
-        values |= {"window": _json(part.window.size), "strides": _json(part.window.strides)}
-    if isinstance(part, Conv):
-        values["padding"] = part.window.padding
-    return values
+_KINDS = {
+    kind.__name__: kind
+    for kind in (AvgPool, Conv, Dense, Flatten, GlobalAvgPool, LayerNorm, Residual)
+}
 
 
 def count_affine(described: Sequence[LayerValues]) -> int:
-    """How many of the layers that `describe_layer` gave have weights, in blocks or not."""
+    """How many of these layers have weights, in blocks or not."""
     tables = [values for values in described if isinstance(values, Mapping)]
     return sum(("weight_var" in each) + count_affine(each.get("layers", ())) for each in tables)
 
 
 def _build(values: object) -> Part:
-    if isinstance(values, str) and values.lower() not in map(str.lower, layers.__all__):
+    if isinstance(values, str) and values.lower() not in map(str.lower, _KINDS):
         return as_parts([values])[0]
     if isinstance(values, str):
         values = {"layer": values}
@@ -54,9 +34,9 @@ def _build(values: object) -> Part:
             f'{{layer = "Dense", weight_var = 2, bias_var = 0.1}}, got {values!r}.'
         )
     arguments = dict(values)
-    if (name := arguments.pop("layer")) not in layers.__all__:
-        raise unknown("layer", name, layers.__all__)
-    kind = getattr(layers, name)
+    if (name := arguments.pop("layer")) not in _KINDS:
+        raise unknown("layer", name, _KINDS)
+    kind = _KINDS[name]
     parameters = inspect.signature(kind).parameters
     if extra := [key for key in arguments if key not in parameters]:
         raise JaxtpError(f"{name} has no {extra[0]!r}. It takes {', '.join(parameters) or 'none'}.")
@@ -69,7 +49,7 @@ def _build(values: object) -> Part:
 
 
 def build_layers(described: object) -> list[Part]:
-    """The inverse of `describe_layer`, for a list. A layer without arguments may be its name."""
+    """The inverse of `Layer.described`, for a list. A layer without arguments may be its name."""
     if not isinstance(described, list):
         raise JaxtpError(f"layers must be a list, got {described!r}.")
     parts = []

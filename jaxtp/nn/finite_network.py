@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._core.types import Inputs, Key, Shape, Targets
-from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Parameters, Size
-from jaxtp.nn.network import Network, finite_stack, scaled_inputs
+from jaxtp.nn.network import Sequential, finite_stack, scaled_inputs
 from jaxtp.nn.stack import PerLayer, count_entries, sample_parameters
 
 
@@ -23,7 +22,7 @@ class StackedWeights(NamedTuple):
 class FiniteNetwork(NamedTuple):
     """A network with its sizes. With fewer widths than its depth, it ends at a hidden layer."""
 
-    net: Network
+    net: Sequential
     in_shape: Shape
     widths: tuple[int, ...]
     out_size: int
@@ -55,7 +54,7 @@ class FiniteNetwork(NamedTuple):
         for run in finite_stack(self.net, self.widths).runs:
             alike = layers[run.first : run.first + run.repeats]
             stacked = tuple(jnp.stack(parts) for parts in zip(*alike, strict=True))
-            hidden += [stacked if isinstance(layer, Affine) else () for layer in run.layers]
+            hidden += [stacked if layer.has_weights else () for layer in run.layers]
         return StackedWeights(hidden, layers[len(self.widths)])
 
     def forward(self, weights: StackedWeights, x: Inputs) -> Targets:

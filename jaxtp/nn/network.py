@@ -1,158 +1,121 @@
-"""What a network is, the fully connected one, and how either is laid out for the fold."""
+"""A network of any layers, described without a width, and how it is laid out for the fold."""
 
-import abc
-import functools
 import itertools
 import math
 import typing
 from collections.abc import Hashable, Iterator, Sequence
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxtp._core.checks import as_count, as_parameter
-from jaxtp._core.display import with_numbers
+from jaxtp._core.display import numbers_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.memory import require_memory
-from jaxtp._core.options.limits import MAX_DEPTH
 from jaxtp._core.precision import namespace
 from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array, Inputs, Scalar, Shape
-from jaxtp.nn.activations import Activation, ActivationLike, as_activation
-from jaxtp.nn.architecture import Layers, Plan
+from jaxtp.nn.activations import Activation
+from jaxtp.nn.architecture import Architecture, Layers, check_shapes, listed
 from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Layer
 from jaxtp.nn.layers.dense import Dense
-from jaxtp.nn.layers.elementwise import Elementwise
-from jaxtp.nn.layers.residual import Fork, Join
+from jaxtp.nn.layers.residual import Fork, Join, Part, PartLike, Residual, as_parts
 from jaxtp.nn.stack import Run, Stack
 
 _BLANK = Dense(1.0, 1.0).with_variances(None, None)
 _POOLED_COPIES = 12
 
 
-class Network(eqx.Module):
-    """A network with Gaussian weights, described without a width: an `MLP` or a `Sequential`."""
+class Sequential(eqx.Module):
+    """A network of these layers in turn. It goes wherever an `MLP` does.
 
-    depth: eqx.AbstractVar[int]
-    activation: eqx.AbstractVar[tuple[Activation, ...]]
-    weight_var: eqx.AbstractVar[Float[Array, "*depth"]]
-    bias_var: eqx.AbstractVar[Float[Array, "*depth"]]
-    readout_weight_var: eqx.AbstractVar[Scalar]
-    readout_bias_var: eqx.AbstractVar[Scalar]
-    input_scale: eqx.AbstractVar[Float[Array, "*features"]]
-
-    @abc.abstractmethod
-    def _planned(self) -> Plan:
-        """Its layers."""
-
-    @abc.abstractmethod
-    def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
-        """Refuse a shape of one row, or finite widths, that its layers cannot take."""
-
-    @abc.abstractmethod
-    def _up_to(self, depth: int) -> "Network":
-        """Its first `depth` hidden layers, with the next as the readout."""
-
-
-class MLP(Network):
-    """A fully connected network with Gaussian weights. The same one serves every width.
-
-    `activation`, `weight_var` and `bias_var` each take one value, or one per hidden layer.
+    The last layer is a `Dense`, the readout, whose variances are multiplied by σ². Each other
+    `Dense` or `Conv` is a hidden layer, and has a width.
 
     Args:
-        depth: The number of hidden layers. By default the length of those lists, or 1.
-        activation: A name, a function, `leaky_relu(slope)` or an `Activation`.
-        weight_var: Hidden weights are N(0, weight_var / fan_in).
-        bias_var: Hidden biases are N(0, bias_var).
-        readout_weight_var: Readout weights are N(0, σ² readout_weight_var / fan_in).
-        readout_bias_var: The readout bias is N(0, σ² readout_bias_var).
-        input_scale: Multiplies the inputs: one value, or one per feature.
+        *layers: Those of `jaxtp.layers`, and activations as `MLP` takes them.
+        input_scale: Multiplies the inputs: one value, or one per feature or channel.
+
+    Attributes:
+        depth: The number of hidden layers.
+        activation: That of each hidden layer: `identity` where it has none.
+        weight_var: That of each hidden layer. With `bias_var`, `readout_weight_var`,
+            `readout_bias_var` and `input_scale`, it is what `grad` and `fit` see, as in an `MLP`.
 
     Example:
         ```python
-        jaxtp.MLP(depth=2, activation=["relu", "erf"], weight_var=2.0, bias_var=[0.1, 0.5])
+        from jaxtp.layers import Conv, Dense, GlobalAvgPool
+
+        convolutional = jaxtp.Sequential(Conv(3, 2.0, 0.1), "relu", GlobalAvgPool(), Dense(1, 1))
+        jaxtp.kernel(convolutional, np.ones((5, 8, 8, 1)))
         ```
     """
 
     depth: int = eqx.field(static=True)
     activation: tuple[Activation, ...] = eqx.field(static=True)
+    _architecture: Architecture = eqx.field(static=True, repr=False)
     weight_var: Float[Array, "*depth"]
     bias_var: Float[Array, "*depth"]
     readout_weight_var: Scalar
     readout_bias_var: Scalar
     input_scale: Float[Array, "*features"]
 
-    def __init__(
-        self,
-        depth: int | None = None,
-        activation: ActivationLike | Sequence[ActivationLike] = "erf",
-        weight_var: ArrayLike = 1.0,
-        bias_var: ArrayLike = 1.0,
-        *,
-        readout_weight_var: ArrayLike = 1.0,
-        readout_bias_var: ArrayLike = 1.0,
-        input_scale: ArrayLike = 1.0,
-    ) -> None:
-        self.weight_var = as_parameter(weight_var, "weight_var", vector=True)
-        self.bias_var = as_parameter(bias_var, "bias_var", vector=True)
-        self.readout_weight_var = as_parameter(readout_weight_var, "readout_weight_var")
-        self.readout_bias_var = as_parameter(readout_bias_var, "readout_bias_var")
+    def __init__(self, *layers: PartLike, input_scale: ArrayLike = 1.0) -> None:
+        parts = as_parts(layers)
+        self._architecture = Architecture(parts)
+        *hidden, readout = [layer for layer, _ in listed(parts) if isinstance(layer, Affine)]
+        self.depth = len(hidden)
+        self.activation = self._architecture.activations
+        xp = namespace(hidden)
+        self.weight_var = xp.stack([layer.weight_var for layer in hidden])
+        self.bias_var = xp.stack([layer.bias_var for layer in hidden])
+        self.readout_weight_var, self.readout_bias_var = readout.weight_var, readout.bias_var
         self.input_scale = as_parameter(input_scale, "input_scale", vector=True)
 
-        lengths = {}
-        if isinstance(activation, list | tuple | np.ndarray):
-            lengths["activation"] = len(activation)
-        for name, values in [("weight_var", self.weight_var), ("bias_var", self.bias_var)]:
-            if values.ndim:
-                lengths[name] = len(values)
-        implied = next(iter(lengths.values()), 1)
-        self.depth = as_count(implied if depth is None else depth, "depth", most=MAX_DEPTH)
-        for name, length in lengths.items():
-            if length != self.depth:
-                raise JaxtpError(
-                    f"{name} has {length} entries, but there are {self.depth} hidden layers. "
-                    "Give one value, or one per hidden layer."
-                )
-        if isinstance(activation, list | tuple | np.ndarray):
-            self.activation = tuple(map(as_activation, activation))
-        else:
-            self.activation = (as_activation(activation),) * self.depth  # type: ignore[arg-type]
+    @property
+    def layers(self) -> tuple[Part, ...]:
+        """The layers, with their variances."""
+
+        def variances() -> Iterator[Scalar]:
+            xp = namespace(self)
+            hidden = [
+                xp.broadcast_to(each, (self.depth,)) for each in (self.weight_var, self.bias_var)
+            ]
+            for number in range(self.depth):
+                yield from (each[number, ...] for each in hidden)
+            yield from (self.readout_weight_var, self.readout_bias_var)
+
+        structure = jax.tree.structure(self._architecture.parts, is_leaf=lambda leaf: leaf is None)
+        return jax.tree.unflatten(structure, variances())
 
     def __repr__(self) -> str:
-        alike = len(set(self.activation)) == 1
-        return with_numbers(self, activation=self.activation[0] if alike else self.activation)
+        entries = list(map(repr, self.layers))
+        if not isinstance(self.input_scale, np.ndarray) or np.any(self.input_scale != 1):
+            entries.append(f"input_scale={numbers_of(self.input_scale)}")
+        return f"Sequential({', '.join(entries)})"
 
-    def _planned(self) -> Plan:
-        return Plan((), tuple(map(_plain_layer, self.activation)))
+    def _described(self) -> dict[str, object]:
+        """Its arguments, as JSON values."""
+        layers = [part.described() for part in self.layers]
+        return {"layers": layers, "input_scale": np.asarray(self.input_scale).tolist()}
 
     def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
-        if len(shape) > 1:
-            raise JaxtpError(
-                "An MLP's inputs must have shape (rows,) or (rows, features), but each row has "
-                f"shape {shape}. Reshape them, or use a Sequential for sequences and images: "
-                "in a settings file, list its layers in [model]."
-            )
-
-    def _up_to(self, depth: int) -> "MLP":
-        weight_var = np.broadcast_to(self.weight_var, self.depth)
-        bias_var = np.broadcast_to(self.bias_var, self.depth)
-        return MLP(
-            depth,
-            self.activation[:depth],
-            weight_var[:depth],
-            bias_var[:depth],
-            readout_weight_var=weight_var[depth],
-            readout_bias_var=bias_var[depth],
-            input_scale=self.input_scale,
-        )
+        check_shapes(self._architecture, tuple(shape), None if widths is None else tuple(widths))
 
 
-@functools.lru_cache(maxsize=256)  # Like layers are then one object, and quick to compare.
-def _plain_layer(activation: Activation) -> Layers:
-    return _BLANK, Elementwise(activation)
+def _first_parts(parts: Sequence[Part], count: int) -> Iterator[Part]:
+    """Those up to the layer that has the `count`th weights. The blocks around it are undone."""
+    for part in parts:
+        own = sum(layer.has_weights for layer, _ in listed([part]))
+        if own >= count:
+            yield from _first_parts(part.layers, count) if isinstance(part, Residual) else [part]
+            return
+        yield part
+        count -= own
 
 
 def _repeats_well(layers: Layers) -> bool:
@@ -161,13 +124,13 @@ def _repeats_well(layers: Layers) -> bool:
     return all(layer.keeps_shape for layer in layers) and kinds.count(Fork) == kinds.count(Join)
 
 
-def _stack(net: Network, depth: int, sizes: Sequence[int] | None) -> Stack:
+def _stack(net: Sequential, depth: int, sizes: Sequence[int] | None) -> Stack:
     """The first `depth` hidden layers in runs, and the layer after them."""
     # Stay in NumPy outside transforms, so that asking for shapes or costs compiles nothing.
     xp = namespace(net)
     weight_var = xp.broadcast_to(net.weight_var, (net.depth,))
     bias_var = xp.broadcast_to(net.bias_var, (net.depth,))
-    ahead, hidden = net._planned()
+    ahead, hidden = net._architecture.ahead, net._architecture.hidden
 
     def kind(number: int) -> Hashable:
         if not _repeats_well(hidden[number]):
@@ -195,12 +158,12 @@ def _stack(net: Network, depth: int, sizes: Sequence[int] | None) -> Stack:
     return Stack(tuple(runs), _BLANK.with_variances(net.readout_weight_var, net.readout_bias_var))
 
 
-def limit_stack(net: Network, depth: int) -> Stack:
+def limit_stack(net: Sequential, depth: int) -> Stack:
     """The first `depth` hidden layers at infinite width."""
     return _stack(net, depth, None)
 
 
-def finite_stack(net: Network, widths: tuple[int, ...] | Array) -> Stack:
+def finite_stack(net: Sequential, widths: tuple[int, ...] | Array) -> Stack:
     """The first `len(widths)` hidden layers, in runs whose neurons have the same shapes.
 
     Widths in an array may be traced, so they decide no shape and part no run.
@@ -208,24 +171,25 @@ def finite_stack(net: Network, widths: tuple[int, ...] | Array) -> Stack:
     return _stack(net, len(widths), widths if isinstance(widths, tuple) else (0,) * len(widths))
 
 
-def single_layers(net: Network) -> Iterator[Layer]:
+def single_layers(net: Sequential) -> Iterator[Layer]:
     """Each layer but the readout on its own, for work on the host."""
     for run in limit_stack(net, net.depth).runs:
         for index in range(run.repeats):
             yield from take_rows(run.layers, index)
 
 
-def up_to_layer(net: Network, layer: int) -> Network:
+def up_to_layer(net: Sequential, layer: int) -> Sequential:
     """The network whose readout is this hidden layer, counting from 1."""
-    return net._up_to(count_activations(net, layer))
+    parts = _first_parts(net.layers, count_activations(net, layer) + 1)
+    return Sequential(*parts, input_scale=net.input_scale)
 
 
-def scaled_inputs(net: Network, x: Inputs) -> Inputs:
+def scaled_inputs(net: Sequential, x: Inputs) -> Inputs:
     """What the first layer sees."""
     return x * net.input_scale
 
 
-def check_shape(net: Network, shape: Shape, widths: Sequence[int] | None = None) -> None:
+def check_shape(net: Sequential, shape: Shape, widths: Sequence[int] | None = None) -> None:
     """Refuse inputs whose rows have a shape, or finite `widths`, that do not suit the network."""
     if not 1 <= len(shape) <= 3:
         raise JaxtpError(
@@ -240,7 +204,7 @@ def check_shape(net: Network, shape: Shape, widths: Sequence[int] | None = None)
         )
 
 
-def check_features(net: Network, x: Inputs) -> None:
+def check_features(net: Sequential, x: Inputs) -> None:
     """Refuse inputs that do not suit the network, or whose limit does not fit in memory."""
     check_shape(net, x.shape[1:])
     if x.ndim > 2 and limit_stack(net, net.depth).is_crossed:
@@ -254,20 +218,20 @@ def check_features(net: Network, x: Inputs) -> None:
 
 def check_net(net: object) -> None:
     """Refuse anything but an `MLP` or a `Sequential`."""
-    if not isinstance(net, Network):
-        hint = " Pass model.net." if isinstance(getattr(net, "net", None), Network) else ""
+    if not isinstance(net, Sequential):
+        hint = " Pass model.net." if isinstance(getattr(net, "net", None), Sequential) else ""
         raise JaxtpError(
             f"net must be a jaxtp.MLP or a jaxtp.Sequential, got {type(net).__name__}.{hint}"
         )
 
 
-def count_activations(net: Network, layer: int | None, vectors_only: bool = True) -> int:
+def count_activations(net: Sequential, layer: int | None, vectors_only: bool = True) -> int:
     """How many hidden layers come before number `layer` (from 1), or the readout (`None`)."""
     if layer is None:
         return net.depth
     if as_count(layer, "layer") > net.depth:
         raise JaxtpError(f"layer must be from 1 to {net.depth}, or None for the readout: {layer}.")
-    if vectors_only and net._planned().hidden[layer - 1][0].needs_positions:
+    if vectors_only and net._architecture.hidden[layer - 1][0].needs_positions:
         raise JaxtpError(
             f"Hidden layer {layer} has positions, so it has no one covariance between two rows. "
             "Choose a layer after Flatten or GlobalAvgPool, or end a network with those."

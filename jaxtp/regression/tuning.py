@@ -16,7 +16,7 @@ from jaxtp.limit.process import condition
 from jaxtp.model.model import Model
 from jaxtp.model.priors.conjugate import InverseGamma
 from jaxtp.nn.activations import ActivationLike
-from jaxtp.nn.network import MLP
+from jaxtp.nn.mlp import MLP
 
 _START_NOISE = 0.1
 _CHOICES = 2  # The architecture and the spread, which the data set too.

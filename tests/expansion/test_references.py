@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp.expansion import sources
+from jaxtp.expansion import preparation
 from tests.references import EXPANSIONS, POSTERIORS, problem
 from tests.sampled import CASES, agreement, predicted_shifts, sampled_shifts
 
@@ -37,12 +37,12 @@ def test_it_matches_the_references_and_wide_networks(key, name):
 
 
 def test_dropping_the_later_layers_curvature_shows(key, monkeypatch):
-    carry_up = sources.carry_up
+    carry_up = preparation.carry_up
 
     def linear_only(step, below):
         return carry_up(step, below)._replace(mean=step.linear.of(below.mean))
 
-    monkeypatch.setattr(sources, "carry_up", linear_only)
+    monkeypatch.setattr(preparation, "carry_up", linear_only)
     assert max(misses(jaxtp.expand(key, *problem("sine"), rtol=0.01), "sine")) > 4
 
 

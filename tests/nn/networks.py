@@ -8,7 +8,7 @@ from scipy import special
 
 import jaxtp
 from jaxtp.layers import AvgPool, Conv, Dense, Flatten, GlobalAvgPool, LayerNorm, Residual
-from jaxtp.nn.description import build_layers, describe_layer
+from jaxtp.nn.description import build_layers
 from tests.references import DATA
 
 REFERENCES = json.loads((DATA / "architectures.json").read_text())
@@ -113,7 +113,7 @@ def _forward(layers, h, weights_of):
 
 def forward(net, x, weights_of):
     """The readout g, by draw. `weights_of(fan_in)` gives each layer's (w, b), by draw, in turn."""
-    return _forward([describe_layer(layer) for layer in net.layers], x[None], weights_of)
+    return _forward([layer.described() for layer in net.layers], x[None], weights_of)
 
 
 def prior_draws(net, x, width, count, random, outputs=1):

@@ -4,12 +4,13 @@ import jax
 import numpy as np
 
 from jaxtp._core.errors import unknown
+from jaxtp._core.trees import array_fields
 from jaxtp._core.types import Inputs, PerPoint, Targets
 from jaxtp.limit.fitting.evidence import Evidence
 from jaxtp.limit.fitting.hyperprior import Hyperprior
 from jaxtp.limit.fitting.occam import FIRST_SPREAD
 from jaxtp.limit.fitting.search import Objective
-from jaxtp.model.model import Model, hyperparameters
+from jaxtp.model.model import Model
 
 _DISTRIBUTION = "distribution"  # A `ScaleMixture`'s parameters, which are always held.
 _VAGUE = 10.0  # The width for σ²'s own parameters, which carry the unit of y.
@@ -38,7 +39,7 @@ def _without_constants(values: dict[str, np.ndarray], x: np.ndarray) -> np.ndarr
 
 def _spread_out(model: Model, fixed: set[str], x: np.ndarray) -> tuple[Model, np.ndarray]:
     """The model with a value for each layer and feature to be fitted, and each entry's name."""
-    own = hyperparameters(model.net, model.prior)
+    own = array_fields(model.net, model.prior)
     values = {name: np.array(value, float) for name, value in own.items()}
     # The default, ("a",), must also suit a prior that has no a.
     for name in sorted(fixed - {"a", _DISTRIBUTION, *values}):
@@ -67,7 +68,7 @@ def objective_of(
     tied = free & (names == "input_scale")
     if tied.sum() == 1:
         tied[:] = False
-    of_sigma2 = hyperparameters(model.prior).keys() - {model.prior.noise_field}
+    of_sigma2 = array_fields(model.prior).keys() - {model.prior.noise_field}
     widths = np.where(np.isin(names, list(of_sigma2)), _VAGUE, 1.0)
     hyperprior = Hyperprior(np.zeros(len(names), x.dtype), free & ~tied, widths, tied, FIRST_SPREAD)
     evidence = Evidence(start, free, x, y, noise_scale, np.ones(len(x), bool))

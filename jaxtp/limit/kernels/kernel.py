@@ -23,14 +23,14 @@ from jaxtp.limit.kernels.monte_carlo import MonteCarlo
 from jaxtp.limit.kernels.recursion import Entries, Recursion
 from jaxtp.nn.activations import is_continuous
 from jaxtp.nn.layers.base import Integration
-from jaxtp.nn.network import Network, check_features, check_net, count_activations
+from jaxtp.nn.network import Sequential, check_features, check_net, count_activations
 
 KINDS = ("nngp", "ntk")
 METHODS = ("auto", "closed_form", "quadrature", "monte_carlo")
 NUM_SAMPLES = 32_768
 
 
-def _check_has_tangent(net: Network, method: str) -> None:
+def _check_has_tangent(net: Sequential, method: str) -> None:
     if method == "monte_carlo":
         raise JaxtpError("The tangent kernel has no Monte Carlo route: use method='auto'.")
     with jax.ensure_compile_time_eval():
@@ -45,7 +45,7 @@ def _check_has_tangent(net: Network, method: str) -> None:
 class Kernel(eqx.Module):
     """A network with a way to compute its kernel. It takes checked inputs."""
 
-    net: Network
+    net: Sequential
     key: Key | None
     depth: int = eqx.field(static=True)
     method: str = eqx.field(static=True)
@@ -54,7 +54,7 @@ class Kernel(eqx.Module):
 
     def __init__(
         self,
-        net: Network,
+        net: Sequential,
         layer: int | None = None,
         method: str = "auto",
         key: Key | None = None,
@@ -141,7 +141,7 @@ def _is_finite(values: Array) -> Array:
 
 
 def kernel(
-    net: Network,
+    net: Sequential,
     x1: ArrayLike,
     x2: ArrayLike | None = None,
     *,
@@ -193,7 +193,7 @@ def kernel(
 
 
 def kernel_diag(
-    net: Network,
+    net: Sequential,
     x: ArrayLike,
     *,
     kind: str = "nngp",

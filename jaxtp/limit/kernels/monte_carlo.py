@@ -18,7 +18,7 @@ from jaxtp._numerics.special import safe_sqrt
 from jaxtp.limit.kernels.blocks import block_side, map_rows, tile
 from jaxtp.limit.kernels.recursion import Entries
 from jaxtp.nn.layers.base import Layer
-from jaxtp.nn.network import Network, finite_stack, scaled_inputs
+from jaxtp.nn.network import Sequential, finite_stack, scaled_inputs
 from jaxtp.nn.stack import Place
 
 _MAX_WIDTH = 8192
@@ -39,7 +39,7 @@ class _Welford(NamedTuple):
 class MonteCarlo:
     """The estimate, with its standard error, after the first `depth` ≥ 1 hidden layers."""
 
-    def __init__(self, key: Key, net: Network, depth: int, num_samples: int) -> None:
+    def __init__(self, key: Key, net: Sequential, depth: int, num_samples: int) -> None:
         # Enough networks to judge the error, each wide enough that its 1/width bias is far less.
         count = max(min(max(num_samples // 128, 4), 32), math.ceil(num_samples / _MAX_WIDTH))
         self._keys = jax.random.split(key, (count, depth))

@@ -15,10 +15,9 @@ from jaxtp._core.precision import dot
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Array, Inputs, PerPoint, Scalar
 from jaxtp.limit.kernels.blocks import block_side, map_rows, tile
-from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.moments import Between
-from jaxtp.nn.network import Network, limit_stack, scaled_inputs
+from jaxtp.nn.network import Sequential, limit_stack, scaled_inputs
 from jaxtp.nn.positions import Layout
 from jaxtp.nn.stack import PerLayer, Place
 
@@ -86,7 +85,9 @@ def _ends(block: Between, of_rows: Variances, of_columns: Variances) -> tuple[Ar
 class Recursion:
     """The deterministic kernel after the first `depth` hidden layers of a network."""
 
-    def __init__(self, net: Network, depth: int, integration: Integration, tangent: bool) -> None:
+    def __init__(
+        self, net: Sequential, depth: int, integration: Integration, tangent: bool
+    ) -> None:
         self._net = net
         self._stack = limit_stack(net, depth)
         self._integration = integration
@@ -114,8 +115,8 @@ class Recursion:
         if now.ntk is None:
             return _Kernels(moved(now.nngp.entries), None)
         after, change = jax.jvp(moved, (now.nngp.entries,), (now.ntk,))
-        is_learnt = isinstance(layer, Affine)
-        return _Kernels(after, change.entries + after.entries if is_learnt else change.entries)
+        ntk = change.entries + after.entries if layer.has_weights else change.entries
+        return _Kernels(after, ntk)
 
     def _read_out(self, last: _Kernels) -> Array:
         after = self._through(self._stack.readout, last, None)

@@ -12,7 +12,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Inputs, Key, Scalar
 from jaxtp._numerics.special import safe_sqrt
-from jaxtp.nn.layers.base import Layer, Parameters
+from jaxtp.nn.layers.base import Layer, Parameters, WideLaw
 
 
 class Affine(Layer):
@@ -20,6 +20,8 @@ class Affine(Layer):
 
     weight_var: Scalar
     bias_var: Scalar
+    has_weights = True
+    needs_average = True
 
     def __init__(self, weight_var: ArrayLike, bias_var: ArrayLike) -> None:
         try:
@@ -29,6 +31,13 @@ class Affine(Layer):
             raise JaxtpError(
                 f"{error} A layer takes no width: that comes with each call."
             ) from None
+
+    def described(self) -> dict[str, object]:
+        variances = {"weight_var": float(self.weight_var), "bias_var": float(self.bias_var)}
+        return {"layer": type(self).__name__, **variances}
+
+    def law_after(self, law: WideLaw) -> WideLaw:
+        return law._replace(wide=True, gaussian=True, fresh=True)
 
     def with_variances(self, weight_var: Scalar | None, bias_var: Scalar | None) -> Self:
         """The same layer with these, unchecked. They may be stacked, or `None` for blanks."""

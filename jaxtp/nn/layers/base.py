@@ -2,12 +2,14 @@
 
 import abc
 import math
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Array, Count, Inputs, Key, Shape
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.random import parted
@@ -18,6 +20,21 @@ from jaxtp.nn.signals import Features, Noise, Signal
 # Whitened: under the prior, every entry is standard normal.
 Parameters: TypeAlias = tuple[Array, ...]
 AnyMoments = TypeVar("AnyMoments", bound=Moments)
+# A layer as JSON values. An activation is its name, and any other layer a table of its arguments.
+LayerValues: TypeAlias = str | Mapping[str, Any] | None
+
+
+class WideLaw(NamedTuple):
+    """What is known of the neurons that leave a layer, at infinite width.
+
+    They are `fresh` if they are uncorrelated with the input of the residual branch that they are
+    in, and `skipped` is the law of that input.
+    """
+
+    wide: bool = False
+    gaussian: bool = False
+    fresh: bool = False
+    skipped: "WideLaw | None" = None
 
 
 class Size(NamedTuple):
@@ -91,6 +108,8 @@ class Layer(eqx.Module):
     Those take its weights as a latent too.
 
     Attributes:
+        has_weights: Whether it has variances and a width, and so starts a hidden layer.
+        needs_average: Whether the hidden layer before it must have taken its mean over neurons.
         averages: Whether a finite one has a mean over neurons where the limit has an expectation.
         needs_gaussian: Whether its limit holds for Gaussian inputs alone.
         needs_positions: Whether it takes sequences and images alone.
@@ -100,12 +119,39 @@ class Layer(eqx.Module):
             are then no longer independent Gaussians given the layer before.
     """
 
+    has_weights: ClassVar[bool] = False
+    needs_average: ClassVar[bool] = False
     averages: ClassVar[bool] = False
     needs_gaussian: ClassVar[bool] = False
     needs_positions: ClassVar[bool] = False
     ends_positions: ClassVar[bool] = False
     crosses: ClassVar[bool] = False
     ties: ClassVar[bool] = False
+
+    @property
+    def label(self) -> str:
+        """What an error calls it."""
+        return type(self).__name__
+
+    def described(self) -> LayerValues:
+        """Its class and its arguments."""
+        return {"layer": type(self).__name__}
+
+    def law_after(self, law: WideLaw) -> WideLaw:
+        """That of its outputs. It refuses an input for which it has no limit."""
+        if self.needs_gaussian and not law.gaussian:
+            raise JaxtpError(
+                "its input is not Gaussian in a wide network, and jaxtp needs it to be. Put a "
+                "Dense or a Conv before it."
+            )
+        return law
+
+    def check_width(self, width: int) -> None:
+        """Refuse a finite number of channels that it cannot take."""
+
+    def on_positions(self) -> "Layer":
+        """The layer that does its work on sequences and images."""
+        return self
 
     @property
     def has_closed_form(self) -> bool:

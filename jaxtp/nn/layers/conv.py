@@ -49,6 +49,9 @@ class Conv(Affine):
         variances = f"{numbers_of(self.weight_var)}, {numbers_of(self.bias_var)}"
         return f"Conv({size}, {variances}, strides={strides}, padding={padding!r})"
 
+    def described(self) -> dict[str, object]:
+        return {**super().described(), **self.window.described(), "padding": self.window.padding}
+
     @property
     def keeps_shape(self) -> bool:
         return self.window.padding != "valid" and self.window.strides in (1, (1,), (1, 1))

@@ -24,6 +24,7 @@ from jaxtp.nn.layers.base import (
     Work,
     standard_normals,
 )
+from jaxtp.nn.layers.conv import Pointwise
 from jaxtp.nn.moments import Gram, Root, cholesky_root, gram_of, jitter
 from jaxtp.nn.signals import Drawn, Features, Gaussian, Noise, Pulled, Signal
 
@@ -53,6 +54,9 @@ class Dense(Affine, Streamed):
 
     def __repr__(self) -> str:
         return f"Dense({numbers_of(self.weight_var)}, {numbers_of(self.bias_var)})"
+
+    def on_positions(self) -> Pointwise:
+        return Pointwise()
 
     def shape_after(self, shape: Shape, width: int) -> Shape:
         return (*shape[:-1], width)

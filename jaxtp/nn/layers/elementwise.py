@@ -10,7 +10,16 @@ from jaxtp._core.types import Count, Inputs
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
 from jaxtp.nn.activations import Activation, is_continuous
-from jaxtp.nn.layers.base import AnyMoments, Integration, Parameters, Points, Size, Streamed, Work
+from jaxtp.nn.layers.base import (
+    AnyMoments,
+    Integration,
+    Parameters,
+    Points,
+    Size,
+    Streamed,
+    WideLaw,
+    Work,
+)
 from jaxtp.nn.signals import BLOCK, Gaussian, Noise, Signal
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
@@ -37,6 +46,16 @@ class Elementwise(Streamed):
 
     def __repr__(self) -> str:
         return repr(self.activation)
+
+    @property
+    def label(self) -> str:
+        return self.activation.name or "an activation"
+
+    def described(self) -> str | None:
+        return self.activation.name
+
+    def law_after(self, law: WideLaw) -> WideLaw:
+        return super().law_after(law)._replace(gaussian=False, fresh=False)
 
     @property
     def has_closed_form(self) -> bool:

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 
+from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Array, Inputs
 from jaxtp._numerics.special import safe_rsqrt
 from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters
@@ -19,6 +20,10 @@ class LayerNorm(Layer):
 
     needs_gaussian = True
     ties = True
+
+    def check_width(self, width: int) -> None:
+        if width == 1:
+            raise JaxtpError("one channel alone is always made zero. Use a width of 2 or more.")
 
     def apply(self, weights: Parameters, features: Inputs) -> Inputs:
         centred = features - features.mean(axis=-1, keepdims=True)

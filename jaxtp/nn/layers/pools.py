@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import equinox as eqx
 
 from jaxtp._core.types import Array, Inputs, Key, Shape
-from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters, Points, Site
+from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters, Points, Site, WideLaw
 from jaxtp.nn.layers.windows import Window
 from jaxtp.nn.positions import VECTOR, Layout
 from jaxtp.nn.signals import Drawn, Features
@@ -64,6 +64,9 @@ class AvgPool(Pool):
     def __repr__(self) -> str:
         return f"AvgPool({self.window.size}, strides={self.window.strides})"
 
+    def described(self) -> dict[str, object]:
+        return {"layer": "AvgPool", **self.window.described()}
+
     def layout_after(self, layout: Layout) -> Layout:
         return layout._replace(positions=self.window.positions_after(layout.positions))
 
@@ -106,6 +109,10 @@ class Flatten(Pool):
     """One vector of every channel at every position."""
 
     ends_positions = True
+    needs_average = True
+
+    def law_after(self, law: WideLaw) -> WideLaw:
+        return law._replace(gaussian=False, fresh=False)
 
     def layout_after(self, layout: Layout) -> Layout:
         return VECTOR

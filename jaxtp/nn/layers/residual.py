@@ -8,7 +8,7 @@ import equinox as eqx
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Inputs
 from jaxtp.nn.activations import ActivationLike, as_activation
-from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters
+from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters, WideLaw
 from jaxtp.nn.layers.elementwise import Elementwise
 
 Part: TypeAlias = "Layer | Residual"
@@ -52,11 +52,19 @@ class Residual(eqx.Module):
     def __repr__(self) -> str:
         return f"Residual({', '.join(map(repr, self.layers))})"
 
+    def described(self) -> dict[str, object]:
+        """As in `Layer`."""
+        return {"layer": "Residual", "layers": [part.described() for part in self.layers]}
+
 
 class _Mark(Layer):
     """It changes nothing itself, and tells the fold what to do."""
 
     ties = True
+
+    @property
+    def label(self) -> str:
+        return "Residual"
 
     def apply(self, weights: Parameters, features: Inputs) -> Inputs:
         return features
@@ -68,6 +76,22 @@ class _Mark(Layer):
 class Fork(_Mark):
     """Where a branch starts. The fold sets aside what it carries."""
 
+    def law_after(self, law: WideLaw) -> WideLaw:
+        if not law.wide:
+            raise JaxtpError(
+                "its input has the data's features, so it cannot grow wide. Put a Dense or a "
+                "Conv before it."
+            )
+        return law._replace(fresh=False, skipped=law)
+
 
 class Join(_Mark):
     """Where a branch ends. The fold adds what it set aside: neurons, or their moments."""
+
+    def law_after(self, law: WideLaw) -> WideLaw:
+        if not law.fresh or law.skipped is None:
+            raise JaxtpError(
+                "its branch is not Gaussian and uncorrelated with its input. End the branch "
+                "with a Dense or a Conv, and put an activation before that or after the block."
+            )
+        return law.skipped

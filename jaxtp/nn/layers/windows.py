@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from jaxtp._core.checks import as_count, is_listed
 from jaxtp._core.errors import JaxtpError, unknown
@@ -72,6 +73,11 @@ class Window(NamedTuple):
         if not isinstance(padding, str) or padding.lower() not in PADDINGS:
             raise unknown("padding", padding, PADDINGS)
         return cls(_as_lengths(size, "window"), _as_lengths(strides, "strides"), padding.lower())
+
+    def described(self) -> dict[str, int | list[int]]:
+        """Its size and its strides, as JSON values under the names of a layer's arguments."""
+        lengths = {"window": self.size, "strides": self.strides}
+        return {name: np.asarray(value).tolist() for name, value in lengths.items()}
 
     def slides(self, positions: Shape) -> list[Slide]:
         """The window along each axis of these positions."""

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtp._core.trees import Tree
+from jaxtp.expansion.cost import KEPT_PROBES
 from jaxtp.expansion.effects import Effects, Probed
-from jaxtp.expansion.shape import KEPT_PROBES
 
 Kernel = Float[np.ndarray, "train train"]
 
