@@ -48,3 +48,11 @@ def run_here(capsys, *arguments):
     capsys.readouterr()
     app(list(map(str, arguments)), standalone_mode=False)
     return capsys.readouterr()
+
+
+def report_of(study, tolerance=0.01):
+    """What a sweep prints with --details."""
+    from jaxtp.sweeps.report.answer import describe_answer
+    from jaxtp.sweeps.report.details import describe_details
+
+    return f"{describe_answer(study, tolerance)}\n{describe_details(study, tolerance)}"

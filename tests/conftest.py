@@ -78,13 +78,6 @@ def no_report(monkeypatch):
     monkeypatch.setattr("jaxtp.sweeps.runner.write_report", lambda folder: folder.study())
 
 
-@pytest.fixture(autouse=True)
-def _no_predictions(request, monkeypatch):
-    """Sweeps skip the 1/n term, which takes seconds to compile, unless a test is marked for it."""
-    if not request.node.get_closest_marker("predictions"):
-        monkeypatch.setattr("jaxtp.sweeps.runner.predict", lambda *arguments: [])
-
-
 @pytest.fixture
 def registries(monkeypatch):
     """Forget the priors and samplers that a test defines."""

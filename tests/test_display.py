@@ -31,13 +31,14 @@ def test_a_traced_model_prints():
     assert "depth=2" in shown[0]
 
 
-def test_a_gap_prints_as_a_table():
+def test_a_gap_says_what_its_main_figures_are():
     gap = jaxtp.load(DATA / "results-v1" / "gap.npz")
-    rows = {line.split()[0]: line.split()[1:] for line in str(gap).splitlines()[1:]}
-    assert float(rows["marginal"][0]) == pytest.approx(gap.marginal.value, rel=0.01)
-    assert "sinkhorn" not in rows and len(rows["joint_upper"]) == 3
-    doubted = dataclasses.replace(gap, unresolved={"coupling": ("It is noise.",)})
-    assert f"{gap.coupling}  not resolved" in str(doubted)
+    units, joint, marginal, _ = str(gap).splitlines()
+    assert "in the units of y" in units and marginal.endswith(f"on average: {gap.marginal}")
+    assert joint.endswith(f"together: from {gap.joint_lower} to {gap.joint_upper}")
+    doubted = dataclasses.replace(gap, unresolved={"joint_upper": ("It is noise.",)})
+    assert f"{gap.joint_upper} (not resolved)" in str(doubted) and "It is noise." in str(doubted)
+    assert f"at least {gap.joint_lower}" in str(dataclasses.replace(gap, joint_upper=None))
 
 
 @pytest.mark.parametrize(

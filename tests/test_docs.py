@@ -38,7 +38,6 @@ CHANGED = [
 ]
 
 
-@pytest.mark.predictions
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("page", [case(page) for page in CHANGED if SOURCES[page]])
 def test_python_examples(page, tmp_path, monkeypatch, registries):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 
 from tests.commands import ROOT, python
 
@@ -59,3 +60,24 @@ model = jaxtp.Model(jaxtp.MLP(2, "erf", 5.0, 5.0), jaxtp.InverseGamma(3.0, 2.0, 
 print("%.3f" % jaxtp.condition(model, x, y).predict(x_test).cdf(0.0)[0])
 """)
     assert output.strip() == "0.805"
+
+
+def test_no_files_import_each_other():
+    """Not even through others, or within a function."""
+    trees = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+            path.read_text(encoding="utf-8")
+        )
+        for path in ROOT.glob("jaxtp/**/*.py")
+    }
+
+    def imported(tree):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    whole = f"{node.module}.{alias.name}"
+                    yield whole if whole in trees else node.module
+
+    graph = {name: trees.keys() & imported(tree) for name, tree in trees.items()}
+    assert "jaxtp.nn.network" in graph["jaxtp.nn.mlp"]
+    graphlib.TopologicalSorter(graph).prepare()

@@ -1,7 +1,8 @@
 """Why a figure is absent or not to be trusted. Code tests the value, and people read the text."""
 
 import enum
-from typing import Self, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 
 class Cause(enum.StrEnum):
@@ -24,7 +25,7 @@ class Cause(enum.StrEnum):
     TOO_NARROW = enum.auto()  # For the 1/n term.
     TOO_LARGE = enum.auto()
     NOT_APPLICABLE = enum.auto()
-    UNKNOWN = enum.auto()  # It was stored as text alone.
+    OTHER = enum.auto()
 
 
 class Reason(str):
@@ -53,3 +54,19 @@ Reasons: TypeAlias = tuple[Reason, ...]
 def has_cause(reasons: Reasons, code: Cause) -> bool:
     """Whether any of them is of this kind."""
     return any(reason.code is code for reason in reasons)
+
+
+def causes_of(*groups: Iterable[Reason]) -> dict[str, dict[str, object]]:
+    """What JSON would lose of these reasons, by their text. A file keeps it beside them."""
+    return {
+        str(reason): {"code": reason.code, "remedies": reason.remedies}
+        for reasons in groups
+        for reason in reasons
+    }
+
+
+def with_causes(texts: Iterable[str], causes: Mapping[str, Mapping[str, Any]]) -> Reasons:
+    """The reasons that were stored as these texts."""
+    return tuple(
+        Reason(Cause(causes[text]["code"]), text, tuple(causes[text]["remedies"])) for text in texts
+    )

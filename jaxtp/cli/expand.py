@@ -97,12 +97,12 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
             problem = problem_of(model, split.x, split.y, split.x_test, dtype, options)
             with show_progress("Expanding") as report:
                 expansion = expansion_of(jax.random.key(seed), problem, options, report)
-            print("" if name == "default" else f"\n{name}")
-            print(f"Model: {expression_of(model)}\n")
+            if name != "default":
+                print(f"\n[{name}]")
             rows = experiment.table_rows
             heading = None if rows is None else rows_heading(len(problem.x), rows)
             text = describe_expansion(expansion, top.tolerance, top.widths or (), heading)
-            print(text, flush=True)
+            print(f"{text}\nModel: {expression_of(model)}", flush=True)
 
 
 def declare_flags() -> None:

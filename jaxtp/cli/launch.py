@@ -22,14 +22,15 @@ from jaxtp._core.options.sweeps import (
 from jaxtp._core.progress import format_seconds, say
 from jaxtp._core.stopping import said_on_stop
 from jaxtp.cli.report import show
+from jaxtp.io.upgrades import Kept, earlier_features, was_begun_with
 from jaxtp.sweeps.executors.base import Submitter
 from jaxtp.sweeps.executors.slurm import SlurmArray
 from jaxtp.sweeps.executors.slurm_queue import minutes_of
 from jaxtp.sweeps.executors.workers import Workers
-from jaxtp.sweeps.plan.experiment import Experiment, Kept, build_experiment
+from jaxtp.sweeps.plan.experiment import Experiment, build_experiment
 from jaxtp.sweeps.plan.plan import Plan, make_plan, with_advice
 from jaxtp.sweeps.plan.timing import Outlook, outlook_of, peak_bytes
-from jaxtp.sweeps.report.text import model_line
+from jaxtp.sweeps.report.answer import model_line
 from jaxtp.sweeps.runner import run_plan
 from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.store.identity import data_shape, folder_name
@@ -104,31 +105,24 @@ def _planned(
     return _Planned(experiment, plan, folder)
 
 
-def _was_begun_as(earlier: _Planned, instead_of: _Planned) -> bool:
-    """Whether the folder of the `earlier` plan has its features, and not the other's."""
-    stored = earlier.folder.data_shape()
-    own, other = (data_shape(each.plan.settings).features for each in (earlier, instead_of))
-    begun = {} if stored is None else stored.features
-    shared = begun.keys() & own.keys()
-    return all(begun[n] == own[n] for n in shared) and any(begun[n] != other[n] for n in shared)
+def _features(planned: _Planned) -> dict[str, int]:
+    return data_shape(planned.plan.settings).features
 
 
 def _planned_as_stored(tables: Tables, shard: tuple[int, int] | None) -> _Planned:
     """The plan, with the features and the held-out rows of its folder, if that has begun."""
     planned, kept = _planned(tables, shard), Kept()
-    counters, constant = planned.experiment.left_out, planned.experiment.constant
-    # Earlier releases took such columns for features.
-    for columns, names in [
-        (Kept(counters=True, constants=True), counters and counters + constant),
-        (Kept(constants=True), constant),
-    ]:
+    experiment = planned.experiment
+    for columns, names in earlier_features(experiment.left_out, experiment.constant):
         with contextlib.suppress(JaxtpError):
-            if names and _was_begun_as(earlier := _planned(tables, shard, kept=columns), planned):
+            other = _planned(tables, shard, kept=columns)
+            begun = other.folder.data_shape()
+            if begun and was_begun_with(begun.features, _features(other), _features(planned)):
                 say(
-                    f"But {earlier.folder.path} was begun with {', '.join(names)} among its "
+                    f"But {other.folder.path} was begun with {', '.join(names)} among its "
                     "features, and stays so. For a sweep without, choose another --out."
                 )
-                planned, kept = earlier, columns
+                planned, kept = other, columns
                 break
     stored = planned.folder.data_shape()
     if stored is None or "held_out" in tables["data"]:
@@ -138,7 +132,9 @@ def _planned_as_stored(tables: Tables, shard: tuple[int, int] | None) -> _Planne
     return _planned(tables, shard, stored.held_out, kept)
 
 
-def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None:
+def launch(
+    tables: Tables, shard: tuple[int, int] | None, dry_run: bool, details: bool = False
+) -> None:
     """Run a sweep and print its report."""
     top = SweepOptions.of(tables[TOP])
     run = RunOptions.of(tables["run"])
@@ -174,6 +170,6 @@ def launch(tables: Tables, shard: tuple[int, int] | None, dry_run: bool) -> None
         study = run_plan(plan, executor, folder, progress=True, expansion=top.expansion)
     if not plan.tasks:
         return say("This shard has no cells: there are more shards than cells.")
-    show(study, folder.path, top.tolerance)
+    show(study, folder.path, top.tolerance, details)
     if failed := [task for task in plan.tasks if task.cell in study.failures]:
         raise JaxtpError(f"{len(failed)} cells failed. Run the same command to try them again.")

@@ -8,26 +8,36 @@ import typer
 
 from jaxtp._core.options.sweeps import SweepOptions
 from jaxtp._core.progress import say
-from jaxtp.cli.flags import shared_flag
+from jaxtp.cli.flags import flag, shared_flag
 
 if TYPE_CHECKING:
     from jaxtp.sweeps.study import Study
 
 
-def show(study: "Study", folder: Path, tolerance: float) -> None:
-    """Print a sweep's report, and how wide is wide enough."""
-    from jaxtp.sweeps.report.text import describe, describe_widths
+Details = Annotated[
+    bool, flag("Also print every distance, slope and score, and each reason in full.", "--details")
+]
 
-    print(describe(study))
-    print(describe_widths(study, tolerance))
+
+def show(study: "Study", folder: Path, tolerance: float, details: bool) -> None:
+    """Print a sweep's report."""
+    from jaxtp.sweeps.report.answer import describe_answer
+    from jaxtp.sweeps.report.details import describe_details
+
+    print(describe_answer(study, tolerance))
+    if details:
+        print(f"\n{describe_details(study, tolerance)}")
+    print(f"\nResults are in {folder}")
     if not study.table.resolved.all():
-        print("To top up, add --out with the folder below, and --widths if only some need it.")
-    print(f"Results are in {folder}")
+        print("To top up, add --out with that folder, and --widths if only some need it.")
+    if not details:
+        print("For every figure and reason, give that folder to jaxtp report --details.")
 
 
 def report(
     folder: Annotated[Path, typer.Argument(help="A sweep's folder.")],
     tolerance: Annotated[float, shared_flag(SweepOptions, "tolerance")] = SweepOptions.tolerance,
+    details: Details = False,
 ) -> None:
     """Rebuild a sweep's table and plots.
 
@@ -44,4 +54,4 @@ def report(
             raise
         study = Folder(folder).study()
         say(f"{folder} cannot be written to, so its table and plots are not rebuilt.")
-    show(study, folder, checked.tolerance)
+    show(study, folder, checked.tolerance, details)

@@ -12,6 +12,7 @@ from jaxtp._core.options.models import LAYERS
 from jaxtp._core.options.option import Value
 from jaxtp._core.options.sweeps import file_options
 from jaxtp.cli.flags import TableFlag, declare, flag, given_tables
+from jaxtp.cli.report import Details
 
 
 def _table_flags() -> list[TableFlag]:
@@ -43,6 +44,7 @@ def sweep(
     dry_run: Annotated[
         bool, flag("List the cells with their method, memory and time.", "--dry-run")
     ] = False,
+    details: Details = False,
     **values: Value,
 ) -> None:
     """Measure the distance to the limit at each width.
@@ -63,7 +65,7 @@ def sweep(
 
     from jaxtp.cli.launch import launch
 
-    launch(tables, part, dry_run)
+    launch(tables, part, dry_run, details)
 
 
 def declare_flags() -> None:

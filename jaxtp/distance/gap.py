@@ -1,6 +1,7 @@
 """The report on a distance."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,14 +14,9 @@ from jaxtp.distance.marginal.moments import MomentShifts
 from jaxtp.finite.diagnostics import Diagnostics
 
 FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
-JOINT_DISTANCES = ("joint_lower", "joint_upper", "sinkhorn_signed")
+_BOUNDS = ("joint_lower", "joint_upper")
+JOINT_DISTANCES = (*_BOUNDS, "sinkhorn_signed")
 DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
-_SHOWN = (
-    *JOINT_DISTANCES,
-    *("marginal", "mean_error", "spread_error"),
-    *("max_marginal", "coupling"),
-)
-_OF_CLOUDS = ("sinkhorn", "sinkhorn_floor")  # Shown only where they are more than noise.
 NOT_CONVERGED = Reason(
     Cause.NOT_CONVERGED, "Sinkhorn did not converge. Lower num_transport_samples."
 )
@@ -38,7 +34,7 @@ class Gap:
             the point and others score it, so noise does not lift it.
         coupling: A loose upper bound on the joint W₁.
         sinkhorn: The W₁ between two clouds of draws, which cannot fall below its floor. It
-            estimates the joint W₁, and is printed, only where it is resolved.
+            estimates the joint W₁ only where it is resolved.
         sinkhorn_floor: The same between two independent samples of the reference.
         diagnostics: The sampler's.
         num_samples: The draws that were used.
@@ -81,16 +77,25 @@ class Gap:
     std_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     def __repr__(self) -> str:
+        lines = ["The Wasserstein distance W₁, in the units of y, ± one standard error:"]
+        if self.joint_lower is not None:
+            lower, upper = self._in_words("joint_lower"), self._in_words("joint_upper")
+            joint = f"at least {lower}" if self.joint_upper is None else f"from {lower} to {upper}"
+            if self.joint_lower == self.joint_upper:
+                joint = lower
+            lines.append(f"  joint, at all the test points together: {joint}")
+        lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
         method, ess = self.diagnostics.method, self.diagnostics.ess
-        lines = [f"Gap from {self.num_samples:,} draws ({method}, {ess:,.0f} effective)"]
-        shown = _SHOWN + _OF_CLOUDS if self.is_resolved("sinkhorn") else _SHOWN
-        figures = {name: vars(self)[name] for name in shown} | self.observed
-        margin = max(map(len, figures))
-        for name, estimate in figures.items():
-            if estimate is not None:
-                doubt = "  not resolved" if name in self.unresolved else ""
-                lines.append(f"  {name:<{margin}}  {estimate}{doubt}")
-        return "\n".join([*lines, *self.reasons])
+        lines.append(
+            f"From {self.num_samples:,} draws ({method}), worth {ess:,.0f} independent ones."
+        )
+        lines += [f"The mean of {name}: {estimate}" for name, estimate in self.observed.items()]
+        doubts = [self.unresolved.get(name, ()) for name in _BOUNDS if vars(self)[name] is not None]
+        return "\n".join([*lines, *dict.fromkeys(itertools.chain(self.reasons, *doubts))])
+
+    def _in_words(self, distance: str) -> str:
+        doubt = "" if self.is_resolved(distance) else " (not resolved)"
+        return f"{vars(self)[distance]}{doubt}"
 
     @property
     def resolved(self) -> bool:

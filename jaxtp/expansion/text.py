@@ -12,9 +12,9 @@ from jaxtp.expansion.results import Expansion, Shifts, prediction_of
 from jaxtp.expansion.widths import width_from
 
 QUESTIONS = {
-    "joint_upper": "Joint W₁ within {tolerance:g} of the limit{where}, by the upper bound",
-    "joint_lower": "Joint W₁ within {tolerance:g} of the limit{where}, by the lower bound",
-    "marginal": "Marginals within {tolerance:g} of the limit{where}",
+    "joint_upper": "Joint W₁ within {tolerance:g} of the limit, by the upper bound",
+    "joint_lower": "Joint W₁ within {tolerance:g} of the limit, by the lower bound",
+    "marginal": "Marginals within {tolerance:g} of the limit",
 }
 _CLEAR = 3  # In standard errors.
 
@@ -90,18 +90,16 @@ def describe_expansion(
     widths: Sequence[int | list[int]],
     heading: str | None = None,
 ) -> str:
-    """The constants, what they say, the distances at these widths, and the width that is needed."""
+    """The width that is needed, the distances at these widths, and the constants behind them."""
     depth = len(expansion.marginal_by_layer)
-    lines = [*_constants(expansion), ""]
-    if depth > 1:
-        lines.append(_layers(expansion.marginal_by_layer))
-    lines += [_evidence(expansion.log_evidence_shift), ""]
-    with warnings.catch_warnings(action="ignore", category=SamplerWarning):  # The text says it.
-        lines += [_at(expansion, width) for width in widths]
-    if heading is not None:
-        lines.append(heading)
+    lines = [] if heading is None else [heading]
     prediction = prediction_of(expansion, (1,) * depth)
     for distance, question in QUESTIONS.items():
         answer = needed_width(prediction, distance, tolerance)
-        lines.append(f"{question.format(tolerance=tolerance, where='')}: {answer}")
-    return "\n".join(lines)
+        lines.append(f"{question.format(tolerance=tolerance)}: {answer}")
+    with warnings.catch_warnings(action="ignore", category=SamplerWarning):  # The text says it.
+        lines += [_at(expansion, width) for width in widths]
+    lines += ["", *_constants(expansion), ""]
+    if depth > 1:
+        lines.append(_layers(expansion.marginal_by_layer))
+    return "\n".join([*lines, _evidence(expansion.log_evidence_shift)])

@@ -8,10 +8,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxtp._core.errors import JaxtpError
+from jaxtp._core.reasons import causes_of, with_causes
 from jaxtp._core.trees import named_leaves
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._version import __version__
-from jaxtp.distance.gap import Gap, estimates_of
+from jaxtp.distance.gap import Gap
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.reference import Frames, Reference
@@ -26,8 +27,8 @@ from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.run.store import Store
 from jaxtp.finite.run.trace import LeftOut, Trace
+from jaxtp.io import upgrades
 from jaxtp.io.files import DamagedFileError, Header, check_version, write_archive
-from jaxtp.io.upgrades import BOUNDS_VERSION, is_current, upgraded
 from jaxtp.model.laws.law import Law
 from jaxtp.model.laws.scale_mixtures.atoms import Atoms, TabulatedLaw
 from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid, Shapes
@@ -83,8 +84,9 @@ def _laws_from(values: Header, arrays: Arrays) -> DrawnLaws:
     return DrawnLaws(law, Shapes(shapes, law))
 
 
-def _diagnostics_from(values: Header) -> Diagnostics:
-    return dataclasses.replace(Diagnostics(**values), problems=tuple(values["problems"]))
+def _diagnostics_from(header: Header) -> Diagnostics:
+    values = header["diagnostics"]
+    return Diagnostics(**values | {"problems": with_causes(values["problems"], header["causes"])})
 
 
 def _gap_content(gap: Gap) -> _Content:
@@ -93,7 +95,8 @@ def _gap_content(gap: Gap) -> _Content:
         "estimates": {name: each for name, each in fields.items() if isinstance(each, Estimate)},
         "diagnostics": dataclasses.asdict(gap.diagnostics),
         **{name: fields[name] for name in ("num_samples", "reasons", "unresolved", "observed")},
-        **BOUNDS_VERSION,
+        "causes": causes_of(gap.reasons, gap.diagnostics.problems, *gap.unresolved.values()),
+        **upgrades.BOUNDS_VERSION,
     }
     return _Content(header, {name: a for name, a in fields.items() if isinstance(a, np.ndarray)})
 
@@ -101,18 +104,17 @@ def _gap_content(gap: Gap) -> _Content:
 def _gap_from(header: Header, arrays: Arrays) -> Gap:
     figures: Header = dict.fromkeys(["coupling", "sinkhorn", "sinkhorn_floor"]) | arrays
     figures |= {name: Estimate(*pair) for name, pair in header["estimates"].items()}
-    gap = Gap(
-        diagnostics=_diagnostics_from(header["diagnostics"]),
+    causes = header["causes"]
+    return Gap(
+        diagnostics=_diagnostics_from(header),
         num_samples=header["num_samples"],
-        reasons=tuple(header["reasons"]),
-        unresolved={name: tuple(reasons) for name, reasons in header["unresolved"].items()},
+        reasons=with_causes(header["reasons"], causes),
+        unresolved={
+            name: with_causes(texts, causes) for name, texts in header["unresolved"].items()
+        },
         observed={name: Estimate(*pair) for name, pair in header["observed"].items()},
         **figures,
     )
-    if is_current(header):
-        return gap
-    distances, unresolved = upgraded(estimates_of(gap), gap.unresolved)
-    return dataclasses.replace(gap, unresolved=unresolved, **distances)  # type: ignore[arg-type]
 
 
 def _draws_content(draws: Draws) -> _Content:
@@ -121,6 +123,7 @@ def _draws_content(draws: Draws) -> _Content:
     header = {
         "law": laws.header,
         "diagnostics": dataclasses.asdict(draws.diagnostics),
+        "causes": causes_of(draws.diagnostics.problems),
         "log_evidence": draws.log_evidence,
         "num_chains": draws.num_chains,
     }
@@ -159,7 +162,7 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         predictive=trace.mixture(),
         weights=_weights_from(_under("weights", arrays)),
         log_evidence=header["log_evidence"] and Estimate(*header["log_evidence"]),
-        diagnostics=_diagnostics_from(header["diagnostics"]),
+        diagnostics=_diagnostics_from(header),
         num_chains=header["num_chains"],
         x_test=arrays["x_test"],
         kernels=arrays.get("kernels"),
@@ -180,6 +183,7 @@ def _expansion_content(expansion: Expansion) -> _Content:
         "seed": terms.seed,
         "biases": terms.biases,
         "missed_rtol": drawn.missed_rtol,
+        "causes": causes_of(terms.biases, drawn.missed_rtol),
         "steepness": float(terms.steepness),
         "blur": reference.blur,
     }
@@ -194,15 +198,6 @@ def _expansion_content(expansion: Expansion) -> _Content:
 
 
 def _share_from(arrays: Arrays) -> Share:
-    if "probed.own_shape" not in arrays:  # It was saved before any law had a shape.
-        likes = {
-            "probed.own_shape": arrays["probed.shift"].sum(axis=(2, 3)),
-            "effects.mean.own_shape": arrays["effects.log_evidence"],
-            "effects.shape_variance": arrays["effects.log_evidence"],
-            "effects.loc_with_shape": arrays["effects.loc_variance"],
-            "effects.square_with_shape": arrays["effects.square_variance"],
-        }
-        arrays = arrays | {name: np.zeros_like(like) for name, like in likes.items()}
     flat = {name: each for name, each in _under("effects", arrays).items() if "." not in name}
     effects = Effects(mean=Move(**_under("effects.mean", arrays)), **flat)
     return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
@@ -227,12 +222,12 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
     marginals = LawSide.of(Law.single(law, arrays["marginals.loc"], arrays["marginals.scale"]))
     return Expansion(
         Terms(
-            drawn=Drawn(shares, kernels, tuple(header["missed_rtol"])),
+            drawn=Drawn(shares, kernels, with_causes(header["missed_rtol"], header["causes"])),
             reference=Reference(marginals, header["blur"], frames),
             frame=frames.followed._replace(shapes=shapes),
             shape=tuple(header["shape"]),
             seed=header["seed"],
-            biases=tuple(header["biases"]),
+            biases=with_causes(header["biases"], header["causes"]),
             steepness=header["steepness"],
         )
     )
@@ -268,6 +263,6 @@ def result_from(path: Path, header: Header, arrays: Arrays) -> Result:
     if header["result"] not in _READERS:
         raise JaxtpError(f"{path} holds a {header['result']}, which is new. Upgrade jaxtp.")
     try:
-        return _READERS[header["result"]](header, arrays)
+        return _READERS[header["result"]](*upgrades.saved_result(header, arrays))
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged: it lacks {error}.") from None

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS, prior_options
 from jaxtp._version import __version__
+from jaxtp.io import upgrades
 from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
 from jaxtp.model.description import build_model, describe_model
 from jaxtp.model.model import Model
@@ -88,8 +89,9 @@ def model_from_archive(
     check_version(path, header.get("format_version"), FORMAT_VERSION)
     try:
         model = build_model(header["model"])
-        if (table := header.get("table")) is None:
+        if header.get("table") is None:
             return model
+        table = upgrades.saved_table(header["table"])
         return Regressor(
             model,
             arrays["x"],
@@ -99,9 +101,9 @@ def model_from_archive(
             table["converged"],
             table["features"] and tuple(table["features"]),
             table["target"],
-            {name: float(limit) for name, limit in table.get("runaway", {}).items()},
-            table.get("numbered", False),
-            tuple(table.get("labels") or ()) or None,
+            {name: float(limit) for name, limit in table["runaway"].items()},
+            table["numbered"],
+            tuple(table["labels"] or ()) or None,
         )
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is not a saved model: it lacks {error}.") from None

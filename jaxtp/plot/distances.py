@@ -1,7 +1,7 @@
 """Distance against width, on logarithmic axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -35,26 +35,39 @@ class _Style(NamedTuple):
 
 _BAND = "#0b4f8a"
 _FAINT = "#aaaaaa"
-_PREDICTED = (0, (3, 1, 1, 1))
+_TERM = "#e69f00"
 _STYLES = {
     "joint_upper": _Style(_BAND, "v", "joint, upper bound"),
     "joint_lower": _Style("#2f86c9", "^", "joint, lower bound"),
     "sinkhorn_signed": _Style("#d55e00", "D", "Sinkhorn, lower bound", size=3.5),
     "max_marginal": _Style("#56b4e9", "^", "largest marginal"),
-    "marginal": _Style("#009e73", "o", "mean marginal", size=3.5),
+    "marginal": _Style("#009e73", "o", "marginal", size=3.5),
     "coupling": _Style(_FAINT, "s", "coupling", size=2.5),
     "sinkhorn": _Style("#777777", "D", "Sinkhorn", size=2.5),
 }
 _BOUNDS = ("joint_upper", "joint_lower")
-_SUPERSEDED = ("max_marginal", "sinkhorn")  # Drawn only where there are no joint bounds.
+_MAIN = [*_BOUNDS, "marginal"]
+_JOINT_LABEL = "joint $W_1$"
+_TERM_LABEL = "the $1/n$ term"
+_PAPER_LABEL = r"the paper's rate, $1/\sqrt{n}$"
 _Y_LABEL = "$W_1$ to the infinite-width limit"
 _SLOPES = "Slopes against the width ± standard error"
 
 
-def _with_slope(label: str, rate: Rate) -> str:
-    if rate.estimate is None:
-        return label
-    return f"{label}: {str(rate.estimate).replace('-', '−')}"
+class _Label(NamedTuple):
+    """Words for the end of a curve, which is at this height."""
+
+    height: float
+    text: str
+    colour: str
+
+
+def _slope(rate: Rate) -> str:
+    return str(rate.estimate).replace("-", "−")
+
+
+def _with_slope(label: str, rate: Rate, between: str = ": ") -> str:
+    return label if rate.estimate is None else f"{label}{between}{_slope(rate)}"
 
 
 def _draw_band(
@@ -65,47 +78,87 @@ def _draw_band(
     ax.fill_between(along, *bounds, color=colour, alpha=0.25, linewidth=0, label=label)
 
 
-def _draw_prediction(ax: "Axes", study: Measured, series: Series, shown: list[str]) -> None:
-    """The 1/n term, from where it holds to past the last mark, so that the marks do not hide it."""
+def _draw_term(ax: "Axes", study: Measured, series: Series, name: str) -> None:
+    """The 1/n term of one distance, from where it holds. It lies under the marks."""
     prediction = study.predicted[series.setting]
-    widest = study.pooled(series.setting).width.max()
-    ends = np.array([prediction.min_width, 3 * max(widest, prediction.min_width)])
-    if names := [name for name in shown if name in prediction.constants]:
-        for name in names:
-            line, colour = prediction.constants[name].value / ends, _STYLES[name].colour
-            ax.plot(series.along(ends), line, linestyle=_PREDICTED, color=colour, linewidth=1.2)
-        ax.plot([], [], linestyle=_PREDICTED, color="black", linewidth=1.2, label="the $1/n$ term")
+    widest = max(study.pooled(series.setting).width.max(), 2 * prediction.min_width)
+    widths = np.geomspace(prediction.min_width, widest, 3)
+    along, line, label = (
+        series.along(widths),
+        prediction.constants[name].value / widths,
+        _TERM_LABEL,
+    )
+    ax.plot(along, line, color=_TERM, linewidth=4, alpha=0.45, zorder=1, label=label)
+    falls = along[-1] > along[0]
+    ax.annotate(
+        label,
+        (along[1], line[1]),
+        (-4 if falls else 4, -4),
+        textcoords="offset points",
+        ha="right" if falls else "left",
+        va="top",
+        color="#a36f00",
+        size=8,
+    )
+
+
+def _draw_bracket(ax: "Axes", study: Measured, series: Series) -> Iterator[_Label]:
+    """The joint W₁ as one band, beside the paper's rate."""
+    table, rates = study.pooled(series.setting), study.rates[series.setting]
+    _draw_band(ax, table, series, _BAND, _JOINT_LABEL)
+    for name in _BOUNDS:
+        rows = table[table[name] > 0]
+        draw_marks(ax, series.along(rows.width), rows, name, _BAND, "o", size=2.5)
+    slopes = [
+        _with_slope(f"\n{end} slope", rates[f"joint_{end}"], " ")
+        for end in ("upper", "lower")
+        if rates[f"joint_{end}"].slope is not None
+    ]
+    middle = math.sqrt(rows.joint_lower.iloc[-1] * table.joint_upper.dropna().iloc[-1])
+    yield _Label(middle, "".join([_JOINT_LABEL, *slopes]), _BAND)
+    if (constant := root_n_constant(table)) is not None:
+        ends = table.width.iloc[[0, -1]].to_numpy()
+        line = constant / np.sqrt(ends)
+        ax.plot(series.along(ends), line, "--", color="black", linewidth=1, label=_PAPER_LABEL)
+        yield _Label(line[-1], _PAPER_LABEL, "black")
 
 
 def _draw_in_full(
-    ax: "Axes", study: Measured, series: Series, distances: list[str] | None, slopes: bool = True
-) -> None:
-    """One setting, with a colour for each distance."""
-    table = study.pooled(series.setting)
-    shown = [name for name in distances or _STYLES if (table[name] > 0).any()]
-    if distances is None and "joint_upper" in shown:
-        shown = [name for name in shown if name not in _SUPERSEDED]
+    ax: "Axes", study: Measured, series: Series, distances: list[str]
+) -> list[_Label]:
+    """One setting, with a colour for each distance. It gives the labels of what it drew."""
+    table, labels = study.pooled(series.setting), []
+    shown = [name for name in distances if (table[name] > 0).any()]
+    alone = shown
     if set(_BOUNDS) <= set(shown):
-        _draw_band(ax, table, series, _BAND, "joint $W_1$")
-        if (constant := root_n_constant(table)) is not None:
-            ends = table.width.iloc[[0, -1]].to_numpy()
-            line, label = constant / np.sqrt(ends), r"the paper's rate, $1/\sqrt{n}$"
-            ax.plot(series.along(ends), line, "--", color="black", linewidth=1, label=label)
-    for name in shown:
+        labels = list(_draw_bracket(ax, study, series))
+        alone = [name for name in shown if name not in _BOUNDS]
+    for name in alone:
         colour, marker, label, size = _STYLES[name]
         rows, rate = table[table[name] > 0], study.rates[series.setting][name]
-        if rate.slope is not None:
-            ends = np.array([rate.widths[0], rate.widths[-1]])
-            line = rate.constant * ends**rate.slope
-            ax.plot(series.along(ends), line, color=colour, linewidth=0.8)
-        draw_marks(ax, series.along(rows.width), rows, name, colour, marker, size)
-        label = _with_slope(label, rate) if slopes else label
-        ax.plot([], [], marker, color=colour, markersize=size, label=label)
-    if series.setting in study.predicted and len(table):
-        _draw_prediction(ax, study, series, shown)
+        along = series.along(rows.width)
+        ax.plot(along, rows[name], color=colour, linewidth=0.8, label=_with_slope(label, rate))
+        draw_marks(ax, along, rows, name, colour, marker, size)
+        labels.append(_Label(rows[name].iloc[-1], _with_slope(label, rate, "\nslope "), colour))
     if "sinkhorn" in shown:
-        along = series.along(table.width)
-        ax.plot(along, table.sinkhorn_floor, ":", color=_FAINT, label="Sinkhorn's floor")
+        floor, label = table.sinkhorn_floor, "Sinkhorn's floor"
+        ax.plot(series.along(table.width), floor, ":", color=_FAINT, label=label)
+        labels.append(_Label(floor.iloc[-1], label, _FAINT))
+    term = study.predicted.get(series.setting)
+    if term is not None and (names := [name for name in shown if name in term.constants]):
+        _draw_term(ax, study, series, "marginal" if "marginal" in names else names[0])
+    return labels
+
+
+def _write_labels(ax: "Axes", labels: list[_Label], size: float) -> None:
+    """Beside the axes, at the heights of their curves' ends and clear of each other."""
+    low, high = np.log(ax.get_ylim())
+    line_height, free = 1.35 * size / (72 * ax.bbox.height / ax.figure.dpi), 0.0
+    for height, text, colour in sorted(labels):
+        half = line_height * (text.count("\n") + 1.5) / 2
+        middle = max((math.log(height) - low) / (high - low), free + half)
+        free = middle + half
+        ax.text(1.01, middle, text, transform=ax.transAxes, va="center", color=colour, size=size)
 
 
 def _draw_in_one_colour(ax: "Axes", study: Measured, series: Series, distances: list[str]) -> None:
@@ -139,7 +192,6 @@ def _name_distances(ax: "Axes", distances: list[str]) -> None:
 
 
 def _finish(ax: "Axes", against: str) -> None:
-    note_hollow_marks(ax)
     if any(len(np.ravel(line.get_xdata())) for line in ax.lines):
         set_x_axis(ax, against)
         ax.set_yscale("log")
@@ -168,15 +220,15 @@ def convergence(
     """Plot a sweep's distances against the width, and return the axes.
 
     The joint W₁ lies in the shaded band. Each bar and each ± is one standard error, and hollow
-    marks are not resolved. The legend gives the fitted slopes against the width. A setting alone
-    has a colour for each distance, its fitted lines and its 1/n term. With several settings, or
-    with `color` or `label`, each setting has one colour.
+    marks are not resolved. A setting alone has its 1/n term, and each curve is labelled with its
+    slope against the width. With several settings, or with `color` or `label`, each setting has
+    one colour, and a legend gives the slopes.
 
     Args:
         study: A result of `sweep`.
         ax: Where to draw. By default on a new figure.
         setting: One or several. By default the first.
-        distances: Those to draw. By default all for a setting alone, and otherwise `marginal`.
+        distances: Those to draw. By default `marginal`, and for a setting alone the band too.
         against: `width`, `depth/width` or `rows/width`.
         color: One setting's colour.
         label: Its name in the legend.
@@ -195,34 +247,26 @@ def convergence(
     ax = own_axes(ax)
     ax.set(xlabel=against, ylabel=_Y_LABEL)
     if isinstance(setting, str) and color is None and label is None:
-        _draw_in_full(ax, study, several[0], chosen)
-    else:
-        for series in several:
-            if color is None and len(several) == 1:
-                series = series.in_next_colour(ax)
-            _draw_in_one_colour(ax, study, series, chosen or ["marginal"])
-        _name_distances(ax, chosen or ["marginal"])
+        labels = _draw_in_full(ax, study, several[0], chosen or _MAIN)
+        _finish(ax, against)
+        _write_labels(ax, labels, size=8)
+        _explain_hollow_marks(ax)
+        return ax
+    for series in several:
+        if color is None and len(several) == 1:
+            series = series.in_next_colour(ax)
+        _draw_in_one_colour(ax, study, series, chosen or ["marginal"])
+    _name_distances(ax, chosen or ["marginal"])
+    note_hollow_marks(ax)
     _finish(ax, against)
     has_slopes = any("±" in text for text in ax.get_legend_handles_labels()[1])
     add_legend(ax, _SLOPES if has_slopes else None)
     return ax
 
 
-def _write_slopes(ax: "Axes", rates: dict[str, Rate]) -> None:
-    lines = [
-        _with_slope(_STYLES[name].label, rates[name])
-        for name in (*_BOUNDS, "marginal")
-        if rates[name].slope is not None
-    ]
-    if lines:
-        text = ax.text(
-            0.03,
-            0.03,
-            "\n".join(["Slopes ± standard error", *lines]),
-            transform=ax.transAxes,
-            size=7,
-        )
-        text.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.85, "pad": 1})
+def _explain_hollow_marks(ax: "Axes") -> None:
+    if any(line.get_markerfacecolor() == "white" for line in ax.lines):
+        ax.text(0.02, 0.02, "hollow marks are not resolved", transform=ax.transAxes, size=7)
 
 
 def _count_columns(study: Measured, panels: int) -> int:
@@ -237,26 +281,25 @@ def convergence_panels(study: Measured, most: int = 24) -> "Figure":
     """A figure with the plot of each setting, all on the same scales."""
     names = list(study.rates)[:most]
     if len(names) == 1:
-        figure, axes = grid(1, 1, (7.6, 4.0))
+        figure, axes = grid(1, 1, (7.0, 4.0))
         convergence(study, ax=axes[0, 0])
         axes[0, 0].set_title(literal(names[0]) if names != ["default"] else "", fontsize=10)
         return figure
     columns = _count_columns(study, len(names))
-    figure, axes = grid(math.ceil(len(names) / columns), columns, (3.5, 3.0), share=True)
+    figure, axes = grid(math.ceil(len(names) / columns), columns, (4.4, 3.0), share=True)
+    labels = {}
     for ax, series in zip(axes.flat, series_of(study, names, "width"), strict=False):
-        _draw_in_full(ax, study, series, distances=None, slopes=False)
-        _write_slopes(ax, study.rates[series.setting])
+        labels[ax] = _draw_in_full(ax, study, series, _MAIN)
         _finish(ax, "width")
+        _explain_hollow_marks(ax)
         ax.set_title(series.label, fontsize=9, wrap=True)
         ax.tick_params(labelbottom=True)
     for ax in axes.flat[len(names) :]:
         ax.set_visible(False)
     for ax in axes[:, 0]:
         ax.set_ylabel("$W_1$ to the limit")
-    if len(study.table):
-        low, high = axes[0, 0].get_ylim()
-        axes[0, 0].set_ylim(low * (low / high) ** 0.12, high)  # Room for the slopes.
-    share_legend(figure, columns=2 * columns - 1)
+    for ax, own in labels.items():  # Only now are the shared scales known.
+        _write_labels(ax, own, size=7)
     if len(study.rates) > most:
         figure.suptitle(f"The first {most} of {len(study.rates)} settings")
     return figure

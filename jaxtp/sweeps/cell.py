@@ -15,6 +15,7 @@ from jaxtp._core.devices import describe_devices, use_platform
 from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import Report, part_of
+from jaxtp._core.reasons import Cause, Reasons, has_cause
 from jaxtp._core.types import Key
 from jaxtp._numerics.statistics import normalised, resample
 from jaxtp._version import __version__
@@ -32,7 +33,6 @@ from jaxtp.limit.process import Process
 from jaxtp.model.description import Description
 from jaxtp.plot.posteriors import Picture, make_picture
 from jaxtp.sweeps.plan.effort import Effort, gains
-from jaxtp.sweeps.report.columns import numbers_of_score
 from jaxtp.sweeps.store.cell_values import Figures, gap_figures, score_figures, shift_figures
 from jaxtp.sweeps.store.identity import digest, sampler_identity
 
@@ -83,28 +83,9 @@ class Result(NamedTuple):
     figures: Figures
     picture: Picture | None
 
-    @property
-    def predates_joint(self) -> bool:
-        """Whether the first release made it, which judged all its distances by `marginal`."""
-        return "unresolved" not in self.figures
-
     def is_resolved(self, distance: str) -> bool:
         """Whether this figure is present, clear of its own noise, and from sound draws."""
-        if self.figures.get(distance) is None:
-            return False
-        if self.predates_joint:
-            # It had no bounds to hold Sinkhorn to.
-            return bool(self.figures["resolved"]) and distance != "sinkhorn"
-        return distance not in self.figures["unresolved"]
-
-
-def without_scores(figures: Figures) -> Figures:
-    """A cell's figures as if no rows had been held out."""
-    scores = {column for name in SCORES for column in numbers_of_score(name)}
-    kept = {name: value for name, value in figures.items() if name not in scores}
-    if "unresolved" in kept:
-        kept["unresolved"] = {n: why for n, why in kept["unresolved"].items() if n not in scores}
-    return kept
+        return self.figures.get(distance) is not None and distance not in self.figures["unresolved"]
 
 
 class Work(Protocol):
@@ -158,13 +139,10 @@ class Task:
         """The options that a top-up may raise."""
         return Effort.of(vars(self.options))
 
-    def beyond(self, result: Result, first: Effort) -> "Task | None":
-        """The task that tops up a stored result, if it needs that. It asks for no less in any way.
-
-        A result that does not say how it was made was made with `first`.
-        """
+    def beyond(self, result: Result) -> "Task | None":
+        """The task that tops up a stored result, if it needs that. It asks for no less."""
         figures = result.figures
-        had = Effort.of(figures["effort"]) if "effort" in figures else first
+        had = Effort.of(figures["effort"])
         wanted = had.raised_to(self.effort)
         lacks_scores = self.held_out is not None and "nll" not in figures
         lacks_evidence = self.log_evidence and "log_evidence" not in figures
@@ -228,7 +206,7 @@ class _Compared(NamedTuple):
     """A figure that the limit has too, and the reasons against it."""
 
     score: Score | None
-    reasons: tuple[str, ...]
+    reasons: Reasons
 
 
 _NO_DRAWS = _Compared(None, (BUDGET_SPENT,))
@@ -240,7 +218,7 @@ def _scores(
     if task.held_out is None:
         return {}
     run, diagnostics = measured.run, measured.drawn.diagnostics
-    if BUDGET_SPENT in diagnostics.problems:  # They would need more draws.
+    if has_cause(diagnostics.problems, Cause.BUDGET_SPENT):  # They would need more draws.
         return dict.fromkeys(SCORES, _NO_DRAWS)
     scores = score_held_out(run, diagnostics.ess, limit, task.held_out, task.unit, report)
     return {name: _Compared(score, diagnostics.problems) for name, score in scores.items()}
@@ -288,7 +266,7 @@ def compute(
     for name, (score, reasons) in compared.items():
         figures |= score_figures(name, score)
         if reasons:
-            figures["unresolved"][name] = list(reasons)
+            figures["unresolved"][name] = reasons
     figures |= {
         "shifts": shift_figures(gap, measured.reference.marginals, np.asarray(task.problem.x_test)),
         "effort": task.effort._asdict(),

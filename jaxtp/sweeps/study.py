@@ -6,10 +6,9 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxtp._core.checks import as_parameter
 from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
@@ -36,8 +35,11 @@ from jaxtp.sweeps.report.columns import (
     table_columns,
     with_errors,
 )
-from jaxtp.sweeps.report.for_papers import formatted_table
+from jaxtp.sweeps.report.tables import formatted_table
 from jaxtp.sweeps.store.identity import Settings, data_of, scope_of, text_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WHOLE_AXES = ("depth", "rows", "data_seed")
 
@@ -54,11 +56,11 @@ class Shape(NamedTuple):
     """
 
     proportions: tuple[int, ...]
-    rows: pd.DataFrame
+    rows: "pd.DataFrame"
     others: list[str]
 
 
-def _commonest_shape(pooled: pd.DataFrame) -> Shape:
+def _commonest_shape(pooled: "pd.DataFrame") -> Shape:
     """That with the most widths. In a tie, the one whose layers are nearest to equal."""
     shapes = [proportions_of([int(n) for n in text.split("x")]) for text in pooled.layer_widths]
     counts = collections.Counter(shapes)
@@ -76,7 +78,7 @@ class Study:
         settings: The models, the sampler's options and the data, as JSON values.
     """
 
-    table: pd.DataFrame
+    table: "pd.DataFrame"
     failures: dict[Cell, str]
     settings: Settings
 
@@ -88,6 +90,8 @@ class Study:
         predictions: Mapping[Family, Prediction] | None = None,
         of_tables: Mapping[Family, Prediction] | None = None,
     ) -> None:
+        import pandas as pd
+
         places = {name: index for index, name in enumerate(settings["models"])}
         self.settings = settings
         self.failures = failures
@@ -123,11 +127,10 @@ class Study:
         self.table = table.join(self.axes, on="setting")
 
     @functools.cached_property
-    def axes(self) -> pd.DataFrame:
-        """A row for each setting, and a column for each axis of the settings file's `[grid]`.
+    def axes(self) -> "pd.DataFrame":
+        """A row for each setting, and a column for each axis of the settings file's `[grid]`."""
+        import pandas as pd
 
-        A folder of the first release has none, until a sweep of its whole grid resumes it.
-        """
         points = self.settings.get("axes", {})
         names = list(self.settings["models"])
         if not points.keys() >= set(names):
@@ -153,7 +156,7 @@ class Study:
             raise unknown("setting", setting, names)
         return next(iter(names)) if setting is None else setting
 
-    def pooled(self, setting: str | None = None) -> pd.DataFrame:
+    def pooled(self, setting: str | None = None) -> "pd.DataFrame":
         """One row for each width of a setting, with the mean over its seeds.
 
         All seeds count, since keeping only the resolved ones would favour large values. A distance
@@ -161,7 +164,7 @@ class Study:
         """
         return self._pool(self.table[self.table.setting == self._setting(setting)], [])
 
-    def _pool(self, rows: pd.DataFrame, also_by: list[str]) -> pd.DataFrame:
+    def _pool(self, rows: "pd.DataFrame", also_by: list[str]) -> "pd.DataFrame":
         ways: dict[str, str | Callable[..., float]] = dict.fromkeys(FIRST_DISTANCES, "mean")
         ways["resolved"] = "all"
         for name in self._estimated:
@@ -178,7 +181,7 @@ class Study:
             pooled[f"{name}_shift_se"] = np.hypot(pooled[f"{name}_shift_se"], pooled[f"{name}_se"])
         return pooled
 
-    def formatted(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    def formatted(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """A table of "value ± error" as text, pooled over seeds, for `to_latex(escape=True)`.
 
         Its index is the axes of the grid, or else the setting, and the width. `?` marks a figure
@@ -219,7 +222,7 @@ class Study:
             for setting in self.settings["models"]
         }
 
-    def _points(self, setting: str, distance: str) -> pd.DataFrame:
+    def _points(self, setting: str, distance: str) -> "pd.DataFrame":
         """The resolved widths."""
         rows = self._shapes[setting].rows
         usable = rows[VERDICTS[distance]]
@@ -260,7 +263,7 @@ class Study:
     def predicted(self) -> dict[str, Prediction]:
         """`predicted[setting]`: the 1/n term, for the commonest shape of network in that setting.
 
-        A setting is missing if the term was not asked for, as in a folder of the first release.
+        A setting is missing if the term was not asked for.
         """
         return self._of_commonest_shapes(self._predictions)
 

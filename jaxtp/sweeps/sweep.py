@@ -105,7 +105,7 @@ def sweep(
     trouble += [
         f"The log evidence at {cell} is not resolved: {' '.join(reasons)}"
         for cell, figures, _ in study.results
-        if (reasons := figures.get("unresolved", {}).get("log_evidence"))
+        if (reasons := figures["unresolved"].get("log_evidence"))
     ]
     if trouble:
         warnings.warn("\n".join(trouble), SamplerWarning, stacklevel=2)

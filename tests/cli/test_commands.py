@@ -16,19 +16,17 @@ def test_sweep_resume_and_report(tmp_path):
     assert "3 cells" in listed and listed.count("time about") == 3
     assert not list(tmp_path.iterdir())
     first = run(*arguments, cwd=tmp_path)
-    for words in (
-        "marginal: slope -",
-        "reached its floor",
-        "sufficient, not necessary",
-        "within 0.01",
-        "Sampling agrees",
-    ):
-        assert words in first.stdout
+    answer, table, *_ = (part.splitlines() for part in first.stdout.split("\n\n"))
+    assert len(answer) == 5 and "marginal W₁: -" in answer[1] and "within 0.01" in answer[2]
+    assert table[0].split() == ["width", "joint_lower", "joint_upper", "marginal"]
     assert "\x1b" not in first.stderr + first.stdout and "Warning" not in first.stderr
     assert "3 of 3 cells are done" in run(*arguments, cwd=tmp_path).stderr
     (folder,) = tmp_path.iterdir()
     (folder / "results.csv").unlink()
     assert run("report", folder).stdout == first.stdout
+    details = run("report", folder, "--details").stdout
+    for words in ("reached its floor", "sufficient, not necessary", "Sampling agrees"):
+        assert words in details and words not in first.stdout
     assert pd.read_csv(folder / "results.csv").seed.tolist() == [7, 7, 7]
 
 
@@ -56,7 +54,7 @@ def test_bad_input_gets_one_message(tmp_path, arguments, message):
 
 def test_failed_cells_give_a_non_zero_exit(tmp_path):
     result = run("sweep", "--widths", "4,8", "--out", tmp_path, status=1, JAXTP_MEMORY_GB="0.0001")
-    assert "2 cells failed" in result.stderr and "Failed at width 8" in result.stdout
+    assert "2 cells failed" in result.stderr and "Failed at widths 4, 8" in result.stdout
 
 
 @pytest.mark.slow

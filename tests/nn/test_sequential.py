@@ -218,10 +218,9 @@ def test_mistakes_in_the_settings_are_named(settings, model, data, message):
 
 
 @SLOW
-@pytest.mark.predictions
 def test_a_sweep_of_sequences_is_scored_reported_and_resumed(settings, tmp_path, computed, capsys):
     for _ in range(2):
-        launch(settings(), shard=None, dry_run=False)
+        launch(settings(), shard=None, dry_run=False, details=True)
     assert len(computed) == 2 and "Residual or LayerNorm" in capsys.readouterr().out
     narrow, wide = jaxtp.load(tmp_path / "sweep").table.itertuples()
     assert wide.marginal < narrow.marginal / 2 and np.isfinite(wide.nll)

@@ -75,6 +75,7 @@ def power_law_study(joint=False):
     results = []
     for width in (4, 64, 256, 1024):
         figures = {"method": "importance", "ess": 1000, "resolved": width > 4, "seconds": 1}
+        figures["unresolved"] = {"marginal": ["Noise."]} if width == 4 else {}
         values = {"marginal": 2 / width, "max_marginal": 3 / width, "coupling": width**-0.5}
         if joint:
             values |= {"joint_lower": 4 / width, "joint_upper": 8 / width}
@@ -85,9 +86,9 @@ def power_law_study(joint=False):
     return Study({"models": {"default": {}}, "sampler": {}}, results, {})
 
 
-def test_convergence_shows_each_point_its_standard_error_and_the_fitted_line(ax):
-    jaxtp.plot.convergence(power_law_study(), ax=ax)
-    colour = labelled(ax)["mean marginal: −1.000 ± 0.011"].get_color()
+def test_convergence_shows_each_point_its_standard_error_and_the_slope(ax):
+    jaxtp.plot.convergence(power_law_study(), ax=ax, distances=["marginal", "coupling", "sinkhorn"])
+    colour = labelled(ax)["marginal: −1.000 ± 0.011"].get_color()
     hollow, solid = (each for each in ax.containers if each.lines[0].get_color() == colour)
     assert (hollow.lines[0].get_mfc(), solid.lines[0].get_mfc()) == ("white", colour)
     np.testing.assert_allclose(hollow.lines[0].get_xydata(), [[4, 0.5]])
@@ -95,11 +96,9 @@ def test_convergence_shows_each_point_its_standard_error_and_the_fitted_line(ax)
     np.testing.assert_allclose(solid.lines[0].get_xydata(), np.c_[widths, 2 / widths])
     ends = np.array(solid.lines[2][0].get_segments())[..., 1]
     np.testing.assert_allclose(ends, np.outer(2 / widths, [0.99, 1.01]))
-    (fitted,) = (line for line in ax.lines if line.get_color() == colour and line.get_ls() == "-")
-    np.testing.assert_allclose(fitted.get_xydata(), [[64, 2 / 64], [1024, 2 / 1024]])
     np.testing.assert_allclose(labelled(ax)["Sinkhorn's floor"].get_ydata(), 0.4)
-    legend = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert {"coupling: −0.500 ± 0.011", "Sinkhorn", "not resolved"} <= set(legend)
+    words = {"coupling\nslope −0.500 ± 0.011", "Sinkhorn", "hollow marks are not resolved"}
+    assert words <= {text.get_text() for text in ax.texts}
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
 
 
@@ -111,8 +110,9 @@ def test_convergence_leads_with_the_joint_band_beside_the_papers_rate(ax):
         assert set(outline[outline[:, 0] == width, 1]) == {4 / width, 8 / width}
     paper = shown[r"the paper's rate, $1/\sqrt{n}$"].get_xydata()
     np.testing.assert_allclose(paper, [[4, 1 / 2], [1024, 1 / 32]])  # Through 8/64 at width 64.
-    legend = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert legend[0] == "joint $W_1$" and "joint, upper bound: −1.000 ± 0.011" in legend
+    marginal, joint, rate, _ = ax.texts
+    assert ax.get_legend() is None and "upper slope −1.000 ± 0.011" in joint.get_text()
+    assert marginal.get_position()[1] < joint.get_position()[1] < rate.get_position()[1]
     hollow = [each.lines[0] for each in ax.containers if each.lines[0].get_mfc() == "white"]
     assert [line.get_xydata().tolist() for line in hollow] == [[[4, 2]]]
 

@@ -20,9 +20,9 @@ from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.sweeps.plan.experiment import build_experiment
 from jaxtp.sweeps.plan.plan import make_plan
 from jaxtp.sweeps.plan.rows import Split
-from jaxtp.sweeps.plan.settings_file import read_settings
-from jaxtp.sweeps.report.text import describe
+from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 from jaxtp.sweeps.store import identity
+from tests.commands import report_of
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
@@ -30,7 +30,7 @@ SINE = problem("sine")
 GRID = DATA / "sweep-v1-grid"
 NAME = "sweep-d9bccad8"  # The release chose it, from a hash of grid.toml's settings.
 sweep = functools.partial(
-    jaxtp.sweep, jax.random.key(0), num_samples=1000, num_transport_samples=32
+    jaxtp.sweep, jax.random.key(0), num_samples=1000, num_transport_samples=32, expansion=False
 )
 
 
@@ -39,7 +39,7 @@ def grid(tmp_path, monkeypatch):
     """The working folder holds the killed sweep. Returns the tables of its settings file."""
     shutil.copytree(GRID, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    return read_settings(tmp_path / "grid.toml")
+    return overridden(read_settings(tmp_path / "grid.toml"), {"": {"expansion": False}})
 
 
 def grid_plan(tables, options=DistanceOptions, change=lambda model: model):
@@ -66,7 +66,7 @@ def assert_is_whole(table, stored):
 def test_a_plain_folder_opens_and_resumes(tmp_path, computed):
     path = shutil.copytree(DATA / "sweep-v1", tmp_path / "sweep")
     assert_is_whole(jaxtp.load(path).table, pd.read_csv(path / "results.csv"))
-    assert "first release have no joint distances" in describe(jaxtp.load(path))
+    assert "first release had no bounds" in report_of(jaxtp.load(path))
     table = sweep(*SINE, widths=[4, 64, 128], out=path).table
     assert table.joint_upper_resolved.tolist() == [False, False, True] and len(computed) == 1
     settings = json.loads((path / "settings.json").read_text())
@@ -132,7 +132,7 @@ def test_a_new_field_of_the_model_changes_nothing_at_its_default(grid, monkeypat
 
         return grid_plan(grid, change=change)
 
-    monkeypatch.setattr("jaxtp.model.model.MLP", Later)
+    monkeypatch.setattr("jaxtp.model.description.MLP", Later)
     assert_is_the_released_sweep(plan(1.0))
     found = identity.differences(jaxtp.load(NAME).settings, plan(2.0).settings)
     assert next(found) == "gain in 'activation=erf prior=inverse_gamma' was 1.0 and is now 2.0"

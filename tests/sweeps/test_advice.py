@@ -18,6 +18,7 @@ from tests.references import DATA, problem
 
 TABLE = "--data", "t.csv", "--target", "y", "--depth", 1
 TOLERANCE = "--tolerance", 1e-4
+ADVICE = r"Joint W₁ within .* upper bound|Marginals within"
 SWEEP = "sweep", "--widths", 2, "--out", "out"
 
 
@@ -32,17 +33,16 @@ def command(tmp_path, monkeypatch, capsys, unsampled, no_report):
 
 
 def advice(output):
-    return [line for line in output.out.splitlines() if "of the limit" in line]
+    return [line for line in output.out.splitlines() if re.match(ADVICE, line)]
 
 
 def marginal_width(output):
     return int(re.search(r"width ([\d,]+)", advice(output)[-1])[1].replace(",", ""))
 
 
-@pytest.mark.predictions
 def test_a_sweep_advises_on_the_whole_table_as_expand_does(command):
     swept, expanded = (command(*each, *TABLE, *TOLERANCE) for each in (SWEEP, ["expand"]))
-    assert advice(swept) == advice(expanded) and len(advice(swept)) == 3
+    assert advice(swept) == advice(expanded) and len(advice(swept)) == 2
     assert "For the whole table, with 80 training rows" in swept.out
     assert "on the 40 sampled rows" in swept.out
     assert advice(command("report", "out", *TOLERANCE)) == advice(swept)
@@ -63,7 +63,6 @@ def test_a_sweep_advises_on_the_whole_table_as_expand_does(command):
     assert jaxtp.load("other").width_for(1e-4).width != marginal_width(swept)
 
 
-@pytest.mark.predictions
 def test_a_table_past_the_term_gets_no_advice_in_its_name(command, monkeypatch):
     assert not advice(command(*SWEEP, *TABLE, "--no-expansion"))
     monkeypatch.setenv("JAXTP_MEMORY_GB", "0.000984")  # It holds 40 training rows and 8 others.
@@ -74,7 +73,6 @@ def test_a_table_past_the_term_gets_no_advice_in_its_name(command, monkeypatch):
     assert "40 of the table's 80 training rows, and not" in command("expand", *TABLE).out
 
 
-@pytest.mark.predictions
 def test_a_failed_check_withholds_the_advice(command):
     swept = command("sweep", "--widths", 100_000, "--out", "out", *TABLE)  # No true distance.
     assert "Sampling disagrees" in swept.out and not advice(swept)
@@ -97,7 +95,6 @@ class Elsewhere:
         return future
 
 
-@pytest.mark.predictions
 def test_the_term_runs_where_the_cells_do(tmp_path, monkeypatch, unsampled, no_report):
     from jaxtp.expansion import driver
 

@@ -10,7 +10,7 @@ import jaxtp
 from jaxtp.cli.launch import launch
 from jaxtp.sweeps.plan.experiment import build_experiment
 from jaxtp.sweeps.plan.settings_file import overridden, read_settings
-from jaxtp.sweeps.report.text import describe
+from tests.commands import report_of
 from tests.references import DATA
 
 TABLE = pd.read_csv(DATA / "surface.csv")
@@ -23,7 +23,12 @@ def tables(tmp_path, monkeypatch):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     shutil.copy(DATA / "surface.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
-    return lambda **flags: overridden(read_settings(tmp_path / "axes.toml"), flags)
+
+    def with_flags(**flags):
+        flags[""] = {"expansion": False} | flags.get("", {})
+        return overridden(read_settings(tmp_path / "axes.toml"), flags)
+
+    return with_flags
 
 
 def rows_of(split, y):
@@ -67,7 +72,7 @@ def test_the_stored_folder_opens_with_typed_axes_and_resumes(tables, computed, n
     stored = stored.drop(columns=stored.filter(like="sinkhorn_signed").columns)  # It was a cost.
     pd.testing.assert_frame_equal(study.table[stored.columns], stored)
     assert (study.table.rows.dtype, study.table.weight_var.dtype) == (int, float)
-    assert describe(study).count("sufficient, not necessary") == 1
+    assert report_of(study).count("sufficient, not necessary") == len(study.rates)
     launch(tables(), shard=None, dry_run=False)
     launch(tables(grid={"rows": [4]}), shard=None, dry_run=False)  # It leaves more rows spare.
     assert not computed

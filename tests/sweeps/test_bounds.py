@@ -2,8 +2,8 @@
 
 import jaxtp
 from jaxtp.sweeps.cell import Cell, Result
-from jaxtp.sweeps.report.text import describe
 from jaxtp.sweeps.study import Study
+from tests.commands import report_of
 from tests.references import DATA
 
 STORED = DATA / "sweep-v1-axes" / "results"
@@ -14,7 +14,7 @@ def test_the_cost_that_an_earlier_release_stored_is_neither_shown_nor_fitted():
     assert study.table.sinkhorn_signed.isna().all() and study.table.joint_upper.notna().all()
     assert not study.table.sinkhorn_signed_resolved.any()
     assert all("not measured" in rates["sinkhorn_signed"].reason for rates in study.rates.values())
-    assert "An earlier release stored another quantity" in describe(study)
+    assert "An earlier release stored another quantity" in report_of(study)
 
 
 def test_the_first_releases_sinkhorn_is_not_resolved_above_the_coupling():
@@ -38,4 +38,4 @@ def test_a_log_evidence_keeps_its_decimals():
     study = jaxtp.load(STORED)
     for result in study.results:
         result.figures.update(log_evidence=-12345.678, limit_log_evidence=-12344.4321)
-    assert "-12345.678" in describe(study) and "-12344.4321" in describe(study)
+    assert "-12345.678" in report_of(study) and "-12344.4321" in report_of(study)

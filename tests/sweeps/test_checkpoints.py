@@ -21,6 +21,7 @@ sweep = functools.partial(
     widths=[64],
     num_samples=1000,
     num_transport_samples=32,
+    expansion=False,
 )
 
 

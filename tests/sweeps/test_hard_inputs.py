@@ -18,16 +18,16 @@ from jaxtp.sweeps.plan.plan import make_plan
 from jaxtp.sweeps.plan.rows import Split
 from jaxtp.sweeps.plan.settings_file import overridden, read_settings
 from jaxtp.sweeps.plan.timing import peak_bytes
-from jaxtp.sweeps.report.text import describe, describe_widths
 from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.term import is_affordable
+from tests.commands import report_of
 from tests.references import DATA, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, *SINE = problem("sine")
 OLD = DATA / "sweep-v1"
-sweep = functools.partial(jaxtp.sweep, jax.random.key(0))
+sweep = functools.partial(jaxtp.sweep, jax.random.key(0), expansion=False)
 
 
 def study_of(widths):
@@ -45,12 +45,12 @@ def test_a_curve_is_fitted_to_networks_of_one_shape_and_says_which():
     study = study_of([(16, 16), (32, 32), (64, 64), (1024, 128)])
     assert study.width_for(0.003).width == 167
     assert study.rates["default"]["marginal"].proportions == (1, 1)
-    assert "proportions 1:1, and leave out 1024x128" in describe(study)
+    assert "proportions 1:1, and leave out 1024x128" in report_of(study)
 
     study = study_of([(128, 16), (256, 32), (512, 64), (128, 128)])
     assert study.width_for(0.001).width == 194
     assert "proportions 8:1" in str(study.rates["default"]["marginal"])
-    assert "proportions 8:1" in describe_widths(study, 0.001)
+    assert "proportions 8:1" in report_of(study, 0.001)
 
 
 def test_a_line_is_not_followed_for_ever():

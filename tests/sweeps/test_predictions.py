@@ -13,11 +13,10 @@ from jaxtp._numerics.estimate import Estimate
 from jaxtp.expansion.prediction import Prediction
 from jaxtp.sweeps import term
 from jaxtp.sweeps.cell import Cell, Family, Result
-from jaxtp.sweeps.report.text import describe, describe_widths
 from jaxtp.sweeps.study import Study
+from tests.commands import report_of
 from tests.references import DATA, problem
 
-pytestmark = pytest.mark.predictions
 sweep = functools.partial(
     jaxtp.sweep, jax.random.key(0), *problem("sine"), num_samples=1000, num_transport_samples=32
 )
@@ -40,26 +39,27 @@ def test_the_term_answers_only_beyond_the_sampled_widths():
     within, beyond = study.width_for(0.02), study.width_for(0.001)
     assert within.width in (100, 101) and not within.predicted
     assert beyond.width == 2200 and beyond.predicted and beyond.extrapolated
-    assert "from the 1/n term beyond" in describe_widths(study, 0.001)
-    assert "Sampling agrees" in describe(study)
+    assert "from the 1/n term beyond" in report_of(study, 0.001)
+    assert "Sampling agrees" in report_of(study)
     assert made_up(2.2, widths=[64]).width_for(0.001).width == 2200  # There is no slope.
     assert not made_up(2.2, min_width=5000).width_for(0.001).predicted
 
 
 def test_a_term_that_sampling_contradicts_is_not_used():
     study = made_up(3.0)
-    assert "Sampling disagrees" in describe(study)
+    assert "Sampling disagrees" in report_of(study)
     answer = study.width_for(0.001)
     assert answer.width in (2000, 2001) and not answer.predicted
-    assert "wide enough to check" in describe(made_up(3.0, min_width=512))
+    assert "wide enough to check" in report_of(made_up(3.0, min_width=512))
 
 
 def test_the_plot_draws_the_term_from_min_width():
     ax = jaxtp.plot.convergence(made_up(2.2), ax=Figure().subplots())
-    lines = [line.get_xydata() for line in ax.lines if len(line.get_xdata()) == 2]
-    (line,) = (each for each in lines if each[0, 0] == 32)
+    lines = [line.get_xydata() for line in ax.lines if line.get_label() == "the $1/n$ term"]
+    (line,) = lines
+    assert line[0, 0] == pytest.approx(32)
     np.testing.assert_allclose(line.prod(axis=1), 2.2)
-    assert "the $1/n$ term" in [text.get_text() for text in ax.get_legend().get_texts()]
+    assert "the $1/n$ term" in [text.get_text() for text in ax.texts]
 
 
 @pytest.mark.slow
@@ -87,4 +87,4 @@ def test_a_folder_keeps_the_term_of_its_commonest_shape(tmp_path, monkeypatch):
 def test_a_sweep_stands_without_its_term(monkeypatch):
     monkeypatch.setattr(term, "expansion_of", lambda *arguments: 1 / 0)
     study = sweep(widths=[64])
-    assert len(study.table) == 1 and "no 1/n term. ZeroDivisionError" in describe(study)
+    assert len(study.table) == 1 and "no 1/n term. ZeroDivisionError" in report_of(study)

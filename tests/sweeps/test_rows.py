@@ -33,7 +33,7 @@ def sweep(tmp_path, monkeypatch, capsys, unsampled, no_report):
             table.to_csv("t.csv", index=False)
             data = ["--data", "t.csv", "--target", "y"]
         unsampled.clear()
-        run.output = run_here(capsys, "sweep", "--widths", 2, *data, *flags)
+        run.output = run_here(capsys, "sweep", "--widths", 2, "--no-expansion", *data, *flags)
         return unsampled[-1] if unsampled else None
 
     return run
@@ -71,7 +71,9 @@ def test_copies_of_training_rows_are_never_held_out(sweep):
 
 def test_python_leaves_out_copies_of_training_rows(unsampled):
     x, y = TABLE[["a", "b"]].to_numpy(), TABLE.y.to_numpy()
-    sweep = functools.partial(jaxtp.sweep, jax.random.key(0), MODEL, x[:10], y[:10], x[-2:])
+    sweep = functools.partial(
+        jaxtp.sweep, jax.random.key(0), MODEL, x[:10], y[:10], x[-2:], expansion=False
+    )
     assert sweep(widths=[2], held_out=(x[:25], y[:25])).table.nll[0] == 15
     assert "nll" not in sweep(widths=[2], held_out=(x[:10], y[:10])).table
 
@@ -86,7 +88,9 @@ def test_rows_that_agree_by_chance_are_held_out(sweep):
 def test_columns_match_by_name(sweep, unsampled):
     table = TABLE.assign(z=TABLE.y**2)
     x, y = table[["a", "b"]], table[["y", "z"]]
-    run = functools.partial(jaxtp.sweep, jax.random.key(0), MODEL, x[:10], y[:10], widths=[2])
+    run = functools.partial(
+        jaxtp.sweep, jax.random.key(0), MODEL, x[:10], y[:10], widths=[2], expansion=False
+    )
     run(x[10:12][["b", "a"]], held_out=(x[20:][["b", "a"]], y[20:][["z", "y"]]))
     np.testing.assert_equal(tuple(unsampled[-1].held_out), (x[20:].to_numpy(), y[20:].to_numpy()))
     np.testing.assert_equal(unsampled[-1].problem.x_test, x[10:12].to_numpy())

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import jaxtp
 from jaxtp.distance.held_out import SCORES
-from jaxtp.sweeps.report.text import describe
+from tests.commands import report_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL = jaxtp.Model(jaxtp.MLP(1, "erf", 4.0, 1.0), jaxtp.InverseGamma(4.0, 2.0, 0.3))
@@ -15,7 +15,7 @@ X, Y, X_TEST = np.array([-1.0, 0.0, 0.8]), np.array([-1.0, 1.2, -0.6]), np.array
 X_HELD = np.linspace(-2, 2, 30)
 Y_HELD = 1.5 * np.cos(3 * X_HELD)
 sweep = functools.partial(
-    jaxtp.sweep, jax.random.key(0), held_out=(X_HELD, Y_HELD), marginals_only=True
+    jaxtp.sweep, jax.random.key(0), held_out=(X_HELD, Y_HELD), marginals_only=True, expansion=False
 )
 
 
@@ -83,7 +83,7 @@ def test_scores_tend_to_the_limits_and_their_errors_are_the_spread_over_seeds():
     seeds = study.table[study.table.width == 2]
     assert narrow.nll_se < 0.3 * seeds.nll_se.mean()
     assert narrow.nll_shift_se > 0.8 * seeds.nll_shift_se.mean()
-    assert "nll_shift" in describe(study)
+    assert "nll_shift" in report_of(study)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from tests.references import problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = SINE = problem("sine")
-sweep = functools.partial(jaxtp.sweep, jax.random.key(0), widths=[64])
+sweep = functools.partial(jaxtp.sweep, jax.random.key(0), widths=[64], expansion=False)
 
 
 @pytest.fixture

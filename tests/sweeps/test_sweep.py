@@ -18,7 +18,7 @@ from tests.references import problem
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 MODEL, X, Y, X_TEST = SINE = problem("sine")
 sweep = functools.partial(
-    jaxtp.sweep, jax.random.key(0), num_samples=1000, num_transport_samples=32
+    jaxtp.sweep, jax.random.key(0), num_samples=1000, num_transport_samples=32, expansion=False
 )
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import jaxtp
 from jaxtp.finite.run.driver import Run
+from jaxtp.io.files import read_archive, write_archive
 from jaxtp.sweeps.store import checkpoints
 from tests.references import DATA, problem
 
@@ -17,7 +18,7 @@ pytestmark = [
 ]
 SINE = problem("sine")
 sweep = functools.partial(
-    jaxtp.sweep, jax.random.key(0), *SINE, num_samples=500, marginals_only=True
+    jaxtp.sweep, jax.random.key(0), *SINE, num_samples=500, marginals_only=True, expansion=False
 )
 
 
@@ -133,3 +134,32 @@ def test_a_folder_of_the_release_tops_up(tmp_path, computed):
     computed.clear()
     again(widths=[4, 64], num_samples=2000)  # The folder says 2,000 now, but that cell has 1,000.
     assert widths_of(computed) == [4]
+
+
+def as_the_release_stored(folder):
+    """Its reasons were sentences alone."""
+    (path,) = folder.glob("cells/*")
+    header, arrays = read_archive(path)
+    del header["causes"]
+    write_archive(path, header, arrays)
+
+
+def test_collapsed_weights_are_not_taken_for_a_spent_budget(tmp_path, computed):
+    """Their reason has the word "budget" in it, though no budget would mend them."""
+    model, *data = problem("surface")
+    precise = jaxtp.Model(model.net, jaxtp.InverseGamma(3.0, 2.0, 1e-5))
+    options = {"widths": [16], "method": "importance", "marginals_only": True, "expansion": False}
+    run = functools.partial(jaxtp.sweep, jax.random.key(0), precise, *data, out=tmp_path, **options)
+    reason = run(num_samples=100).results[0].figures["reasons"][0]
+    assert reason.code == "few_proposals" and "budget" in reason and not reason.remedies
+    computed.clear()
+    run(num_samples=100, budget=2)
+    as_the_release_stored(tmp_path)
+    assert run(num_samples=100, budget=3).results[0].figures["reasons"][0].code == "few_proposals"
+    assert not computed
+
+
+def test_a_spent_budget_that_the_release_stored_is_topped_up(tmp_path, computed):
+    sweep(widths=[4096], out=tmp_path, budget=3e-4)
+    as_the_release_stored(tmp_path)
+    assert sweep(widths=[4096], out=tmp_path, budget=1).table.resolved[0] and len(computed) == 2

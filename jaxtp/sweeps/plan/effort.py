@@ -38,19 +38,19 @@ class Effort(NamedTuple):
 
 
 def _advises(figures: Mapping[str, Any], option: str) -> bool:
-    """Whether a cell's reasons name this option. Every release's advice names what to raise."""
-    of_evidence = figures.get("unresolved", {}).get("log_evidence", ())
-    return any(option in reason for reason in (*figures["reasons"], *of_evidence))
+    """Whether raising this option may mend a cell's draws, or its evidence."""
+    of_evidence = figures["unresolved"].get("log_evidence", ())
+    return any(option in reason.remedies for reason in (*figures["reasons"], *of_evidence))
 
 
 def ran_out(figures: Mapping[str, Any]) -> bool:
-    """Whether a cell's budget was spent before its draws were complete."""
-    return any("budget" in reason for reason in figures["reasons"])
+    """Whether a cell's draws are incomplete for want of budget."""
+    return any("budget" in reason.remedies for reason in figures["reasons"])
 
 
 def _is_sound(figures: Mapping[str, Any]) -> bool:
     """Whether every figure that it has is resolved, but for Sinkhorn's, which has a floor."""
-    doubted = figures.get("unresolved", {}).keys() - {"sinkhorn", "sinkhorn_floor"}
+    doubted = figures["unresolved"].keys() - {"sinkhorn", "sinkhorn_floor"}
     return not figures["reasons"] and all(figures.get(name) is None for name in doubted)
 
 

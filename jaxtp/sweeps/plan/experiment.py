@@ -16,6 +16,7 @@ from jaxtp._core.options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptio
 from jaxtp.io.arrays import read_arrays
 from jaxtp.io.saved import load_model
 from jaxtp.io.tables import Dataset, read_dataset
+from jaxtp.io.upgrades import Kept
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.model.description import Description, build_model, describe_model
 from jaxtp.model.model import Model
@@ -56,13 +57,6 @@ class Experiment(NamedTuple):
     def is_built_in(self) -> bool:
         """Whether it is the sine problem."""
         return self.table_rows is None
-
-
-class Kept(NamedTuple):
-    """The columns that a folder was begun with, though a new sweep would leave them out."""
-
-    counters: bool = False
-    constants: bool = False
 
 
 class _Rows(NamedTuple):

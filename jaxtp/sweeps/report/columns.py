@@ -32,7 +32,7 @@ def numbers_of_score(name: str) -> list[str]:
 
 
 def table_columns(observed: Sequence[str], compared: Sequence[str]) -> list[str]:
-    """Later columns come last, so that none of an earlier release changes its place."""
+    """A new column comes last, so that no other changes its place."""
     return [
         *("setting", "width", "layer_widths", "seed", "method", "ess"),
         *with_errors(FIRST_DISTANCES),

@@ -45,9 +45,7 @@ def _summary(study: Study) -> dict[str, object]:
         "unresolved": {
             str(r.cell): r.figures["reasons"] for r in study.results if r.figures["reasons"]
         },
-        "unresolved_distances": {
-            str(r.cell): r.figures["unresolved"] for r in study.results if not r.predates_joint
-        },
+        "unresolved_distances": {str(r.cell): r.figures["unresolved"] for r in study.results},
         "failures": {str(cell): reason for cell, reason in study.failures.items()},
         "versions": figures[0]["versions"] if figures else versions(),
         "device": ", ".join(sorted({each["device"] for each in figures})),
@@ -79,7 +77,7 @@ def _difference_panels(study: Study) -> "Figure":
         if "shifts" in figures:
             own = Difference(cell.width_text, figures["resolved"], picture, **figures["shifts"])
             by_setting.setdefault(cell.setting, {}).setdefault(cell.width_text, own)
-    if not by_setting:  # The first release kept no shifts.
+    if not by_setting:
         return _posterior_panels(study)
     shown = {}
     for setting, by_width in list(by_setting.items())[:_PICTURED_SETTINGS]:

@@ -5,12 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jaxtp._core.reasons import causes_of, with_causes
 from jaxtp._numerics.estimate import Estimate
-from jaxtp.distance.gap import DISTANCES, Gap, estimates_of
+from jaxtp.distance.gap import Gap, estimates_of
 from jaxtp.distance.held_out import Score
 from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.finite.diagnostics import watched_points
-from jaxtp.io.upgrades import BOUNDS_VERSION, is_current, upgraded
+from jaxtp.io.upgrades import BOUNDS_VERSION
 
 Figures: TypeAlias = dict[str, Any]
 
@@ -28,25 +29,23 @@ def gap_figures(gap: Gap) -> Figures:
     return figures | {
         "resolved": gap.resolved,
         "num_samples": gap.num_samples,
-        "reasons": list(gap.reasons),
-        "unresolved": {name: list(reasons) for name, reasons in gap.unresolved.items()},
+        "reasons": gap.reasons,
+        "unresolved": dict(gap.unresolved),
         **BOUNDS_VERSION,
     }
 
 
-def stored_figures(figures: Figures) -> Figures:
-    """Those of a cell's file, with today's meanings. The first release had no joint bounds."""
-    if is_current(figures) or "unresolved" not in figures:
-        return figures
-    estimates = {
-        name: None if figures[name] is None else Estimate(figures[name], figures[f"{name}_se"])
-        for name in DISTANCES
-    }
-    distances, unresolved = upgraded(estimates, figures["unresolved"])
-    figures = figures | {"unresolved": {name: list(each) for name, each in unresolved.items()}}
-    for name, estimate in distances.items():
-        figures |= _with_error(name, estimate)
-    return figures
+def header_of(figures: Figures) -> Figures:
+    """What a cell's file holds of its figures."""
+    causes = causes_of(figures["reasons"], *figures["unresolved"].values())
+    return {"figures": figures, "causes": causes}
+
+
+def figures_from(header: Figures) -> Figures:
+    """The inverse of `header_of`."""
+    figures, causes = header["figures"], header["causes"]
+    unresolved = {name: with_causes(texts, causes) for name, texts in figures["unresolved"].items()}
+    return figures | {"reasons": with_causes(figures["reasons"], causes), "unresolved": unresolved}
 
 
 def score_figures(name: str, score: Score | None) -> Figures:

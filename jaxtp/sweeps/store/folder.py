@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.progress import say
 from jaxtp.expansion.prediction import Prediction, prediction_from, prediction_values
+from jaxtp.io import upgrades
 from jaxtp.io.files import (
     DamagedFileError,
     Header,
@@ -22,9 +23,9 @@ from jaxtp.io.files import (
     write_json,
 )
 from jaxtp.plot.posteriors import Picture
-from jaxtp.sweeps.cell import Cell, Family, Result, Task, without_scores
+from jaxtp.sweeps.cell import Cell, Family, Result, Task
 from jaxtp.sweeps.plan.effort import Effort
-from jaxtp.sweeps.store.cell_values import stored_figures
+from jaxtp.sweeps.store.cell_values import figures_from, header_of
 from jaxtp.sweeps.store.checkpoints import FileCheckpoint
 from jaxtp.sweeps.store.identity import (
     DataShape,
@@ -36,7 +37,7 @@ from jaxtp.sweeps.store.identity import (
     scope_of,
 )
 from jaxtp.sweeps.store.locks import lock_in
-from jaxtp.sweeps.store.origin import Origin, mismatch, origin_of, rivals, scored_seen_rows
+from jaxtp.sweeps.store.origin import Origin, mismatch, origin_of, rivals
 from jaxtp.sweeps.study import Study
 from jaxtp.sweeps.term import Predictions
 
@@ -98,7 +99,7 @@ class Folder:
             if present - own:
                 raise JaxtpError(f"{self.path} holds other files. Choose a new or empty folder.")
             return {"format_version": FORMAT_VERSION} | settings
-        old = self.settings()
+        old = upgrades.settings_to_join(self.settings(), settings)
         if found := list(differences(old, settings)):
             if self._is_abandoned():
                 return {"format_version": FORMAT_VERSION} | settings
@@ -127,7 +128,9 @@ class Folder:
         with self.lock():
             merged = self.merged(settings)
             old = self.settings() if (self.path / _SETTINGS).exists() else None
-            if old is not None and any(differences(old, settings)):
+            if old is not None and any(
+                differences(upgrades.settings_to_join(old, settings), settings)
+            ):
                 for path in self.path.glob("failures/*.json"):
                     path.unlink(missing_ok=True)
             if merged != old:
@@ -177,19 +180,18 @@ class Folder:
             )
         return own
 
-    def _check_origin(self, setting: str, content: Header) -> None:
-        if difference := mismatch(content.get("origin", {}), self._origin(setting)):
+    def _check_origin(self, setting: str, found: Origin) -> None:
+        if difference := mismatch(found, self._origin(setting)):
             raise ForeignFileError(difference)
 
     def _read(self, path: Path) -> Result:
         header, arrays = read_archive(path)
         if "cell" not in header or path != self._file("cells", _cell_of(header)):
             raise DamagedFileError(f"{path} holds something other than its cell.")
-        cell, figures = _cell_of(header), stored_figures(header["figures"])
-        self._check_origin(cell.setting, header)
-        if scored_seen_rows(header.get("origin", {}), self._origin(cell.setting)):
-            figures = without_scores(figures)
-        return Result(cell, figures, Picture(**arrays) if arrays else None)
+        cell = _cell_of(header)
+        header = upgrades.cell(header, self._origin(cell.setting), self._first_effort._asdict())
+        self._check_origin(cell.setting, header["origin"])
+        return Result(cell, figures_from(header), Picture(**arrays) if arrays else None)
 
     def result(self, cell: Cell) -> Result | None:
         """A cell's result, unless it is missing, damaged or from another sweep."""
@@ -207,7 +209,7 @@ class Folder:
         left = []
         for task in tasks:
             result = self.result(task.cell)
-            if needed := task if result is None else task.beyond(result, self._first_effort):
+            if needed := task if result is None else task.beyond(result):
                 left.append(needed)
         return left
 
@@ -242,7 +244,7 @@ class Folder:
         """Store a cell, and remove what earlier attempts at it left."""
         cell, figures, picture = result
         arrays = {} if picture is None else picture._asdict()
-        header = {"cell": cell, "figures": figures, "origin": self._origin_to_write(cell.setting)}
+        header = {"cell": cell, **header_of(figures), "origin": self._origin_to_write(cell.setting)}
         try:
             write_archive(self._file("cells", cell), header, arrays)
         except FileNotFoundError:  # Another machine took the half-written file for a leftover.
@@ -276,7 +278,7 @@ class Folder:
         """A stored 1/n term, if it can be read. The sweep computes any other again."""
         try:
             content = json.loads(self._prediction_file(family, digest).read_text())
-            self._check_origin(family.setting, content)
+            self._check_origin(family.setting, upgrades.term_origin(content))
             return prediction_from(content["prediction"])
         except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
             return None

@@ -125,24 +125,13 @@ def data_shape(settings: Settings) -> DataShape:
     )
 
 
-def _held_out_seen_rows(old: Settings, new: Settings) -> bool:
-    """Whether the `old` data hold out rows that the model has seen. The `new` ones replace them."""
-    return "seen" in new and "seen" not in old
-
-
-def _joined_data(old: Settings, new: Settings) -> Settings:
-    if _held_out_seen_rows(old, new):
-        old = {name: values for name, values in old.items() if not name.endswith("held_out")}
-    return new | old
-
-
 def first_effort(settings: Settings) -> Effort:
     """That with which a folder was begun."""
     return Effort.of(settings.get("first_effort") or settings["sampler"])
 
 
 def folder_name(settings: Settings) -> str:
-    """The default name. As in the first release, held-out rows and `axes` have no part in it."""
+    """The default name. Held-out rows and `axes` have no part in it."""
 
     def deciding(data: Settings) -> Settings:
         return {name: data[name] for name in _DECIDING_DATA if name in data}
@@ -166,9 +155,9 @@ def _changes(
 def _data_changes(old: Settings, new: Settings) -> Iterator[str]:
     shared = [name for name in new if name in old and name != "seen"]
     had, has = (len(data.get("x_held_out", ())) for data in (old, new))
-    if had != has or _held_out_seen_rows(old, new):
+    if had != has:
         shared = [name for name in shared if not name.endswith("held_out")]
-    if had and had != has and not _held_out_seen_rows(old, new):
+    if had and had != has:
         yield (
             f"{had} rows were held out and now {has} are, but held_out cannot change, "
             "and a larger value of rows cannot take them"
@@ -210,15 +199,13 @@ def differences(old: Settings, new: Settings) -> Iterator[str]:
 
 def joined(old: Settings, new: Settings) -> Settings:
     """A folder's settings, once a sweep that has no `differences` from them has joined it."""
-    settings = old | {"data": _joined_data(old["data"], new["data"])}
+    settings = old | {"data": new["data"] | old["data"]}
     for name in ("models", "notes", "axes", "advice"):
         if name in new:
             settings[name] = old.get(name, {}) | new[name]
     if "splits" in new:
         known = old["splits"]
-        added = {
-            name: _joined_data(known.get(name, {}), data) for name, data in new["splits"].items()
-        }
+        added = {name: data | known.get(name, {}) for name, data in new["splits"].items()}
         settings["splits"] = known | added
     had = Effort.of(old["sampler"])
     if (raised := had.raised_to(Effort.of(new["sampler"]))) != had:

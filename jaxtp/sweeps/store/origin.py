@@ -24,16 +24,9 @@ def origin_of(settings: Settings, setting: str) -> Origin:
     return origin
 
 
-def scored_seen_rows(found: Origin, own: Origin) -> bool:
-    """Whether a result was scored before the seen rows were taken out of the held-out ones."""
-    return "data.seen" in own and "data.seen" not in found
-
-
 def mismatch(found: Origin, own: Origin) -> str | None:
     """The first way in which a result's origin is not the folder's. Either may say more."""
     for name in own:
-        if name.endswith("held_out") and scored_seen_rows(found, own):
-            continue
         if name in found and found[name] != own[name]:
             if name.startswith("data."):
                 return f"its {name.removeprefix('data.')} is other data"
@@ -48,7 +41,7 @@ def _same_limit(first: Picture, second: Picture) -> bool:
 
 
 def rivals(results: Sequence[Result]) -> Iterator[tuple[Cell, Cell]]:
-    """Pairs of one setting's cells that show different limits. The first release kept no origin."""
+    """Pairs of one setting's cells that show different limits, whatever their origins say."""
     by_points = collections.defaultdict(list)
     for cell, _, picture in results:
         if picture is not None:
