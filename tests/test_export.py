@@ -11,7 +11,7 @@ from jaxtp.expansion.cost import BlockShape
 from jaxtp.expansion.neurons import NeuronLaw
 from jaxtp.expansion.readout import Readout, Slopes
 from jaxtp.expansion.sources import Request, Source, draw_batch
-from jaxtp.expansion.steps import Linear, Step, carry_up
+from jaxtp.expansion.steps import Derivatives, Linear, carry_up
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import chains, proposals
 from jaxtp.finite.samplers.gibbs import Gibbs
@@ -73,7 +73,7 @@ def expansion_step(key, x):
     readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, *[slopes] * 3)
     request = Request(source, readout, np.array(2), BlockShape(2, 4, 4))
     batch = jax.vmap(draw_batch, (None, 0))(request, jax.random.bits(key, (4, 2), np.uint32))
-    carried = jax.vmap(carry_up, (None, 0))(Step(x, *[square] * 7), batch.means.fluctuation)
+    carried = jax.vmap(carry_up, (None, 0))(Derivatives(x, *[square] * 7), batch.means.fluctuation)
     return jax.tree.leaves((batch, carried))
 
 

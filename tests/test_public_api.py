@@ -53,7 +53,7 @@ def public_api():
                 yield from signature(
                     name, value.__new__ if issubclass(value, tuple) else value.__init__
                 )
-            fields = inspect.get_annotations(value)
+            fields = inspect.get_annotations(jaxtp.Sequential if name == "MLP" else value)
             members = PRIOR_MEMBERS.get(name, vars(value))
             if is_part(name):  # Its methods are for jaxtp itself.
                 continue

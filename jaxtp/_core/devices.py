@@ -65,7 +65,7 @@ def _is_accelerator(device: jax.Device) -> bool:
 
 
 def on_accelerator() -> bool:
-    """Whether work is vectorised, in large blocks. It decides the speed, and never the values."""
+    """Whether work is vectorised, in large blocks. It never changes what is estimated."""
     return _is_accelerator(local_devices()[0])
 
 

@@ -68,7 +68,7 @@ def _search(g: LogIntegrand, dtype: np.dtype, depth: float) -> _Search:
     )
 
 
-class Rule(NamedTuple):
+class LineRule(NamedTuple):
     """The nodes, at u = `first`, `first + step` …, and the logarithm of each one's term."""
 
     centre: Scalar
@@ -134,7 +134,7 @@ class Rule(NamedTuple):
         return self.at(cell + part)
 
 
-def rule_for(g: LogIntegrand, dtype: np.dtype, count: int, depth: float = DEPTH) -> Rule:
+def rule_for(g: LogIntegrand, dtype: np.dtype, count: int, depth: float = DEPTH) -> LineRule:
     """The rule with `count` nodes. Derivatives pass through g, and do not move the nodes."""
     # No derivative may enter the search's loop, so what g closes over is stopped beforehand.
     pure, closed_over = jax.closure_convert(g, np.zeros(_SEARCH_NODES, dtype))
@@ -148,4 +148,4 @@ def rule_for(g: LogIntegrand, dtype: np.dtype, count: int, depth: float = DEPTH)
     growth = jnp.exp(first + step * np.arange(count, dtype=dtype))
     nodes = centre + width * (growth - 1 / growth) / 2
     spacing = step * width * (growth + 1 / growth) / 2
-    return Rule(centre, width, first, step, g(nodes) + jnp.log(spacing))
+    return LineRule(centre, width, first, step, g(nodes) + jnp.log(spacing))

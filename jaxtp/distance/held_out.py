@@ -22,7 +22,7 @@ from jaxtp.finite.run.driver import AnyRun
 from jaxtp.finite.samplers.proposals import proposal_cost
 from jaxtp.limit.process import Process
 from jaxtp.model.laws.cdf_table import CdfTable
-from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.law import Components, Law
 
 SCORES = ("nll", "rmse", "coverage")
 COVERED = 0.9
@@ -102,14 +102,12 @@ def _finite_predictions(run: AnyRun, y: PerValue, groups: int) -> _Predictions:
             lambda record: (record.loc[:, rows], record.scale[:, rows], record.noise_scale)
         )
         scale = np.hypot(scale, noise[:, None], dtype=np.float64)[..., None]
-        z = (y[rows] - loc) / scale
-        log_density, below = np.asarray(law.log_prob(z * z)), table.cdf(z)
-        if shapes is not None:
-            own_shape = np.asarray(run.column(lambda record: record.own_shape))[:, None, None]
-            log_density += shapes.log_ratio(1).at(own_shape, np.abs(z))
-            below = shapes.cdf(own_shape, z, below)
+        own_shape = run.column(lambda record: record.own_shape)
+        components = Components(np.ones(len(loc)), loc, scale, own_shape).before(y.ndim)
+        log_density = np.asarray(components.log_prob(y[rows], law, shapes))
+        below = np.asarray(components.cdf(y[rows], table, shapes))
         return _Predictions(
-            _log_mean(log_density - np.log(scale), groups),
+            _log_mean(log_density, groups),
             jackknife_mean(group_sums(below, groups), sizes),
             jackknife_mean(group_sums(np.asarray(loc, np.float64), groups), sizes),
         )

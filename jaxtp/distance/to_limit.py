@@ -161,7 +161,7 @@ def require_room_for_draws(problem: Problem, options: DistanceOptions) -> None:
     )
 
 
-class Drawn(NamedTuple):
+class Stopped(NamedTuple):
     """What is known when the drawing stops. `missed_rtol` says why it stopped short, if it did."""
 
     side: LawSide
@@ -176,7 +176,7 @@ def _draw_to_precision(
     options: DistanceOptions,
     report: Report,
     checkpoint: Checkpoint | None,
-) -> Drawn:
+) -> Stopped:
     """Draw until the marginal distance meets `rtol`, if that is set and the budget allows."""
     if options.rtol is not None:
         run.want(options.num_samples)  # A run can be extended only from a whole iteration.
@@ -188,7 +188,7 @@ def _draw_to_precision(
         marginal = _marginal(run, side, reference, run.sampler.count_groups(diagnostics.ess, count))
         error = marginal.mean.se / (marginal.mean.value or math.inf)
         if options.rtol is None or error <= options.rtol:
-            return Drawn(side, marginal, diagnostics)
+            return Stopped(side, marginal, diagnostics)
         wanted = count * float(np.clip(1.2 * (error / options.rtol) ** 2, 1.5, 8))
         most = min(
             MAX_GROWTH * options.num_samples,
@@ -202,7 +202,7 @@ def _draw_to_precision(
                 f"above rtol={options.rtol:g}. Raise budget and num_samples, or rtol.",
                 remedies=("budget", "num_samples"),
             )
-            return Drawn(side, marginal, diagnostics, (reason,))
+            return Stopped(side, marginal, diagnostics, (reason,))
         run.want(min(wanted, most))
 
 
@@ -210,7 +210,7 @@ class Measurement(NamedTuple):
     """A finished run with its marginal distance, and what the other figures need."""
 
     run: AnyRun
-    drawn: Drawn
+    drawn: Stopped
     reference: Reference
     options: DistanceOptions
     key: Key

@@ -15,7 +15,7 @@ from jaxtp._core.devices import local_devices, on_accelerator, use_platform
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.types import Array
 from jaxtp._numerics.special import reciprocal
-from jaxtp.expansion.steps import Step
+from jaxtp.expansion.steps import Derivatives
 from jaxtp.limit.kernels.blocks import block_side, map_rows
 from jaxtp.nn.activations import Activation
 from jaxtp.nn.layers.base import Integration
@@ -63,7 +63,7 @@ class Activated:
         values[self._lower] = lower
         return values
 
-    def step(self, weight_var: float, dtype: np.dtype) -> Step:
+    def step(self, weight_var: float, dtype: np.dtype) -> Derivatives:
         """The derivatives in the moments below, which are in `dtype` and enter Σ by this factor."""
         eps = float(np.finfo(np.float64).eps)
         h, rho, centre = eps**0.2, self._rho, self.moments
@@ -81,7 +81,7 @@ class Activated:
         with_column = self._at(rho, row=h, column=h) + self._at(rho, row=-h, column=-h) - 2 * centre
         # Nearer to ±1 the correlation's variance is below rounding, which this would magnify.
         curved = room > float(np.finfo(dtype).eps) ** 0.5
-        return Step(
+        return Derivatives(
             unit=weight_var * self._inverse,
             rho=rho,
             by_rho=(above - below) * per_rho / 2,

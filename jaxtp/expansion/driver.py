@@ -15,13 +15,14 @@ from jaxtp._core.precision import to_host
 from jaxtp._core.progress import Report
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.trees import count_rows, take_rows
+from jaxtp._numerics.running_mean import Mean, RunningMean
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.cost import GROUPS, Sizes, batch_bytes, block_shape, block_work
 from jaxtp.expansion.effects import Effects, completed
-from jaxtp.expansion.layer_sums import KernelMean, KernelShare, Share, weighted_sum
+from jaxtp.expansion.layer_sums import Share, weighted_sum
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.preparation import Prepared
-from jaxtp.expansion.sources import Batch, Request, draw_batch
+from jaxtp.expansion.sources import NeuronBatch, Request, draw_batch
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.problem import Problem
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
@@ -34,11 +35,11 @@ _LEAST_GROWTH = 1.1  # A smaller round is not worth drawing.
 _MOST_GROWTH = 8
 
 
-class Drawn(NamedTuple):
+class LayerShares(NamedTuple):
     """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel."""
 
     shares: list[Share]
-    kernels: list[list[KernelMean]] | None
+    kernels: list[list[Mean]] | None
     missed_rtol: Reasons
 
 
@@ -63,21 +64,24 @@ class _Run:
         self.kernels = None
         if keep_kernels:
             depths = range(1, len(prepared.sources) + 1)
-            self.kernels = [[KernelShare(self._train) for _ in range(depth)] for depth in depths]
+            # Their batches are not kept in groups, since each is a matrix of rows × rows.
+            self.kernels = [[RunningMean()] * depth for depth in depths]
 
-    def finish_kernels(self) -> list[list[KernelMean]] | None:
+    def finish_kernels(self) -> list[list[Mean]] | None:
         """The kernels' shares, after which nothing more can be drawn."""
         if self.kernels is None:
             return None
-        return [[share.finish() for share in shares] for shares in self.kernels]
+        # A layer at a time, so that the sums and the results are not all held at once.
+        return [[each.result() for each in self.kernels.pop(0)] for _ in range(len(self.kernels))]
 
-    def _carried(self, layer: int, batch: Batch, blocks: int) -> Effects:
+    def _carried(self, layer: int, batch: NeuronBatch, blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
         prepared = self._prepared
         for above, mean in enumerate(prepared.mean_changes(layer, batch.means), layer):
             if self.kernels is not None and above < len(self.kernels):
                 on_train = np.asarray(mean)[: self._train, : self._train]
-                self.kernels[above][layer].add(on_train, blocks)
+                sums = self.kernels[above]
+                sums[layer] = sums[layer].including(on_train.astype(np.float64), blocks)
         return completed(batch.means.effects, mean, prepared.gradient, prepared.readout)
 
     def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
@@ -139,7 +143,7 @@ def draw_to_precision(
     shapes: Shapes | None,
     options: ExpansionOptions,
     report: Report,
-) -> Drawn:
+) -> LayerShares:
     """Draw until `marginal` meets `rtol`, or the budget is spent."""
     run = _Run(random, problem, prepared, options.keep_kernels)
     depth = len(prepared.sources)
@@ -162,11 +166,11 @@ def draw_to_precision(
         marginal = marginal_term(reference, shapes, effects)
         value, se = marginal.mean
         if max(se, marginal.noise) <= marginal.rounding:
-            return Drawn(shares, run.finish_kernels(), ())
+            return LayerShares(shares, run.finish_kernels(), ())
         # Noise at each point also lifts the mean of their sizes, by about its square.
         growth = max((se / value / options.rtol) ** 2, (marginal.noise / value) ** 2 / options.rtol)
         if growth <= 1:
-            return Drawn(shares, run.finish_kernels(), ())
+            return LayerShares(shares, run.finish_kernels(), ())
         if allowed < _LEAST_GROWTH * done:
             reason = Reason(
                 Cause.MISSED_RTOL,
@@ -174,7 +178,7 @@ def draw_to_precision(
                 f"needs about {growth:.2g} times the work. Raise budget, or rtol.",
                 remedies=("budget",),
             )
-            return Drawn(shares, run.finish_kernels(), (reason,))
+            return LayerShares(shares, run.finish_kernels(), (reason,))
         wanted = min(done * _MARGIN * growth, allowed)
         adding = _allotted(shares, reference, min(wanted, done * _MOST_GROWTH))
         expected, note = max(wanted, done + adding.sum()), f"marginal ≈ {value:.3g} / n"

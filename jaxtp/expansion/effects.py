@@ -18,7 +18,7 @@ from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp.distance.joint.axes import AxisMatrix
 from jaxtp.expansion.neurons import Neurons
-from jaxtp.expansion.readout import Move, Readout
+from jaxtp.expansion.readout import LawChange, Readout
 
 
 class Effects(NamedTuple):
@@ -37,7 +37,7 @@ class Effects(NamedTuple):
         square_with_shape: Its covariance with the squared scale.
     """
 
-    mean: Move
+    mean: LawChange
     loc_variance: Targets
     loc_with_square: Targets
     square_variance: PerPoint

@@ -5,51 +5,15 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from jaxtp._core.trees import Tree
 from jaxtp.expansion.cost import KEPT_PROBES
 from jaxtp.expansion.effects import Effects, Probed
 
-Kernel = Float[np.ndarray, "train train"]
-
 
 def weighted_sum(trees: Sequence[Tree], weights: Sequence[float] | np.ndarray) -> Tree:
     """Σ weight × tree, leaf by leaf."""
     return jax.tree.map(lambda *leaves: np.tensordot(weights, leaves, 1), *trees)
-
-
-class KernelMean(NamedTuple):
-    """One layer's share in a hidden kernel's shift, and its squared standard error."""
-
-    mean: Kernel
-    variance: Kernel
-
-
-class KernelShare:
-    """The running mean of one layer's share in a hidden kernel's shift, and its variance.
-
-    Its batches are not kept in groups, since each is a matrix of rows × rows.
-    """
-
-    def __init__(self, rows: int) -> None:
-        self.mean: Kernel = np.zeros((rows, rows))
-        self._scatter = np.zeros((rows, rows))
-        self._batches = 0
-        self._blocks = 0
-
-    def add(self, batch: Kernel, blocks: int) -> None:
-        """Count the mean of this many blocks."""
-        self._batches += 1
-        self._blocks += blocks
-        offset = batch - self.mean
-        self.mean += offset * (blocks / self._blocks)
-        self._scatter += offset**2 * (blocks * (1 - blocks / self._blocks))
-
-    def finish(self) -> KernelMean:
-        """The result. It takes over the memory, so nothing more can be added."""
-        self._scatter /= (self._batches - 1) * self._blocks
-        return KernelMean(self.mean, self._scatter)
 
 
 class Share(NamedTuple):

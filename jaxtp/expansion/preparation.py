@@ -17,7 +17,7 @@ from jaxtp.expansion.neurons import NeuronLaw, neuron_law
 from jaxtp.expansion.readout import Readout, linearise
 from jaxtp.expansion.routes import Leg, pull_back
 from jaxtp.expansion.sources import Matrices, Means, Source
-from jaxtp.expansion.steps import Linear, Step, carry_up
+from jaxtp.expansion.steps import Derivatives, Linear, carry_up
 from jaxtp.finite.problem import Problem
 from jaxtp.limit.kernels.kernel import check_kernel
 from jaxtp.nn.activations import Activation
@@ -43,7 +43,7 @@ class Prepared(NamedTuple):
     """
 
     sources: list[Source]
-    steps: list[list[Step]]
+    steps: list[list[Derivatives]]
     to_kernel: Linear
     readout: Readout
     gradient: Square
@@ -85,7 +85,7 @@ class _Ascent:
         self.moments = Between(layout.from_matrices(products[None]), layout=layout)
         self.activations: list[_Activation] = []
         self.legs: list[Leg] = []
-        self.steps: list[Step] = []
+        self.steps: list[Derivatives] = []
         self.steepness = 0.0
         self.gain = 1.0  # That of the dense layers since the last leg or step.
         self._crossed = crossed

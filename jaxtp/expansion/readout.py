@@ -40,7 +40,7 @@ class Blocks(NamedTuple):
     matrix: AxisMatrix
 
 
-class Move(NamedTuple):
+class LawChange(NamedTuple):
     """A change in the location of f, its squared scales and its whitened scale matrix.
 
     `own_shape` is that in ln q, on which some priors' standard law depends.
@@ -91,14 +91,14 @@ class Readout(NamedTuple):
             matrix=dot(dot(self.whitener, left_test.T), dot(right_test, self.whitener.T)),
         )
 
-    def move(self, change: Blocks) -> Move:
+    def move(self, change: Blocks) -> LawChange:
         """The part of the law's change that is linear in `change`."""
         stretch = self.scale.first * change.quadratic
         square = self.scale.value * change.diagonal + stretch * self.spread
         matrix = self.scale.value * change.matrix + stretch * self.whitened_spread
-        return Move(change.loc, square, matrix, self.shape.first * change.quadratic)
+        return LawChange(change.loc, square, matrix, self.shape.first * change.quadratic)
 
-    def second_move(self, first: Blocks, second: Blocks) -> Move:
+    def second_move(self, first: Blocks, second: Blocks) -> LawChange:
         """The law's second-order change, from the blocks' first- and second-order ones."""
         linear = self.move(second)
         stretch = self.scale.first * first.quadratic
@@ -106,7 +106,7 @@ class Readout(NamedTuple):
         square = linear.square + stretch * first.diagonal + bend * self.spread
         matrix = linear.matrix + stretch * first.matrix + bend * self.whitened_spread
         own_shape = linear.own_shape + self.shape.second * first.quadratic**2 / 2
-        return Move(linear.loc, square, matrix, own_shape)
+        return LawChange(linear.loc, square, matrix, own_shape)
 
 
 def _slopes(fn: Callable[[Scalar], Array], at: Scalar) -> Slopes:

@@ -14,13 +14,14 @@ from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.types import Array, Shape
 from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
+from jaxtp._numerics.running_mean import Mean
 from jaxtp.distance.gap import JOINT_DISTANCES, Finding, judged
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.rates import WidthEstimate
 from jaxtp.distance.reference import Reference
-from jaxtp.expansion.driver import Drawn
+from jaxtp.expansion.driver import LayerShares
 from jaxtp.expansion.joint import joint_term, summed_probes
-from jaxtp.expansion.layer_sums import KernelMean, weighted_sum
+from jaxtp.expansion.layer_sums import weighted_sum
 from jaxtp.expansion.marginal import marginal_term
 from jaxtp.expansion.prediction import PREDICTED, Prediction
 from jaxtp.expansion.widths import min_width_of, predicted_width, width_to_part_points
@@ -37,7 +38,7 @@ class Terms(NamedTuple):
     `steepness` is as in `width_to_part_points`.
     """
 
-    drawn: Drawn
+    drawn: LayerShares
     reference: Reference
     frame: Frame
     shape: Shape
@@ -153,7 +154,7 @@ class Shifts:
         against = {name: self.reasons + own.get(name, ()) for name in PREDICTED}
         return {name: reasons for name, reasons in against.items() if reasons}
 
-    def _kernels(self, part: Callable[[KernelMean, int], np.ndarray]) -> Kernels | None:
+    def _kernels(self, part: Callable[[Mean, int], Array]) -> Kernels | None:
         if (kernels := self._terms.drawn.kernels) is None:
             return None
         return np.array([sum(map(part, shares, self._widths)) for shares in kernels])

@@ -2,7 +2,7 @@
 
 A route has up to two parts. While there are positions, a window mixes their entries, so each probe
 is carried whole along the *legs*. From there on an entry depends on only three below it, so the
-probes' second moments are averaged first, and carried up the `Step`s once for a whole batch.
+probes' second moments are averaged first, and carried up the `Derivatives`s once for a whole batch.
 """
 
 import functools
@@ -14,14 +14,14 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxtp._core.types import Array, Square
-from jaxtp.expansion.steps import Fluctuation, Step, carry_up
+from jaxtp.expansion.steps import Derivatives, Fluctuation, carry_up
 from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.moments import Between
 from jaxtp.nn.positions import Layout
 
 Entries = Float[Array, "*positions points points"]
 # A linear layer without its bias, or an activation's steps, stacked like `Layout.to_matrices`.
-Leg: TypeAlias = Layer | Step
+Leg: TypeAlias = Layer | Derivatives
 
 
 class Carried(NamedTuple):
@@ -43,7 +43,7 @@ def _over_positions(entries: Entries, layout: Layout) -> Square:
 
 
 def _bent(
-    step: Step, probes: Float[Array, "probes size size"], mean: Square
+    step: Derivatives, probes: Float[Array, "probes size size"], mean: Square
 ) -> tuple[Array, Array]:
     """The probes and the mean after an activation, for one matrix."""
     return jax.vmap(step.linear.of)(probes), carry_up(step, Fluctuation.of(probes, mean)).mean
@@ -57,7 +57,7 @@ def carry(legs: Sequence[Leg], layout: Layout, probes: Array, mean: Entries) -> 
     """Take probes of a layer's moments, on a first axis, and their mean change, along its legs."""
     on_legs = [_over_positions(mean, layout)] if legs else []
     for leg in legs:
-        if isinstance(leg, Step):
+        if isinstance(leg, Derivatives):
             as_matrices = jax.vmap(layout.to_matrices, out_axes=1)(probes), layout.to_matrices(mean)
             probes, mean = jax.vmap(_bent)(leg, *as_matrices)
             probes, mean = jax.vmap(layout.from_matrices, 1)(probes), layout.from_matrices(mean)

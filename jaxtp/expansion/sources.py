@@ -64,14 +64,14 @@ class Means(NamedTuple):
     effects: Effects
 
 
-class Batch(NamedTuple):
+class NeuronBatch(NamedTuple):
     """What some blocks of neurons show."""
 
     means: Means
     probed: Probed
 
 
-def _draw_block(request: Request, key: Key, index: Count) -> Batch:
+def _draw_block(request: Request, key: Key, index: Count) -> NeuronBatch:
     source, readout, shape = request.source, request.readout, request.shape
     moments, layout = source.moments, source.layout
     shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
@@ -93,15 +93,15 @@ def _draw_block(request: Request, key: Key, index: Count) -> Batch:
     effects, probed = effects_of_probes(readout, in_kernel, jnp.sign(for_trace))
     effects = effects._replace(evidence_variance=dot(tilts, ell))
     fluctuation = Fluctuation.of(carried.probes, carried.mean)
-    return Batch(Means(carried.on_legs, fluctuation, effects), probed)
+    return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed)
 
 
-def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch:
+def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
     """The means over the blocks, with the last `KEPT_PROBES` probes; zeros if there are fewer."""
     key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     per_block = request.shape.probes
 
-    def add(index: Count, total: Batch) -> Batch:
+    def add(index: Count, total: NeuronBatch) -> NeuronBatch:
         new = _draw_block(request, key, index)
         place = index * per_block % KEPT_PROBES
         means = jax.tree.map(lambda old, more: old + more / request.blocks, total.means, new.means)
@@ -110,7 +110,7 @@ def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> Batch:
             total.probed,
             new.probed,
         )
-        return Batch(means, probed)
+        return NeuronBatch(means, probed)
 
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: _draw_block(request, key, 0)))
     slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)

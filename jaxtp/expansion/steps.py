@@ -70,7 +70,7 @@ class Fluctuation(NamedTuple):
         )
 
 
-class Step(NamedTuple):
+class Derivatives(NamedTuple):
     """The derivatives of a layer's moments T(Σ), entry by entry.
 
     They are in the correlation `rho` of Σ, and in relative changes of the row's and the column's
@@ -116,7 +116,7 @@ class Step(NamedTuple):
 
 
 @jax.jit
-def carry_up(step: Step, below: Fluctuation) -> Fluctuation:
+def carry_up(step: Derivatives, below: Fluctuation) -> Fluctuation:
     """The fluctuation of a layer's moments that one in the layer below causes."""
     linear = step.linear
     own, by_row, by_column = linear.own, linear.by_diagonal, linear.by_diagonal.T

@@ -107,7 +107,7 @@ def collect(run: AnyRun) -> Draws:
     # Draws that have missed a part of the posterior do not show that in their spread.
     if not summary.diagnostics.ok and len(problem.x):
         if kernels is not None:
-            kernels = kernels._replace(se=np.full_like(kernels.se, np.inf))
+            kernels = kernels._replace(variance=np.full_like(kernels.variance, np.inf))
         if log_evidence is not None:
             log_evidence = log_evidence._replace(se=np.inf)
     return Draws(
@@ -119,8 +119,8 @@ def collect(run: AnyRun) -> Draws:
         diagnostics=summary.diagnostics,
         num_chains=run.sampler.num_chains,
         x_test=np.asarray(problem.x_test),
-        kernels=None if kernels is None else kernels.value,
-        kernels_se=None if kernels is None else kernels.se,
+        kernels=None if kernels is None else np.asarray(kernels.mean),
+        kernels_se=None if kernels is None else np.sqrt(kernels.variance),
         _trace=trace,
     )
 

@@ -68,7 +68,7 @@ class Batch(NamedTuple):
     source: Int[np.ndarray, " draws"]
 
 
-class Readout(NamedTuple):
+class ReadoutDraw(NamedTuple):
     """The whitened readout, and ln σ²."""
 
     weights: Parameters

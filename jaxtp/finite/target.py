@@ -15,7 +15,7 @@ from jaxtp._core.types import Inputs, Key, Scalar, Shape
 from jaxtp._numerics.products import row_products
 from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Readout, Record, count_recorded_points, record_draw
+from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, record_draw
 from jaxtp.model.likelihoods.base import Shared
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
@@ -126,7 +126,12 @@ class Target(eqx.Module):
         ]
 
     def record(
-        self, key: Key, latent: Latent, readout: Readout | None = None, *, from_prior: bool = False
+        self,
+        key: Key,
+        latent: Latent,
+        readout: ReadoutDraw | None = None,
+        *,
+        from_prior: bool = False,
     ) -> Record:
         """The record of a latent. All that it leaves open, such as the test points, is drawn.
 

@@ -11,15 +11,16 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.reasons import causes_of, with_causes
 from jaxtp._core.trees import named_leaves
 from jaxtp._numerics.estimate import Estimate
+from jaxtp._numerics.running_mean import Mean
 from jaxtp._version import __version__
 from jaxtp.distance.gap import Gap
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.reference import Frames, Reference
-from jaxtp.expansion.driver import Drawn
+from jaxtp.expansion.driver import LayerShares
 from jaxtp.expansion.effects import Effects, Probed
-from jaxtp.expansion.layer_sums import KernelMean, Share
-from jaxtp.expansion.readout import Move
+from jaxtp.expansion.layer_sums import Share
+from jaxtp.expansion.readout import LawChange
 from jaxtp.expansion.results import Expansion, Terms, terms_of
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.own_shapes import DrawnLaws
@@ -199,7 +200,7 @@ def _expansion_content(expansion: Expansion) -> _Content:
 
 def _share_from(arrays: Arrays) -> Share:
     flat = {name: each for name, each in _under("effects", arrays).items() if "." not in name}
-    effects = Effects(mean=Move(**_under("effects.mean", arrays)), **flat)
+    effects = Effects(mean=LawChange(**_under("effects.mean", arrays)), **flat)
     return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
 
 
@@ -214,7 +215,7 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
     kernels = None
     if _under("kernels", arrays):
         kernels = [
-            [KernelMean(**_under(f"kernels.{layer}.{below}", arrays)) for below in range(layer + 1)]
+            [Mean(**_under(f"kernels.{layer}.{below}", arrays)) for below in range(layer + 1)]
             for layer in layers
         ]
     shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
@@ -222,7 +223,9 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
     marginals = LawSide.of(Law.single(law, arrays["marginals.loc"], arrays["marginals.scale"]))
     return Expansion(
         Terms(
-            drawn=Drawn(shares, kernels, with_causes(header["missed_rtol"], header["causes"])),
+            drawn=LayerShares(
+                shares, kernels, with_causes(header["missed_rtol"], header["causes"])
+            ),
             reference=Reference(marginals, header["blur"], frames),
             frame=frames.followed._replace(shapes=shapes),
             shape=tuple(header["shape"]),

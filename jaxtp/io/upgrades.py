@@ -146,7 +146,7 @@ def _without_scores(header: Values) -> Values:
 def cell(header: Values, own_origin: Values, first_effort: Values) -> Values:
     """The header of a cell's file, given its folder's origin and the effort that it began with."""
     if "causes" not in header:
-        figures = {"effort": first_effort} | _cell_figures(header["figures"])
+        figures: Values = {"effort": first_effort} | _cell_figures(header["figures"])
         causes = causes_of(figures["reasons"], *figures["unresolved"].values())
         header = {"origin": {}} | header | {"figures": figures, "causes": causes}
     if "data.seen" in own_origin and "data.seen" not in header["origin"]:

@@ -133,7 +133,7 @@ class Architecture:
         self.activations = tuple(
             layer.activation for each in hidden for layer in each if isinstance(layer, Elementwise)
         )
-        self._structure = jax.tree.structure(self.parts)
+        self._structure: object = jax.tree.structure(self.parts)
         self._hash = hash((len(self._listed), self.activations))
 
     def __eq__(self, other: object) -> bool:

@@ -24,7 +24,7 @@ from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Layer
 from jaxtp.nn.layers.dense import Dense
 from jaxtp.nn.layers.residual import Fork, Join, Part, PartLike, Residual, as_parts
-from jaxtp.nn.stack import Run, Stack
+from jaxtp.nn.stack import Repeated, Stack
 
 _BLANK = Dense(1.0, 1.0).with_variances(None, None)
 _POOLED_COPIES = 12
@@ -147,11 +147,11 @@ def _stack(net: Sequential, depth: int, sizes: Sequence[int] | None) -> Stack:
         assert isinstance(blank, Affine)
         return blank.with_variances(weight_var[chosen], bias_var[chosen])
 
-    runs, first = [Run(ahead, 0, 1)] if ahead else [], 0
+    runs, first = [Repeated(ahead, 0, 1)] if ahead else [], 0
     for _, alike in itertools.groupby(range(depth), kind):
         last = first + len(list(alike))
         layers = filled(first, slice(first, last)), *hidden[first][1:]
-        runs.append(Run(layers, first, last - first))
+        runs.append(Repeated(layers, first, last - first))
         first = last
     if depth < net.depth:
         return Stack(tuple(runs), typing.cast(Dense, filled(depth, depth)))

@@ -92,7 +92,7 @@ def _noise(key: Key, first: Count, rows: int, size: int, dtype: np.dtype) -> Arr
     return side_by_side(starts).reshape(rows, size)
 
 
-class Gaussian(Signal):
+class Undrawn(Signal):
     """`width` independent neurons with covariance `moments`, not yet drawn.
 
     The first `noise.train` rows of the noise that `root` takes come from the training key.

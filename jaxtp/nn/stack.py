@@ -37,7 +37,7 @@ PerLayer: TypeAlias = list[Item]
 _UNROLLED = 2  # A run this short compiles and differentiates faster without a loop around it.
 
 
-class Run(NamedTuple):
+class Repeated(NamedTuple):
     """`repeats` like hidden layers, from number `first` (from 0). Each is `layers`, in turn."""
 
     layers: tuple[Layer, ...]
@@ -67,7 +67,7 @@ class Sized(NamedTuple):
 class Stack(NamedTuple):
     """The hidden layers of a network, and the dense layer that reads them out."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[Repeated, ...]
     readout: Dense
 
     @property
@@ -186,7 +186,7 @@ class Stack(NamedTuple):
 
 def _fold_run(
     step: Callable[[Layer, Carry, Place, Item], tuple[Carry, Output]],
-    run: Run,
+    run: Repeated,
     carries: list[Carry],
     items: list[Item],
 ) -> tuple[list[Carry], list[Output]]:

@@ -88,7 +88,7 @@ class Result(NamedTuple):
         return self.figures.get(distance) is not None and distance not in self.figures["unresolved"]
 
 
-class Work(Protocol):
+class Submittable(Protocol):
     """What an executor must know of a cell, or of a 1/n term, to make a job of it."""
 
     has_checkpoints: ClassVar[bool]

@@ -10,7 +10,7 @@ from jaxtp._numerics.bridge_sampling import bridged_log_ratio
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.run.checkpoint import Progress
 from jaxtp.finite.run.driver import Run
-from jaxtp.finite.run.kernel_means import Kernels, RunningMean
+from jaxtp.finite.run.kernel_means import Kernels, MeanOfChains
 from jaxtp.finite.samplers.base import Tally
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target
@@ -29,11 +29,11 @@ def test_the_bridge_is_unbiased_and_its_error_honest():
 
 def test_a_running_mean_counts_every_draw_and_sees_their_correlation():
     draws = np.random.default_rng(0).normal(size=(250, 400)).repeat(4, axis=0)
-    mean = RunningMean(expected=1000)
+    mean = MeanOfChains(expected=1000)
     for batch in np.array_split(draws, 7):
         mean.add(batch)
-    np.testing.assert_allclose(mean.result().value, draws.mean(axis=0), atol=1e-12)
-    assert mean.result().se.mean() == pytest.approx(250**-0.5, rel=0.05)
+    np.testing.assert_allclose(mean.result().mean, draws.mean(axis=0), atol=1e-12)
+    assert np.sqrt(mean.result().variance).mean() == pytest.approx(250**-0.5, rel=0.05)
 
 
 @pytest.mark.parametrize(("chains", "length"), [(4, 1000), (256, 16)])
@@ -48,7 +48,7 @@ def test_the_kernels_error_allows_for_the_memory_of_chains(key, chains, length):
     kernels.add(draws)
     mean = kernels.result()
     # The ratio has a standard error of 1 / √800.
-    assert np.sqrt(np.mean(mean.se**2) / np.mean(mean.value**2)) == pytest.approx(1, abs=0.11)
+    assert np.sqrt(np.mean(mean.variance) / np.mean(mean.mean**2)) == pytest.approx(1, abs=0.11)
 
 
 @pytest.mark.slow

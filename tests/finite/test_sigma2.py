@@ -6,7 +6,7 @@ from scipy import integrate, special, stats
 
 import jaxtp
 from jaxtp._numerics.half_normal import sample_modified_half_normal
-from jaxtp.finite.records import Readout
+from jaxtp.finite.records import ReadoutDraw
 from jaxtp.finite.samplers.gibbs import update_sigma2
 from jaxtp.nn.layers.dense import Dense
 from tests.references import problem
@@ -60,7 +60,9 @@ def test_equation_53_as_printed_fails_where_the_corrected_step_passes(key, step)
         if step == "printed":
             return printed_equation_53(second, model, (readout, sigma), inputs, y), None
         observations = model.likelihood.observe(model.prior, y, ())
-        moved = update_sigma2(second, observations, Readout((w, b), log_sigma2), inputs @ readout)
+        moved = update_sigma2(
+            second, observations, ReadoutDraw((w, b), log_sigma2), inputs @ readout
+        )
         return moved.log_sigma2, None
 
     chains = jax.jit(jax.vmap(lambda keys: jax.lax.scan(sweep, 0.0, keys)[0]))

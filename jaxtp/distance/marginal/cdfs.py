@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._core.trees import join_rows
+from jaxtp._core.trees import join_rows, take_rows
 from jaxtp._core.types import Array, PerDraw
 from jaxtp._numerics.estimate import Jackknifed, controlled, group_sums, jackknife_mean
 from jaxtp._numerics.statistics import weight_ess
@@ -96,14 +96,13 @@ class LawSide:
 
     def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
         """Each group's weighted sum of its components' distribution functions."""
-        sums = np.zeros((groups, len(grid)))
+        own_shape = None if self.shapes is None else self._own_shape
+        components = Components(self.weights, self.loc[:, column], self.scale[:, column], own_shape)
+        components, sums = components.before(grid.ndim), np.zeros((groups, len(grid)))
         members = np.array_split(np.arange(len(self.weights)), groups)
         for total, group in zip(sums, members, strict=True):
             for rows in np.array_split(group, len(group) // _CHUNK + 1):
-                z = (grid - self.loc[rows, column, None]) / self.scale[rows, column, None]
-                below = self.table.cdf(z)
-                if self.shapes is not None:
-                    below = self.shapes.cdf(self._own_shape[rows, None], z, below)
+                below = take_rows(components, rows).cdf(grid, self.table, self.shapes)
                 total += self.weights[rows] @ below
         return sums
 

@@ -23,7 +23,7 @@ _SHRINK = 0.6
 _GAP = 0.025  # Stop when the cost is this close to its lower bound; its error is well within.
 
 
-class Solution(NamedTuple):
+class TransportPlan(NamedTuple):
     """A transport plan, and its columns' dual potential without and with ε ln b."""
 
     plan: Pairs
@@ -72,7 +72,7 @@ def solve(
     epsilon: Scalar | None,
     max_iterations: Count,
     offset: Scalar | float = 0.0,
-) -> Solution:
+) -> TransportPlan:
     """Transport `a` to `b` at a cost whose mean is about one.
 
     ε falls until it reaches `epsilon`, or if that is `None`, until the p-th root of the plan's
@@ -118,7 +118,7 @@ def solve(
         _Stage(f, g, first, first, jnp.array(0), jnp.array(False)),
     )
     plan = plan_of(stage.g, stage.epsilon)
-    return Solution(
+    return TransportPlan(
         plan,
         potential=jnp.where(b > 0, stage.g - stage.epsilon * jnp.log(b), -jnp.inf),
         scaling=stage.g,

@@ -23,7 +23,7 @@ from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch, Record, not_finite
 from jaxtp.finite.rounding import rounding_error, rounding_problems
 from jaxtp.finite.run.checkpoint import Checkpoint, Progress, restore, take_snapshot
-from jaxtp.finite.run.kernel_means import Kernels, RunningMean
+from jaxtp.finite.run.kernel_means import Kernels, MeanOfChains
 from jaxtp.finite.run.store import Store
 from jaxtp.finite.samplers.base import Sampler, State, Summary, Tally
 
@@ -39,9 +39,9 @@ class Run(Generic[State]):
         self.tally = progress.tally
         self.state = progress.state
         self.store = Store(progress.batch)
-        self.kernels: RunningMean | None = None
+        self.kernels: MeanOfChains | None = None
         if any(isinstance(each, Kernels) for each in self.problem.observables):
-            self.kernels = RunningMean(self.tally.wanted, sampler.family_of)
+            self.kernels = MeanOfChains(self.tally.wanted, sampler.family_of)
 
     def want(self, count: float) -> None:
         """Ask for at least this many records in all, up to a whole iteration of the chains."""

@@ -15,22 +15,22 @@ from jaxtp.finite.run.driver import AnyRun
 _ANNEALING_STREAM = 2**31 + 1  # Far beyond the keys of any split, which the run uses.
 
 
-class Evidence(NamedTuple):
+class FoundEvidence(NamedTuple):
     """ln p(y | x), if it could be had, and any reason not to trust it."""
 
     estimate: Estimate | None
     problems: Reasons = ()
 
 
-def evidence_of(key: Key, run: AnyRun, report: Report) -> Evidence:
+def evidence_of(key: Key, run: AnyRun, report: Report) -> FoundEvidence:
     """`key` may be the one that the run started from."""
     sampler = run.sampler
     own = sampler.finish(run.state, run.store)
     if own.log_evidence is not None and (own.diagnostics.ok or not len(run.problem.x)):
-        return Evidence(own.log_evidence)
+        return FoundEvidence(own.log_evidence)
     own_key = jax.random.fold_in(key, _ANNEALING_STREAM)
     try:
         annealed = anneal(own_key, sampler.target, sampler.options, report)
     except TooLargeError as error:  # The draws should not be lost for it.
-        return Evidence(own.log_evidence, (Reason(Cause.TOO_LARGE, str(error)),))
-    return Evidence(annealed.log_evidence, annealed.problems)
+        return FoundEvidence(own.log_evidence, (Reason(Cause.TOO_LARGE, str(error)),))
+    return FoundEvidence(annealed.log_evidence, annealed.problems)

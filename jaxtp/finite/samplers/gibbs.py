@@ -15,7 +15,7 @@ from jaxtyping import Float
 from jaxtp._core.options.sampling import WARMUP, SamplerOptions
 from jaxtp._core.types import Array, Count, Key, Scalar, Targets
 from jaxtp.finite.cost.job import Job, Survey
-from jaxtp.finite.records import Readout, Record
+from jaxtp.finite.records import ReadoutDraw, Record
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
 from jaxtp.finite.samplers.step_size import StepSize
 from jaxtp.finite.samplers.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate, typical_steps
@@ -32,7 +32,9 @@ _TREE_LENGTH = 2.0
 _SIGMA2_ROUNDS = 3
 
 
-def update_sigma2(key: Key, observations: Observations, readout: Readout, g: Targets) -> Readout:
+def update_sigma2(
+    key: Key, observations: Observations, readout: ReadoutDraw, g: Targets
+) -> ReadoutDraw:
     """Two exact steps of σ², interleaved: each is good where the other is slow.
 
     The first holds the whitened weights, and so their readout `g`, fixed. It mixes as fast at
@@ -47,15 +49,15 @@ def update_sigma2(key: Key, observations: Observations, readout: Readout, g: Tar
     quadratic = jnp.sum(centred**2) + jnp.sum((y - sigma * g) ** 2) / noise
     second = prior.updated(centred.size + y.size, quadratic).sample_log(centred_key)
     change = jnp.exp((first - second) / 2)
-    return Readout(tuple(part * change for part in readout.weights), second)
+    return ReadoutDraw(tuple(part * change for part in readout.weights), second)
 
 
-def _move_readout(key: Key, target: Target, latent: Latent, readout: Readout) -> Readout:
+def _move_readout(key: Key, target: Target, latent: Latent, readout: ReadoutDraw) -> ReadoutDraw:
     """A few rounds of the readout given σ², and σ² given it. They are cheap beside a tree."""
     observations, layer = target.problem.observations(latent.shared), target.stack.readout
     features = target.stack.features(latent.hidden, target.training_inputs())
 
-    def one_round(number: Count, readout: Readout) -> Readout:
+    def one_round(number: Count, readout: ReadoutDraw) -> ReadoutDraw:
         weights_key, sigma2_key = jax.random.split(jax.random.fold_in(key, number))
         scaled = observations.y * jnp.exp(-readout.log_sigma2 / 2)
         weights = layer.weights_given(weights_key, features, scaled, observations.noise)
@@ -109,15 +111,15 @@ def _nuts(key: Key, target: Target, latent: Latent, size: Scalar, depth: Count) 
     return _Tree(unravel(tree.z_proposal), acceptance, tree.num_proposals, tree.diverging)
 
 
-class Chain(NamedTuple):
+class GibbsChain(NamedTuple):
     """The latent in weight space, the readout with ln σ², and the size of the steps."""
 
     latent: Latent
-    readout: Readout
+    readout: ReadoutDraw
     step_size: StepSize
 
 
-class Gibbs(Chains[Chain]):
+class Gibbs(Chains[GibbsChain]):
     """It moves the weights themselves, and never works in Gram space."""
 
     name = "gibbs"
@@ -136,16 +138,16 @@ class Gibbs(Chains[Chain]):
         return 3 * typical_steps(survey) * cls.cost(job.target, job.options).work
 
     @staticmethod
-    def start(key: Key, target: Target, num_warmup: int) -> Chain:
+    def start(key: Key, target: Target, num_warmup: int) -> GibbsChain:
         weights_key, sigma2_key = jax.random.split(key)
         problem = target.problem
         weights = problem.network(target.widths).sample(weights_key, problem.x.dtype)
-        readout = Readout(weights.readout, problem.model.prior.sample_log(sigma2_key))
+        readout = ReadoutDraw(weights.readout, problem.model.prior.sample_log(sigma2_key))
         latent = Latent(weights.hidden, target.sample_shared(key))
-        return Chain(latent, readout, StepSize.first())
+        return GibbsChain(latent, readout, StepSize.first())
 
     @staticmethod
-    def move(key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
+    def move(key: Key, target: Target, chain: GibbsChain, clock: Clock) -> Move[GibbsChain]:
         nuts_key, readout_key = jax.random.split(key)
         size = jnp.minimum(chain.step_size.at(clock), _LARGEST_STEP)
         # Early trees, far from the posterior and with tiny steps, are cut short.
@@ -155,9 +157,9 @@ class Gibbs(Chains[Chain]):
         given = target.with_problem(target.problem.with_prior(known))
         tree = _nuts(nuts_key, given, chain.latent, size, depth.astype(int))
         readout = _move_readout(readout_key, target, tree.latent, chain.readout)
-        after = Chain(tree.latent, readout, chain.step_size.tuned(clock, tree.acceptance))
+        after = GibbsChain(tree.latent, readout, chain.step_size.tuned(clock, tree.acceptance))
         return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)
 
     @staticmethod
-    def record(key: Key, target: Target, chain: Chain) -> Record:
+    def record(key: Key, target: Target, chain: GibbsChain) -> Record:
         return target.record(key, chain.latent, chain.readout)

@@ -25,14 +25,14 @@ from jaxtp.finite.samplers.trajectory import (
 from jaxtp.finite.target import Cost, Target
 
 
-class Chain(NamedTuple):
+class HmcChain(NamedTuple):
     """Where a chain is, and the size of its steps."""
 
     point: Point
     step_size: StepSize
 
 
-class Hmc(Chains[Chain]):
+class Hmc(Chains[HmcChain]):
     """Trajectories of about a quarter turn."""
 
     name = "hmc"
@@ -50,22 +50,22 @@ class Hmc(Chains[Chain]):
         return method(key, job.target, cls._with_chains_counted(job))
 
     @classmethod
-    def start(cls, key: Key, target: Target, num_warmup: int) -> Chain:
+    def start(cls, key: Key, target: Target, num_warmup: int) -> HmcChain:
         latent = target.sample_latent(key)
-        return Chain(Point(latent, target.log_evidence(latent)), StepSize.first())
+        return HmcChain(Point(latent, target.log_evidence(latent)), StepSize.first())
 
     @classmethod
-    def move(cls, key: Key, target: Target, chain: Chain, clock: Clock) -> Move[Chain]:
+    def move(cls, key: Key, target: Target, chain: HmcChain, clock: Clock) -> Move[HmcChain]:
         # The turn is common to the chains, so that none waits. Early trajectories, far from the
         # posterior and with tiny steps, are cut short.
         most = jnp.where(clock.is_warming, 8 + 2 * clock.iteration, MOST_STEPS)
         turn = quarter_turn(clock.common_key, chain.step_size.at(clock), most)
         moved = Dynamics(target, cls.rough).transition(key, chain.point, turn)
-        after = Chain(moved.point, chain.step_size.tuned(clock, moved.acceptance))
+        after = HmcChain(moved.point, chain.step_size.tuned(clock, moved.acceptance))
         return Move(after, turn.steps + EXTRA_EVALUATIONS, moved.diverged)
 
     @staticmethod
-    def record(key: Key, target: Target, chain: Chain) -> Record:
+    def record(key: Key, target: Target, chain: HmcChain) -> Record:
         return target.record(key, chain.point.latent)
 
 

@@ -7,13 +7,13 @@ one positive semi-definite kernel on all sets of points.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtp._core.precision import dot
-from jaxtp._core.types import Array, Inputs, Key, Scalar
+from jaxtp._core.types import Array, Inputs, Key
+from jaxtp._numerics.running_mean import RunningMean
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp.limit.kernels.blocks import block_side, map_rows, tile
 from jaxtp.limit.kernels.recursion import Entries
@@ -27,13 +27,6 @@ _SIDE = 256
 
 def _side(x: Inputs) -> int:
     return max(block_side(_SIDE) // math.prod(x.shape[1:-1]), 1)
-
-
-class _Welford(NamedTuple):
-    """A running mean, and the sum of the squared deviations from it."""
-
-    mean: Array
-    squares: Array
 
 
 class MonteCarlo:
@@ -55,19 +48,16 @@ class MonteCarlo:
 
     def _average(self, moment: Callable[[Key], Array]) -> Entries:
         """The mean and standard error over the networks."""
-        count = len(self._keys)
 
         @jax.checkpoint
-        def add(sums: _Welford, network: tuple[Key, Scalar]) -> tuple[_Welford, None]:
-            keys, seen = network
-            change = self._stack.readout.covariance(moment(keys)) - sums.mean
-            squares = sums.squares + change**2 * (1 - 1 / seen)
-            return _Welford(sums.mean + change / seen, squares), None
+        def add(running: RunningMean, keys: Key) -> tuple[RunningMean, None]:
+            return running.including(self._stack.readout.covariance(moment(keys))), None
 
         zeros = jnp.zeros_like(jax.eval_shape(moment, self._keys[0]))
-        networks = self._keys, jnp.arange(1, count + 1, dtype=zeros.dtype)
-        sums, _ = jax.lax.scan(add, _Welford(zeros, zeros), networks)
-        return Entries(sums.mean, safe_sqrt(sums.squares / (count * (count - 1))))
+        none = jnp.zeros((), zeros.dtype)
+        running, _ = jax.lax.scan(add, RunningMean(zeros, zeros, none, none), self._keys)
+        mean, variance = running.result()
+        return Entries(mean, safe_sqrt(variance))
 
     def diagonal(self, x: Inputs) -> Entries:
         """The kernel of each row with itself."""

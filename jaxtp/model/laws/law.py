@@ -13,13 +13,13 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from jaxtp._core.precision import namespace
+from jaxtp._core.precision import namespace, on_host
 from jaxtp._core.types import Array
+from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.special import safe_sqrt
+from jaxtp.model.laws.cdf_table import CdfTable
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 from jaxtp.model.laws.standard import StandardLaw
-
-_NEWTON_STEPS = 100
 
 
 class Components(NamedTuple):
@@ -44,6 +44,25 @@ class Components(NamedTuple):
         """(value − loc) / scale and that scale, with one for a scale of zero."""
         scale = namespace(self, value).where(self.scale == 0, 1, self.scale)
         return (value - self.loc) / scale, scale
+
+    def cdf(self, value: Array, standard: StandardLaw | CdfTable, shapes: Shapes | None) -> Array:
+        """Each one's P(f ≤ value)."""
+        z, _ = self.standardise(value)
+        below = standard.cdf(z)  # type: ignore[arg-type]
+        if shapes is not None and self.own_shape is not None:
+            below = shapes.cdf(self.own_shape, z, below)
+        if on_host(self.scale) and self.scale.all():  # This spares a sweep two passes over z.
+            return below
+        return namespace(z).where(self.scale == 0, z >= 0, below)
+
+    def log_prob(self, value: Array, standard: StandardLaw, shapes: Shapes | None) -> Array:
+        """Each one's log density."""
+        z, scale = self.standardise(value)
+        xp = namespace(z)
+        density = standard.log_prob(z * z) - xp.log(scale)
+        if shapes is not None and self.own_shape is not None:
+            density += shapes.log_ratio(1).at(self.own_shape, np.abs(z))
+        return xp.where(self.scale == 0, xp.where(z == 0, np.inf, -np.inf), density)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,27 +131,14 @@ class Law:
 
     def cdf(self, value: Array) -> Array:
         """P(f ≤ value)."""
-
-        def each(block: Components) -> Array:
-            z, _ = block.standardise(value)
-            below = self.standard.cdf(z)
-            if self.shapes is not None and block.own_shape is not None:
-                below = self.shapes.cdf(block.own_shape, z, below)
-            return namespace(z).where(block.scale == 0, z >= 0, below)
-
-        return self._average(each, value.ndim)
+        return self._average(lambda block: block.cdf(value, self.standard, self.shapes), value.ndim)
 
     def log_prob(self, value: Array) -> Array:
         """The log density."""
         total = np.array(-np.inf)
         for block in self.blocks:
             block = block.before(value.ndim)
-            z, scale = block.standardise(value)
-            xp = namespace(z)
-            density = self.standard.log_prob(z * z) - xp.log(scale)
-            if self.shapes is not None and block.own_shape is not None:
-                density += self.shapes.log_ratio(1).at(block.own_shape, np.abs(z))
-            density = xp.where(block.scale == 0, xp.where(z == 0, np.inf, -np.inf), density)
+            density = block.log_prob(value, self.standard, self.shapes)
             if self.count == 1:
                 return density[0]
             weighted = density + np.log(block.weights)
@@ -159,15 +165,10 @@ class Law:
             margin = high - low + self._average(lambda block: block.scale, q.ndim) * (1 + np.abs(z))
             while (self.cdf(low) > q).any() or (self.cdf(high) < q).any():
                 low, high, margin = low - margin, high + margin, 2 * margin
-        tolerance = 1e-9 * (high - low)
-        value = np.asarray(self._average(lambda block: block.loc + block.scale * z, q.ndim))
-        for _ in range(_NEWTON_STEPS):
-            miss = self.cdf(value) - q
-            low, high = np.where(miss < 0, value, low), np.where(miss < 0, high, value)
-            step = miss / np.maximum(np.exp(self.log_prob(value)), 1e-300)
-            inside = (low <= value - step) & (value - step <= high)
-            step = np.where(inside, step, value - (low + high) / 2)
-            value = value - step
-            if (np.abs(step) <= tolerance).all():
-                break
-        return value
+        start = np.asarray(self._average(lambda block: block.loc + block.scale * z, q.ndim))
+
+        def attempt(value: Array) -> Trial:
+            miss = q - self.cdf(value)
+            return Trial(miss, value + miss / np.maximum(np.exp(self.log_prob(value)), 1e-300))
+
+        return np.asarray(find_root(attempt, start, (low, high), lambda _: 1e-9 * (high - low)))

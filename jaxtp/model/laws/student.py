@@ -12,6 +12,7 @@ from jax.scipy import special
 from jaxtp._core.precision import namespace, on_host
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Key, Shape
+from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.special import log_gamma_ratio
 from jaxtp.model.laws.standard import StandardLaw
 
@@ -78,16 +79,12 @@ def _t_quantile(df: Array, q: Array) -> Array:
     df, q = jnp.broadcast_arrays(df, q)
     tail = jnp.minimum(q, 1 - q)
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = (low + high) / 2
-        short = _t_tail(df, jnp.sinh(middle)) > tail
-        return jnp.where(short, middle, low), jnp.where(short, high, middle)
+    def attempt(place: Array) -> Trial:
+        return Trial(_t_tail(df, jnp.sinh(place)) - tail)
 
     info = jnp.finfo(q.dtype)
-    bracket = jnp.zeros_like(q), jnp.full_like(q, math.log(info.max) / 2)
-    _, high = jax.lax.fori_loop(0, info.nmant + 14, halve, bracket)
-    size = jnp.sinh(high)
+    bracket = 0.0, math.log(info.max) / 2
+    size = jnp.sinh(find_root(attempt, jnp.ones_like(q), bracket, most_steps=info.nmant + 16))
     return jnp.sign(q - 0.5) * jnp.where(tail == 0, jnp.inf, size)
 
 

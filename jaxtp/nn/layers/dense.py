@@ -26,7 +26,7 @@ from jaxtp.nn.layers.base import (
 )
 from jaxtp.nn.layers.conv import Pointwise
 from jaxtp.nn.moments import Gram, Root, cholesky_root, gram_of, jitter
-from jaxtp.nn.signals import Drawn, Features, Gaussian, Noise, Pulled, Signal
+from jaxtp.nn.signals import Drawn, Features, Noise, Pulled, Signal, Undrawn
 
 _FEW_FEATURES = 32
 
@@ -91,9 +91,9 @@ class Dense(Affine, Streamed):
         ):
             # A few weights are cheaper than a root, and serve every point alike.
             root = Root(self.design(signal.values), own=None)
-            return Gaussian(sigma, root, noise._replace(train=root.noise_rows), width)
+            return Undrawn(sigma, root, noise._replace(train=root.noise_rows), width)
         root, sigma = cholesky_root(sigma, noise.train)
-        return Gaussian(sigma, root, noise, width)
+        return Undrawn(sigma, root, noise, width)
 
     def work(self, size: Size, points: Points) -> Work:
         train = points.train

@@ -20,7 +20,7 @@ from jaxtp.nn.layers.base import (
     WideLaw,
     Work,
 )
-from jaxtp.nn.signals import BLOCK, Gaussian, Noise, Signal
+from jaxtp.nn.signals import BLOCK, Noise, Signal, Undrawn
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
 
@@ -72,7 +72,7 @@ class Elementwise(Streamed):
         return moments.through(pair_kernel(self.activation, integration))
 
     def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
-        if not isinstance(signal, Gaussian):
+        if not isinstance(signal, Undrawn):
             raise JaxtpError("An activation needs a Gaussian input: put a dense layer before it.")
         return signal.summed(self.activation)
 

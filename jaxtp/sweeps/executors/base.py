@@ -6,11 +6,11 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from jaxtp._core.stopping import on_stop
-from jaxtp.sweeps.cell import Work
+from jaxtp.sweeps.cell import Submittable
 from jaxtp.sweeps.executors.slurm import SlurmArray
 from jaxtp.sweeps.store.folder import Folder
 
-AnyWork = TypeVar("AnyWork", bound=Work)
+AnyWork = TypeVar("AnyWork", bound=Submittable)
 Answer = TypeVar("Answer")
 _POLL_SECONDS = 0.1
 

@@ -15,7 +15,7 @@ from jaxtp._core.options.sweeps import SlurmOptions
 from jaxtp._core.progress import say
 from jaxtp._core.stopping import on_stop, stop_on_signals, uninterrupted
 from jaxtp.io.files import write_json
-from jaxtp.sweeps.cell import Work
+from jaxtp.sweeps.cell import Submittable
 from jaxtp.sweeps.executors.slurm_environment import for_submitting
 from jaxtp.sweeps.executors.slurm_jobs import CellJob, Watch
 from jaxtp.sweeps.executors.slurm_queue import (
@@ -30,7 +30,7 @@ from jaxtp.sweeps.store.folder import Folder
 if TYPE_CHECKING:
     import submitit
 
-AnyWork = TypeVar("AnyWork", bound=Work)
+AnyWork = TypeVar("AnyWork", bound=Submittable)
 
 
 def _requeue() -> None:

@@ -18,7 +18,7 @@ from jaxtp.sweeps.study import Study, advising_term, checks_of, results_of, shap
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
 _KEY = (
-    "Each distance is W₁ to the limit, ± one standard error, in units of y (standardised, for a table)."
+    "Each is W₁ to the limit, ± one standard error, in units of y (standardised, for a table)."
     "\nThe joint W₁ lies between joint_lower and joint_upper; marginal is for one point at a time."
 )
 

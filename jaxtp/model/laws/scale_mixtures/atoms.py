@@ -12,6 +12,7 @@ from scipy import special
 
 from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array, Key, Shape
+from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.splines import STEP, Spline, spline_nodes
 from jaxtp.model.laws.standard import RadialDensity, StandardLaw
 
@@ -117,13 +118,13 @@ class TabulatedLaw(StandardLaw):
 
     def quantile(self, q: Array) -> Array:
         tail, spline = np.minimum(q, 1 - q), self._tables.tail
-        low = np.full(np.shape(q), _LEAST_LOG_SQUARE)
-        high = np.full(np.shape(q), 4 * _MOST_LOG_SQUARE)
-        for _ in range(60):
-            middle = (low + high) / 2
-            short = np.exp(spline.at(middle)) > tail
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return np.sign(q - 0.5) * np.where(tail == 0, np.inf, np.exp(high / 2))
+        log_square = find_root(
+            lambda place: Trial(np.exp(spline.at(place)) - tail),
+            start=np.zeros(np.shape(q)),
+            bracket=(_LEAST_LOG_SQUARE, 4 * _MOST_LOG_SQUARE),
+            most_steps=60,
+        )
+        return np.sign(q - 0.5) * np.where(tail == 0, np.inf, np.exp(log_square / 2))
 
     def _host_radius(self, random: np.random.Generator, count: int) -> np.ndarray:
         log_variances, weights = self.atoms

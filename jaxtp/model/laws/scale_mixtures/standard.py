@@ -14,6 +14,7 @@ from jaxtp._core.precision import driver_precision, is_traced, namespace, to_hos
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Key, Scalar, Shape
 from jaxtp._numerics.line_integral import PerNode, reach_of
+from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp.model.laws.scale_mixtures.atoms import Atoms, TabulatedLaw
 from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid, shapes_around
 from jaxtp.model.laws.scale_mixtures.variance import (
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 _ATOMS_DEPTH = 100.0  # Deep enough for the density of an outlier.
-_MOST_STEPS = 100
 
 
 class Given(NamedTuple):
@@ -51,14 +51,6 @@ def _log_tail(prior: VarianceLaw, given: Given, size: Scalar) -> Scalar:
     return prior.rule(factor, size.dtype).log_integral - given.log_marginal
 
 
-class _Newton(NamedTuple):
-    place: Scalar
-    low: Scalar
-    high: Scalar
-    change: Scalar
-    steps: Scalar
-
-
 def _size_with_tail(prior: VarianceLaw, given: Given, tail: Scalar) -> Scalar:
     """The inverse of that, by Newton's method on asinh(size), kept inside a bracket."""
     eps = float(jnp.finfo(tail.dtype).eps)
@@ -67,21 +59,13 @@ def _size_with_tail(prior: VarianceLaw, given: Given, tail: Scalar) -> Scalar:
         return _log_tail(prior, given, jnp.sinh(place)) - jnp.log(tail)
 
     def solve(miss: Callable[[Scalar], Scalar], start: Scalar) -> Scalar:
-        def step(now: _Newton) -> _Newton:
-            place, low, high, _, steps = now
+        def attempt(place: Scalar) -> Trial:
             value, slope = jax.jvp(miss, (place,), (jnp.ones_like(place),))
-            low, high = jnp.where(value > 0, place, low), jnp.where(value > 0, high, place)
             ahead = jnp.minimum(place - value / slope, 2 * place + 2)
-            ahead = jnp.where((low <= ahead) & (ahead <= high), ahead, (low + high) / 2)
-            ahead = jnp.where(jnp.abs(value) < 10 * eps, place, ahead) + 0 * value  # NaN stays.
-            return _Newton(ahead, low, high, jnp.abs(ahead - place), steps + 1)
+            return Trial(value, jnp.where(jnp.abs(value) < 10 * eps, place, ahead))
 
-        def is_moving(now: _Newton) -> Array:
-            return (now.change > eps**0.6 * now.place) & (now.steps < _MOST_STEPS)
-
-        zero = jnp.zeros_like(start)
-        first = _Newton(start, zero, zero + reach_of(tail.dtype), zero + jnp.inf, zero)
-        return jax.lax.while_loop(is_moving, step, first).place
+        bracket = 0.0, reach_of(tail.dtype)
+        return find_root(attempt, start, bracket, lambda place: eps**0.6 * place)
 
     start = jnp.arcsinh(-ndtri(jax.lax.stop_gradient(tail)))
     place = jax.lax.custom_root(miss, start, solve, lambda g, y: y / g(jnp.ones_like(y)))

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtp._core.devices import on_accelerator
 from jaxtp._core.precision import cast
 from jaxtp._core.types import Array, Scalar
-from jaxtp._numerics.line_integral import DEPTH, PerNode, Rule, reach_of, rule_for, tolerance_of
+from jaxtp._numerics.line_integral import DEPTH, LineRule, PerNode, reach_of, rule_for, tolerance_of
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -75,7 +75,7 @@ class VarianceLaw(eqx.Module):
         """ln σ² at a place on the line."""
         return self.in_dtype(v.dtype)._point(v).log_sigma2
 
-    def rule(self, factor: Factor, dtype: np.dtype, depth: float = DEPTH) -> Rule:
+    def rule(self, factor: Factor, dtype: np.dtype, depth: float = DEPTH) -> LineRule:
         """The rule for the prior's mean of exp(factor)."""
         own = self.in_dtype(dtype)
 
@@ -91,7 +91,7 @@ class VarianceLaw(eqx.Module):
         is_spoilt = jax.lax.stop_gradient(own)._lost_at_ends(rule) > tolerance_of(dtype)
         return rule._replace(log_terms=jnp.where(is_spoilt, jnp.nan, rule.log_terms))
 
-    def _lost_at_ends(self, rule: Rule) -> Scalar:
+    def _lost_at_ends(self, rule: LineRule) -> Scalar:
         """A bound on the share of an integral that is wrong because values round near an end."""
         rule = jax.lax.stop_gradient(rule)
         value, support = self._point(rule.nodes).value, self.distribution.support
