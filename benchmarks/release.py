@@ -18,7 +18,15 @@ import pandas as pd
 from benchmarks.common import describe_machine, header, row, timed
 
 HERE = Path(__file__).parent.parent
-DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
+DISTANCES = (
+    "joint_lower",
+    "joint_upper",
+    "marginal",
+    "max_marginal",
+    "coupling",
+    "sinkhorn",
+    "sinkhorn_floor",
+)
 
 KERNELS = """
 import json, time, jax, numpy as np, jaxtp

@@ -39,9 +39,9 @@ class Reason(str):
     code: Cause
     remedies: tuple[str, ...]
 
-    def __new__(cls, code: Cause, text: str, remedies: tuple[str, ...] = ()) -> Self:
+    def __new__(cls, code: Cause | str, text: str, remedies: tuple[str, ...] = ()) -> Self:
         reason = super().__new__(cls, text)
-        reason.code, reason.remedies = code, remedies
+        reason.code, reason.remedies = Cause(code), remedies
         return reason
 
     def __reduce__(self) -> tuple[type[Self], tuple[Cause, str, tuple[str, ...]]]:
