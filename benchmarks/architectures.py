@@ -1,8 +1,8 @@
 """Convolutional and tangent kernels against Neural Tangents, both jitted, in float64.
 
 Neural Tangents needs an environment of its own (see docs/benchmarks.md); pass its Python as
---peer. The two take turns, and each figure is the best of their repeats. Then come an `MLP`
-against the same `Sequential`, and all of scikit-learn's digits with pooling.
+--peer. The two take turns, and each figure is the best of their repeats. Then come
+all of scikit-learn's digits with pooling.
 """
 
 import json
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.common import header, in_child, peak_gb, row, timed
+from benchmarks.common import in_child, peak_gb, timed
 from benchmarks.peer import Timed, parse_arguments, race
 
 SHAPES = {
@@ -74,31 +74,6 @@ def digits():
     return len(kernel), seconds, peak_gb()
 
 
-def same_network():
-    import jaxtp
-    from jaxtp.datasets import sine
-
-    nets = jaxtp.MLP(3, "relu", 2.0, 0.1), network("Dense")
-    x, prior = np.random.default_rng(0).normal(size=(4000, 16)), jaxtp.InverseGamma(3.0, 2.0, 0.1)
-
-    def sample(net):
-        model = jaxtp.Model(net, prior)
-        return jaxtp.sample_posterior(
-            jax.random.key(0), model, *sine(), width=512, progress=False
-        ).f
-
-    jobs = {
-        "A kernel on 4,000 rows": lambda net: jaxtp.kernel(net, x),
-        "A kernel on 8 rows": lambda net: jaxtp.kernel(net, x[:8]),
-        "4,000 draws at width 512": sample,
-    }
-    header("Job", "MLP s", "Sequential s", "Ratio", "Largest difference")
-    for name, job in jobs.items():
-        difference = np.abs(np.subtract(*map(job, nets))).max()
-        plain, listed = (best_seconds(lambda net=net, job=job: job(net)) for net in nets)
-        row(name, plain, listed, listed / plain, difference)
-
-
 def main():
     arguments = parse_arguments(__doc__)
     jax.config.update("jax_enable_x64", True)
@@ -108,7 +83,6 @@ def main():
     race("benchmarks.architectures", arguments)
     rows, seconds, peak = in_child("benchmarks.architectures", "--child", "digits")
     print(f"\n{rows:,} digits with GlobalAvgPool: {seconds:.0f} s, and a peak of {peak:.2f} GB.")
-    same_network()
 
 
 if __name__ == "__main__":

@@ -75,7 +75,9 @@ def power_law_study(joint=False):
     results = []
     for width in (4, 64, 256, 1024):
         figures = {"method": "importance", "ess": 1000, "resolved": width > 4, "seconds": 1}
-        figures["unresolved"] = {"marginal": ["Noise."]} if width == 4 else {}
+        figures["unresolved"] = (
+            {"marginal": ["Noise."], "coupling": ["Noise."]} if width == 4 else {}
+        )
         values = {"marginal": 2 / width, "max_marginal": 3 / width, "coupling": width**-0.5}
         if joint:
             values |= {"joint_lower": 4 / width, "joint_upper": 8 / width}

@@ -37,5 +37,8 @@ def test_the_width_that_is_enough_is_never_below_the_one_that_is_needed():
 def test_a_log_evidence_keeps_its_decimals():
     study = jaxtp.load(STORED)
     for result in study.results:
-        result.figures.update(log_evidence=-12345.678, limit_log_evidence=-12344.4321)
-    assert "-12345.678" in report_of(study) and "-12344.4321" in report_of(study)
+        result.figures.update(
+            log_evidence=-12345.678, log_evidence_se=0.02, limit_log_evidence=-12344.4321
+        )
+    report = report_of(Study(study.settings, study.results, {}))
+    assert "-12345.678" in report and "-12344.4321" in report
