@@ -34,7 +34,9 @@ def test_a_traced_model_prints():
 def test_a_gap_says_what_its_main_figures_are():
     gap = jaxtp.load(DATA / "results-v1" / "gap.npz")
     units, joint, marginal, _ = str(gap).splitlines()
-    assert "in the units of y" in units and marginal.endswith(f"on average: {gap.marginal}")
+    assert "to its limit, in the units of its outputs" in units and marginal.endswith(
+        f"on average: {gap.marginal}"
+    )
     assert joint.endswith(f"together: from {gap.joint_lower} to {gap.joint_upper}")
     doubted = dataclasses.replace(gap, unresolved={"joint_upper": ("It is noise.",)})
     assert f"{gap.joint_upper} (not resolved)" in str(doubted) and "It is noise." in str(doubted)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 Details = Annotated[
-    bool, flag("Also print every distance, slope and score, and each reason in full.", "--details")
+    bool, flag("Also print the other distances and scores, every slope and reason.", "--details")
 ]
 
 
@@ -31,7 +31,7 @@ def show(study: "Study", folder: Path, tolerance: float, details: bool) -> None:
     if not study.table.resolved.all():
         print("To top up, add --out with that folder, and --widths if only some need it.")
     if not details:
-        print("For every figure and reason, give that folder to jaxtp report --details.")
+        print("For the other figures and reasons, give that folder to jaxtp report --details.")
 
 
 def report(

@@ -18,7 +18,7 @@ from jaxtp._core.types import Key, PerDraw, Shape
 from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import count_groups
 from jaxtp._numerics.random import random_source
-from jaxtp.distance.gap import Finding, Gap, all_absent, make_gap
+from jaxtp.distance.gap import USERS_DRAWS, Finding, Gap, all_absent, make_gap
 from jaxtp.distance.joint.axes import MOST_AXES, frame_of
 from jaxtp.distance.joint.bracket import best_lower, in_order, on_a_line
 from jaxtp.distance.joint.projections import Body, Limit, Sample, basis_bound
@@ -58,9 +58,9 @@ def _diagnose(
 ) -> Diagnostics:
     watched = table[:, watched_points(table.shape[1])]
     if num_chains == 1 and not statistics.is_autocorrelated(watched):
-        result = Diagnostics("user", ess=len(table), r_hat=1.0)
+        result = Diagnostics(USERS_DRAWS, ess=len(table), r_hat=1.0)
     else:
-        result = diagnose_chains("user", by_chain(watched, num_chains))
+        result = diagnose_chains(USERS_DRAWS, by_chain(watched, num_chains))
         if num_chains == 1 and not result.ok:
             result = result.noting(_AS_A_CHAIN)
     distinct = statistics.distinct_ess(weights, table)

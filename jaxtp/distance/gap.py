@@ -17,6 +17,7 @@ FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn
 _BOUNDS = ("joint_lower", "joint_upper")
 JOINT_DISTANCES = (*_BOUNDS, "sinkhorn_signed")
 DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
+USERS_DRAWS = "user"  # The method of those that `compare` scores.
 NOT_CONVERGED = Reason(
     Cause.NOT_CONVERGED, "Sinkhorn did not converge. Lower num_transport_samples."
 )
@@ -77,21 +78,29 @@ class Gap:
     std_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     def __repr__(self) -> str:
-        lines = ["The Wasserstein distance W₁, in the units of y, ± one standard error:"]
-        if self.joint_lower is not None:
-            lower, upper = self._in_words("joint_lower"), self._in_words("joint_upper")
-            joint = f"at least {lower}" if self.joint_upper is None else f"from {lower} to {upper}"
-            if self.joint_lower == self.joint_upper:
-                joint = lower
-            lines.append(f"  joint, at all the test points together: {joint}")
-        lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
         method, ess = self.diagnostics.method, self.diagnostics.ess
-        lines.append(
-            f"From {self.num_samples:,} draws ({method}), worth {ess:,.0f} independent ones."
+        sides = (
+            "your draws to the reference" if method == USERS_DRAWS else "the network to its limit"
         )
+        lines = [f"W₁ from {sides}, in the units of its outputs, ± one standard error:"]
+        if self.joint_lower is not None:
+            lines.append(f"  joint, at all the test points together: {self._joint_in_words()}")
+        lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
+        if method == USERS_DRAWS:
+            spread = "" if self.spread_error is None else f", and the spread by {self.spread_error}"
+            lines.append(f"The mean is off by {self.mean_error}{spread}.")
+        by = "" if method == USERS_DRAWS else f" by {method}"
+        lines.append(f"From {self.num_samples:,} draws{by}, worth {ess:,.0f} independent ones.")
         lines += [f"The mean of {name}: {estimate}" for name, estimate in self.observed.items()]
         doubts = [self.unresolved.get(name, ()) for name in _BOUNDS if vars(self)[name] is not None]
         return "\n".join([*lines, *dict.fromkeys(itertools.chain(self.reasons, *doubts))])
+
+    def _joint_in_words(self) -> str:
+        lower = self._in_words("joint_lower")
+        if self.joint_upper is None:
+            return f"at least {lower}, with no upper bound from draws of f alone"
+        is_exact = self.joint_lower == self.joint_upper
+        return lower if is_exact else f"from {lower} to {self._in_words('joint_upper')}"
 
     def _in_words(self, distance: str) -> str:
         doubt = "" if self.is_resolved(distance) else " (not resolved)"

@@ -2,7 +2,7 @@
 
 A route has up to two parts. While there are positions, a window mixes their entries, so each probe
 is carried whole along the *legs*. From there on an entry depends on only three below it, so the
-probes' second moments are averaged first, and carried up the `Derivatives`s once for a whole batch.
+probes' second moments are averaged first, and carried up the steps once for a whole batch.
 """
 
 import functools

@@ -30,7 +30,7 @@ _HAD_NO_BOUNDS = Reason(
     f"The first release had no bounds on the joint W₁. {_AGAIN}",
     remedies=("num_samples",),
 )
-# Reasons were stored as sentences alone. These words tell those that a top-up acts on.
+# Reasons were stored as sentences alone. These words tell their kinds.
 _SENTENCES = {
     "before the draws were complete": (Cause.BUDGET_SPENT, ("budget",)),
     "The budget was spent": (Cause.MISSED_RTOL, ("budget",)),
@@ -39,7 +39,15 @@ _SENTENCES = {
     "cannot buy enough effective proposals": (Cause.FEW_PROPOSALS, ()),
     "the chains disagree": (Cause.CHAINS_DISAGREE, ("num_warmup", "num_samples")),
     "transitions diverged": (Cause.DIVERGED, ("num_warmup",)),
+    "The importance weights": (Cause.UNEVEN_WEIGHTS, ("num_samples",)),
+    "draws are effective": (Cause.FEW_DRAWS, ("num_samples",)),
+    "too short for R-hat": (Cause.UNJUDGED_CHAINS, ("num_samples",)),
+    "Agreement cannot be judged": (Cause.UNJUDGED_CHAINS, ("num_chains",)),
+    "vary so wildly": (Cause.HEAVY_TAILS, ("num_samples",)),
+    "rounding biases": (Cause.ROUNDING, ()),
     "is not clear of its noise": (Cause.NOISE, ("num_samples",)),
+    "Sinkhorn did not converge": (Cause.NOT_CONVERGED, ()),
+    "marginals_only": (Cause.NOT_APPLICABLE, ()),
 }
 
 

@@ -57,7 +57,7 @@ class Sequential(eqx.Module):
 
     depth: int = eqx.field(static=True)
     activation: tuple[Activation, ...] = eqx.field(static=True)
-    _architecture: Architecture = eqx.field(static=True, repr=False)
+    _architecture: Architecture = eqx.field(static=True, repr=False, init=False)
     weight_var: Float[Array, "*depth"]
     bias_var: Float[Array, "*depth"]
     readout_weight_var: Scalar

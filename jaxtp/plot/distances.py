@@ -1,14 +1,15 @@
 """Distance against width, on logarithmic axes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxtp._core.errors import unknown
 from jaxtp.distance.rates import Rate, root_n_constant
-from jaxtp.plot.canvas import grid, literal, own_axes, share_legend
+from jaxtp.expansion.prediction import proportions_of
+from jaxtp.plot.canvas import grid, label_curve, literal, own_axes, share_legend
 from jaxtp.plot.series import (
     Measured,
     Series,
@@ -48,18 +49,9 @@ _STYLES = {
 _BOUNDS = ("joint_upper", "joint_lower")
 _MAIN = [*_BOUNDS, "marginal"]
 _JOINT_LABEL = "joint $W_1$"
-_TERM_LABEL = "the $1/n$ term"
 _PAPER_LABEL = r"the paper's rate, $1/\sqrt{n}$"
 _Y_LABEL = "$W_1$ to the infinite-width limit"
 _SLOPES = "Slopes against the width ± standard error"
-
-
-class _Label(NamedTuple):
-    """Words for the end of a curve, which is at this height."""
-
-    height: float
-    text: str
-    colour: str
 
 
 def _slope(rate: Rate) -> str:
@@ -68,6 +60,13 @@ def _slope(rate: Rate) -> str:
 
 def _with_slope(label: str, rate: Rate, between: str = ": ") -> str:
     return label if rate.estimate is None else f"{label}{between}{_slope(rate)}"
+
+
+def _of_one_shape(study: Measured, setting: str) -> "pd.DataFrame":
+    """The networks that the slopes are for. Only these are joined by lines."""
+    table, shape = study.pooled(setting), study.rates[setting]["marginal"].proportions
+    shapes = [proportions_of([*map(int, text.split("x"))]) for text in table.layer_widths]
+    return table[np.array([each == shape for each in shapes], bool)]
 
 
 def _draw_band(
@@ -82,83 +81,68 @@ def _draw_term(ax: "Axes", study: Measured, series: Series, name: str) -> None:
     """The 1/n term of one distance, from where it holds. It lies under the marks."""
     prediction = study.predicted[series.setting]
     widest = max(study.pooled(series.setting).width.max(), 2 * prediction.min_width)
-    widths = np.geomspace(prediction.min_width, widest, 3)
-    along, line, label = (
-        series.along(widths),
-        prediction.constants[name].value / widths,
-        _TERM_LABEL,
-    )
+    widths = np.array([prediction.min_width, widest])
+    along, line = series.along(widths), prediction.constants[name].value / widths
+    label = "the $1/n$ term" if name == "marginal" else f"the $1/n$ term: {_STYLES[name].label}"
     ax.plot(along, line, color=_TERM, linewidth=4, alpha=0.45, zorder=1, label=label)
-    falls = along[-1] > along[0]
-    ax.annotate(
-        label,
-        (along[1], line[1]),
-        (-4 if falls else 4, -4),
-        textcoords="offset points",
-        ha="right" if falls else "left",
-        va="top",
-        color="#a36f00",
-        size=8,
-    )
+    label_curve(ax, along, line, label, "#a36f00", span=(0.55, 0.9), above=name != "marginal")
 
 
-def _draw_bracket(ax: "Axes", study: Measured, series: Series) -> Iterator[_Label]:
+def _is_on_a_line(table: "pd.DataFrame") -> bool:
+    return len(table) > 0 and bool((table.joint_upper == table.marginal).all())
+
+
+def _draw_bracket(ax: "Axes", study: Measured, series: Series) -> None:
     """The joint W₁ as one band, beside the paper's rate."""
-    table, rates = study.pooled(series.setting), study.rates[series.setting]
+    table, rates = _of_one_shape(study, series.setting), study.rates[series.setting]
     _draw_band(ax, table, series, _BAND, _JOINT_LABEL)
     for name in _BOUNDS:
-        rows = table[table[name] > 0]
+        rows = study.pooled(series.setting).query(f"{name} > 0")
         draw_marks(ax, series.along(rows.width), rows, name, _BAND, "o", size=2.5)
-    slopes = [
-        _with_slope(f"\n{end} slope", rates[f"joint_{end}"], " ")
-        for end in ("upper", "lower")
-        if rates[f"joint_{end}"].slope is not None
-    ]
-    middle = math.sqrt(rows.joint_lower.iloc[-1] * table.joint_upper.dropna().iloc[-1])
-    yield _Label(middle, "".join([_JOINT_LABEL, *slopes]), _BAND)
+    rows, label = table[table.joint_lower > 0], _JOINT_LABEL
+    lower, upper = rates["joint_lower"], rates["joint_upper"]
+    if lower.slope is not None and upper.slope is not None:
+        label += f", slopes {_slope(lower)} and {_slope(upper)}"
+    if not _is_on_a_line(table):
+        label_curve(ax, series.along(rows.width), rows.joint_lower, label, _BAND, span=(0.2, 0.85))
     if (constant := root_n_constant(table)) is not None:
         ends = table.width.iloc[[0, -1]].to_numpy()
-        line = constant / np.sqrt(ends)
-        ax.plot(series.along(ends), line, "--", color="black", linewidth=1, label=_PAPER_LABEL)
-        yield _Label(line[-1], _PAPER_LABEL, "black")
+        along, line = series.along(ends), constant / np.sqrt(ends)
+        ax.plot(along, line, "--", color="black", linewidth=1, label=_PAPER_LABEL)
+        label_curve(ax, along, line, _PAPER_LABEL, "black", span=(0.5, 1.0), above=True)
 
 
-def _draw_in_full(
-    ax: "Axes", study: Measured, series: Series, distances: list[str]
-) -> list[_Label]:
-    """One setting, with a colour for each distance. It gives the labels of what it drew."""
-    table, labels = study.pooled(series.setting), []
-    shown = [name for name in distances if (table[name] > 0).any()]
-    alone = shown
+def _draw_in_full(ax: "Axes", study: Measured, series: Series, distances: list[str]) -> None:
+    """One setting, with a colour and a label for each distance."""
+    table, joined = study.pooled(series.setting), _of_one_shape(study, series.setting)
+    alone = shown = [name for name in distances if (table[name] > 0).any()]
     if set(_BOUNDS) <= set(shown):
-        labels = list(_draw_bracket(ax, study, series))
+        _draw_bracket(ax, study, series)
         alone = [name for name in shown if name not in _BOUNDS]
     for name in alone:
         colour, marker, label, size = _STYLES[name]
-        rows, rate = table[table[name] > 0], study.rates[series.setting][name]
-        along = series.along(rows.width)
-        ax.plot(along, rows[name], color=colour, linewidth=0.8, label=_with_slope(label, rate))
-        draw_marks(ax, along, rows, name, colour, marker, size)
-        labels.append(_Label(rows[name].iloc[-1], _with_slope(label, rate, "\nslope "), colour))
+        label = _with_slope(label, study.rates[series.setting][name], ", slope ")
+        rows, curve = table[table[name] > 0], joined[joined[name] > 0]
+        ax.plot(series.along(curve.width), curve[name], color=colour, linewidth=0.8, label=label)
+        label_curve(ax, series.along(curve.width), curve[name], label, colour, span=(0.1, 0.6))
+        draw_marks(ax, series.along(rows.width), rows, name, colour, marker, size)
     if "sinkhorn" in shown:
-        floor, label = table.sinkhorn_floor, "Sinkhorn's floor"
-        ax.plot(series.along(table.width), floor, ":", color=_FAINT, label=label)
-        labels.append(_Label(floor.iloc[-1], label, _FAINT))
+        along, label = series.along(joined.width), "Sinkhorn's floor"
+        ax.plot(along, joined.sinkhorn_floor, ":", color=_FAINT, label=label)
+        label_curve(ax, along, joined.sinkhorn_floor, label, _FAINT, span=(0.6, 1.0))
     term = study.predicted.get(series.setting)
     if term is not None and (names := [name for name in shown if name in term.constants]):
         _draw_term(ax, study, series, "marginal" if "marginal" in names else names[0])
-    return labels
-
-
-def _write_labels(ax: "Axes", labels: list[_Label], size: float) -> None:
-    """Beside the axes, at the heights of their curves' ends and clear of each other."""
-    low, high = np.log(ax.get_ylim())
-    line_height, free = 1.35 * size / (72 * ax.bbox.height / ax.figure.dpi), 0.0
-    for height, text, colour in sorted(labels):
-        half = line_height * (text.count("\n") + 1.5) / 2
-        middle = max((math.log(height) - low) / (high - low), free + half)
-        free = middle + half
-        ax.text(1.01, middle, text, transform=ax.transAxes, va="center", color=colour, size=size)
+    notes = []
+    if any(line.get_markerfacecolor() == "white" for line in ax.lines):
+        notes.append("hollow marks are not resolved")
+    if _is_on_a_line(table):
+        notes.append("the joint $W_1$ equals the marginal")
+    if len(joined) < len(table):
+        notes.append("marks off the lines are networks of other shapes")
+    if notes:
+        left, side = (0.02, "left") if series.size is None else (0.98, "right")
+        ax.text(left, 0.02, "\n".join(notes), transform=ax.transAxes, ha=side, size=7)
 
 
 def _draw_in_one_colour(ax: "Axes", study: Measured, series: Series, distances: list[str]) -> None:
@@ -247,10 +231,8 @@ def convergence(
     ax = own_axes(ax)
     ax.set(xlabel=against, ylabel=_Y_LABEL)
     if isinstance(setting, str) and color is None and label is None:
-        labels = _draw_in_full(ax, study, several[0], chosen or _MAIN)
+        _draw_in_full(ax, study, several[0], chosen or _MAIN)
         _finish(ax, against)
-        _write_labels(ax, labels, size=8)
-        _explain_hollow_marks(ax)
         return ax
     for series in several:
         if color is None and len(several) == 1:
@@ -262,11 +244,6 @@ def convergence(
     has_slopes = any("±" in text for text in ax.get_legend_handles_labels()[1])
     add_legend(ax, _SLOPES if has_slopes else None)
     return ax
-
-
-def _explain_hollow_marks(ax: "Axes") -> None:
-    if any(line.get_markerfacecolor() == "white" for line in ax.lines):
-        ax.text(0.02, 0.02, "hollow marks are not resolved", transform=ax.transAxes, size=7)
 
 
 def _count_columns(study: Measured, panels: int) -> int:
@@ -281,25 +258,21 @@ def convergence_panels(study: Measured, most: int = 24) -> "Figure":
     """A figure with the plot of each setting, all on the same scales."""
     names = list(study.rates)[:most]
     if len(names) == 1:
-        figure, axes = grid(1, 1, (7.0, 4.0))
+        figure, axes = grid(1, 1, (6.4, 4.2))
         convergence(study, ax=axes[0, 0])
         axes[0, 0].set_title(literal(names[0]) if names != ["default"] else "", fontsize=10)
         return figure
     columns = _count_columns(study, len(names))
-    figure, axes = grid(math.ceil(len(names) / columns), columns, (4.4, 3.0), share=True)
-    labels = {}
+    figure, axes = grid(math.ceil(len(names) / columns), columns, (4.0, 3.3), share=True)
     for ax, series in zip(axes.flat, series_of(study, names, "width"), strict=False):
-        labels[ax] = _draw_in_full(ax, study, series, _MAIN)
+        _draw_in_full(ax, study, series, _MAIN)
         _finish(ax, "width")
-        _explain_hollow_marks(ax)
         ax.set_title(series.label, fontsize=9, wrap=True)
         ax.tick_params(labelbottom=True)
     for ax in axes.flat[len(names) :]:
         ax.set_visible(False)
     for ax in axes[:, 0]:
         ax.set_ylabel("$W_1$ to the limit")
-    for ax, own in labels.items():  # Only now are the shared scales known.
-        _write_labels(ax, own, size=7)
     if len(study.rates) > most:
         figure.suptitle(f"The first {most} of {len(study.rates)} settings")
     return figure

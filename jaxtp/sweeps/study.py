@@ -176,7 +176,10 @@ class Study:
             # Seeds share their held-out rows, so that part of the error does not shrink.
             of_rows = (rows[f"{name}_shift_se"] ** 2 - rows[f"{name}_se"] ** 2).clip(lower=0)
             rows = rows.assign(**{f"{name}_shift_se": np.sqrt(of_rows)})
-        pooled = rows.groupby([*also_by, "width", "layer_widths"], as_index=False).agg(ways)
+        # The table is in the order of the layers' widths, which their text is not.
+        pooled = rows.groupby([*also_by, "width", "layer_widths"], as_index=False, sort=False).agg(
+            ways
+        )
         for name in self._compared:
             pooled[f"{name}_shift_se"] = np.hypot(pooled[f"{name}_shift_se"], pooled[f"{name}_se"])
         return pooled

@@ -95,4 +95,4 @@ def test_a_read_only_folder_is_reported(tmp_path, monkeypatch, capsys, code):
     monkeypatch.setattr("filelock.FileLock.acquire", refuse)
     report(folder)
     output, notes = capsys.readouterr()
-    assert "marginal W₁: none" in output and "64" in output and "not rebuilt" in notes
+    assert "No slope" in output and "64" in output and "not rebuilt" in notes

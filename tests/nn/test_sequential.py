@@ -1,7 +1,9 @@
 """Making a `Sequential`, what is refused, and the limit's process and the settings with one."""
 
+import dataclasses
 import pickle
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -224,3 +226,8 @@ def test_a_sweep_of_sequences_is_scored_reported_and_resumed(settings, tmp_path,
     assert len(computed) == 2 and "Residual or LayerNorm" in capsys.readouterr().out
     narrow, wide = jaxtp.load(tmp_path / "sweep").table.itertuples()
     assert wide.marginal < narrow.marginal / 2 and np.isfinite(wide.nll)
+
+
+def test_a_field_of_an_mlp_can_be_replaced():
+    replaced = dataclasses.replace(jaxtp.MLP(2), bias_var=0.3, activation="relu")
+    assert eqx.tree_equal(replaced, jaxtp.MLP(2, "relu", bias_var=0.3))

@@ -90,7 +90,7 @@ def power_law_study(joint=False):
 
 def test_convergence_shows_each_point_its_standard_error_and_the_slope(ax):
     jaxtp.plot.convergence(power_law_study(), ax=ax, distances=["marginal", "coupling", "sinkhorn"])
-    colour = labelled(ax)["marginal: −1.000 ± 0.011"].get_color()
+    colour = labelled(ax)["marginal, slope −1.000 ± 0.011"].get_color()
     hollow, solid = (each for each in ax.containers if each.lines[0].get_color() == colour)
     assert (hollow.lines[0].get_mfc(), solid.lines[0].get_mfc()) == ("white", colour)
     np.testing.assert_allclose(hollow.lines[0].get_xydata(), [[4, 0.5]])
@@ -99,7 +99,7 @@ def test_convergence_shows_each_point_its_standard_error_and_the_slope(ax):
     ends = np.array(solid.lines[2][0].get_segments())[..., 1]
     np.testing.assert_allclose(ends, np.outer(2 / widths, [0.99, 1.01]))
     np.testing.assert_allclose(labelled(ax)["Sinkhorn's floor"].get_ydata(), 0.4)
-    words = {"coupling\nslope −0.500 ± 0.011", "Sinkhorn", "hollow marks are not resolved"}
+    words = {"coupling, slope −0.500 ± 0.011", "Sinkhorn", "hollow marks are not resolved"}
     assert words <= {text.get_text() for text in ax.texts}
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
 
@@ -112,9 +112,17 @@ def test_convergence_leads_with_the_joint_band_beside_the_papers_rate(ax):
         assert set(outline[outline[:, 0] == width, 1]) == {4 / width, 8 / width}
     paper = shown[r"the paper's rate, $1/\sqrt{n}$"].get_xydata()
     np.testing.assert_allclose(paper, [[4, 1 / 2], [1024, 1 / 32]])  # Through 8/64 at width 64.
-    marginal, joint, rate, _ = ax.texts
-    assert ax.get_legend() is None and "upper slope −1.000 ± 0.011" in joint.get_text()
-    assert marginal.get_position()[1] < joint.get_position()[1] < rate.get_position()[1]
+    joint, rate, marginal, _ = ax.texts
+    assert ax.get_legend() is None and joint.get_text().endswith(
+        "slopes −1.0000 ± 0.0055 and −1.000 ± 0.011"
+    )
+    for text, curve in [
+        (joint, lambda n: 4 / n),
+        (rate, lambda n: n**-0.5),
+        (marginal, lambda n: 2 / n),
+    ]:
+        width, height = text.get_unitless_position()
+        assert height == pytest.approx(curve(width))
     hollow = [each.lines[0] for each in ax.containers if each.lines[0].get_mfc() == "white"]
     assert [line.get_xydata().tolist() for line in hollow] == [[[4, 2]]]
 

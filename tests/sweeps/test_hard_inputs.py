@@ -8,6 +8,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import jaxtp
 from jaxtp._core.options.sampling import DistanceOptions
@@ -51,6 +52,20 @@ def test_a_curve_is_fitted_to_networks_of_one_shape_and_says_which():
     assert study.width_for(0.001).width == 194
     assert "proportions 8:1" in str(study.rates["default"]["marginal"])
     assert "proportions 8:1" in report_of(study, 0.001)
+
+
+def test_shapes_are_in_the_order_of_their_widths_and_only_one_is_joined():
+    study = study_of([(16, 16), (64, 256), (64, 64), (256, 256)])
+    assert study.pooled().layer_widths.tolist() == ["16x16", "64x64", "64x256", "256x256"]
+    ax = jaxtp.plot.convergence(study, ax=Figure().subplots())
+    (curve,) = (line for line in ax.lines if line.get_label().startswith("marginal"))
+    np.testing.assert_allclose(curve.get_xydata().prod(axis=1), 0.5)
+
+
+def test_one_cells_reason_is_not_given_for_another():
+    study = study_of([(16, 16)])
+    study.failures = {Cell("default", (n, n), 0): why for n, why in [(64, "A."), (128, "B.")]}
+    assert "Failed at widths 64, 128. At width 64: A." in report_of(study)
 
 
 def test_a_line_is_not_followed_for_ever():

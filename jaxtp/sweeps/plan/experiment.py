@@ -242,9 +242,10 @@ def _unit(source: Dataset | Regressor, splits: list[Split]) -> str:
 def _about(
     source: Dataset | Regressor, splits: list[Split], constant: tuple[str, ...], held_out: int
 ) -> str:
+    tests = len(np.asarray(splits[0].x_test))
     about = (
         f"{_either(split.rows for split in splits)} training rows and "
-        f"{len(np.asarray(splits[0].x_test))} test rows of {len(source.x)}, standardised: "
+        f"{tests} test {'row' if tests == 1 else 'rows'} of {len(source.x)}, standardised: "
         f"{_unit(source, splits)}."
     )
     if source.x.ndim > 2:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxtp._core.errors import JaxtpError
-from jaxtp._core.reasons import Cause, Reason
+from jaxtp._core.reasons import Cause
 from jaxtp.distance.rates import Rate, shape_note
 from jaxtp.expansion.text import QUESTIONS, needed_width, rows_heading
 from jaxtp.model.description import Description, build_model
@@ -17,10 +17,6 @@ from jaxtp.sweeps.study import Study, advising_term, checks_of, results_of, shap
 
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
-_KEY = (
-    "Each is W₁ to the limit, ± one standard error, in units of y (standardised, for a table)."
-    "\nThe joint W₁ lies between joint_lower and joint_upper; marginal is for one point at a time."
-)
 
 
 def model_line(description: Description) -> str:
@@ -35,14 +31,18 @@ def model_line(description: Description) -> str:
         return f"Model, with a part that only your own code can make: {description}"
 
 
-def _span(rate: Rate) -> str:
-    return f"widths {rate.widths[0]:,} to {rate.widths[-1]:,}"
-
-
-def _slope(rate: Rate, which: str = "") -> str:
+def _slope(rate: Rate) -> str:
     if rate.reason is not None:
-        return f"none ({which}{rate.reason})"
-    return f"{rate.estimate} ({which}{_span(rate)})"
+        return f"none ({rate.reason})"
+    return f"{rate.estimate} (widths {rate.widths[0]:,} to {rate.widths[-1]:,})"
+
+
+def _joint_slope(lower: Rate, upper: Rate) -> str:
+    if lower.reason is not None and upper.reason is not None:
+        return _slope(lower)
+    if lower.widths == upper.widths:
+        return f"{lower.estimate} by its lower bound, and by its upper {_slope(upper)}"
+    return f"{_slope(lower)} by its lower bound, and by its upper {_slope(upper)}"
 
 
 def _slopes(study: Study, setting: str) -> Iterator[str]:
@@ -50,19 +50,16 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
     note = shape_note(marginal.proportions)
     if is_part(study, setting):
         note += f", on the {study.size('rows', setting):,} sampled rows"
-    if marginal.reason is not None and lower.reason == upper.reason == marginal.reason:
+    if lower.reason and upper.reason and marginal.reason:
         yield f"No slope{note}: {marginal.reason}."
         return
-    if lower.reason is not None and lower.reason == upper.reason:
-        joint = _slope(lower)
-    elif lower.widths and lower.widths == upper.widths:
-        joint = (
-            f"{lower.estimate} by its lower bound, {upper.estimate} by its upper ({_span(upper)})"
-        )
-    else:
-        joint = f"{_slope(lower, 'lower bound, ')} and {_slope(upper, 'upper bound, ')}"
-    yield f"Slope of the joint W₁: {joint}{note}."
-    yield f"Slope of the marginal W₁: {_slope(marginal)}. The paper's bound has slope -0.5."
+    if _has_joint(study):
+        yield f"Slope of the joint W₁: {_joint_slope(lower, upper)}{note}."
+    yield f"Slope of the marginal W₁: {_slope(marginal)}{note}. The paper's bound has slope -0.5."
+
+
+def _has_joint(study: Study) -> bool:
+    return not study.settings["sampler"].get("marginals_only")
 
 
 def is_part(study: Study, setting: str) -> bool:
@@ -104,27 +101,31 @@ def advice(study: Study, setting: str, tolerance: float, distances: Sequence[str
         yield f"{QUESTIONS[distance].format(tolerance=tolerance)}: {answer}"
 
 
-def _widths(cells: Sequence[Cell]) -> str:
-    widths = dict.fromkeys(cell.width_text for cell in cells)
-    return f"{'width' if len(widths) == 1 else 'widths'} {', '.join(widths)}"
+def _at_widths(examples: Sequence[tuple[Cell, str]]) -> str:
+    """Where some cells are, and the words of the first."""
+    first, *others = dict.fromkeys(cell.width_text for cell, _ in examples)
+    texts = list(dict.fromkeys(text for _, text in examples))
+    where = f"at widths {', '.join([first, *others])}" if others else f"at width {first}"
+    return f"{where}: {texts[0]}" if len(texts) == 1 else f"{where}. At width {first}: {texts[0]}"
 
 
 def _unresolved(study: Study, setting: str, columns: Sequence[str]) -> Iterator[str]:
-    """A line for each kind of reason against the figures of the table, with its first example."""
-    found: dict[Cause, list[tuple[Cell, Reason]]] = {}
+    """A line for each kind of reason against the figures of the table."""
+    examples: dict[Cause, list[tuple[Cell, str]]] = {}
+    subjects: dict[Cause, dict[str, None]] = {}
     for cell, figures, _ in results_of(study, setting):
-        against = [figures["unresolved"].get(name.removesuffix("_shift"), ()) for name in columns]
-        for reasons in (figures["reasons"], *against):
+        for name in columns:
+            reasons = figures["unresolved"].get(name.removesuffix("_shift"), ())
             for reason in reasons[:1]:  # The first explains the others.
-                found.setdefault(reason.code, []).append((cell, reason))
-    for examples in found.values():
-        cells, reasons = zip(*examples, strict=True)
-        yield f"Not resolved or missing at {_widths(cells)}: {reasons[0]}"
+                examples.setdefault(reason.code, []).append((cell, reason))
+                subjects.setdefault(reason.code, {})[name] = None
+    for code, names in subjects.items():
+        yield f"Do not rely on {', '.join(names)} {_at_widths(examples[code])}"
 
 
 def _doubts(study: Study, setting: str, columns: Sequence[str]) -> Iterator[str]:
-    if failed := sorted(cell for cell in study.failures if cell.setting == setting):
-        yield f"Failed at {_widths(failed)}: {study.failures[failed[0]]}"
+    if failed := sorted(each for each in study.failures.items() if each[0].setting == setting):
+        yield f"Failed {_at_widths(failed)}"
     if contrary := [check for check in checks_of(study, setting) if not check.agrees]:
         yield (
             f"Sampling disagrees with the 1/n term at width {contrary[-1].width:,}. One of the two "
@@ -145,34 +146,38 @@ def _doubts(study: Study, setting: str, columns: Sequence[str]) -> Iterator[str]
         yield "--details has further reasons."
 
 
+def _answer(study: Study, setting: str, tolerance: float, columns: Sequence[str]) -> Iterator[str]:
+    doubts = list(_doubts(study, setting, columns))
+    if not results_of(study, setting):
+        yield from ["No cell has finished.", *doubts]
+        return
+    yield from _slopes(study, setting)
+    yield from _heading(study, setting)
+    yield from advice(study, setting, tolerance, ["joint_upper", "marginal"])
+    yield from doubts or ["Every figure in the table passed its checks."]
+
+
+def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
+    yield "Each is W₁ to the limit, ± one standard error, in units of y (standardised in a table)."
+    if _has_joint(study):
+        yield "The joint W₁ is from joint_lower to joint_upper. marginal is for one point."
+    if "nll_shift" in columns:
+        yield "nll_shift is the held-out NLL less the limit's: below zero is better."
+    verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in columns]
+    if not study.table[verdicts].all(axis=None):
+        yield "? is not resolved, and - is missing."
+
+
 def describe_answer(study: Study, tolerance: float) -> str:
     """Each setting's answer, the table of the main distances, and the models."""
     models = study.settings["models"]
-    columns = [*MAIN, "nll_shift"] if "nll" in study.table and len(models) == 1 else [*MAIN]
-    lines = []
-    for setting in models:
-        if len(models) > 1:
-            lines.append(f"[{setting}]")
-        lines += _slopes(study, setting)
-        lines += _heading(study, setting)
-        lines += advice(study, setting, tolerance, ["joint_upper", "marginal"])
-        doubts = list(_doubts(study, setting, columns))
-        is_finished = len(results_of(study, setting)) > 0
-        verdict = (
-            "Every figure in the table passed its checks."
-            if is_finished
-            else "No cell has finished."
-        )
-        lines += [*(doubts or [verdict]), ""]
+    titles = {setting: [f"[{setting}]"] if len(models) > 1 else [] for setting in models}
+    columns = [*MAIN] if _has_joint(study) else ["marginal"]
+    if "nll" in study.table and len(models) == 1:
+        columns.append("nll_shift")
+    paragraphs = [[*titles[name], *_answer(study, name, tolerance, columns)] for name in models]
     if len(study.table):
-        table = terminal_table({setting: study.pooled(setting) for setting in models}, columns)
-        lines += [*table, "", _KEY]
-        if "nll_shift" in columns:
-            lines.append("nll_shift is the held-out NLL less the limit's: below zero is better.")
-        verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in columns]
-        if not study.table[verdicts].all(axis=None):
-            lines.append("? is not resolved, and - is missing.")
-    for setting, description in models.items():
-        lines += [f"[{setting}]"] if len(models) > 1 else []
-        lines.append(model_line(description))
-    return "\n".join(lines)
+        paragraphs.append(terminal_table({name: study.pooled(name) for name in models}, columns))
+        paragraphs.append(list(_key(study, columns)))
+    paragraphs += [[*titles[name], model_line(models[name])] for name in models]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)

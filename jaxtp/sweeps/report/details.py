@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from jaxtp.distance.gap import JOINT_DISTANCES
+from jaxtp.distance.gap import DISTANCES
 from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.report.answer import advice, is_part
 from jaxtp.sweeps.report.columns import COMPARED
 from jaxtp.sweeps.report.tables import terminal_table
 from jaxtp.sweeps.study import Study, checks_of, results_of
 
-_OTHER_DISTANCES = ("sinkhorn_signed", "max_marginal", "coupling")
-_EXPLAINED = (*JOINT_DISTANCES, "marginal", "max_marginal", "coupling", *COMPARED)
+_OTHER_DISTANCES = ("sinkhorn_signed", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
 
 
 def _term(study: Study, setting: str) -> Iterator[str]:
@@ -40,7 +39,7 @@ def _reasons(results: list[Result]) -> Iterator[str]:
         if figures["reasons"]:
             yield f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
         subjects: dict[str, list[str]] = {}
-        for name in _EXPLAINED:
+        for name in (*DISTANCES, *COMPARED):
             against = figures["unresolved"].get(name, ())
             if own := [reason for reason in against if reason not in figures["reasons"]]:
                 subjects.setdefault(" ".join(own), []).append(name)
@@ -69,7 +68,7 @@ def _of_setting(study: Study, setting: str, tolerance: float) -> Iterator[list[s
 def describe_details(study: Study, tolerance: float) -> str:
     """The other distances and the scores, every slope, the 1/n term, and every reason."""
     paragraphs = []
-    for setting in study.rates:
+    for setting in study.table.setting.unique():
         if len(study.rates) > 1:
             paragraphs.append([f"[{setting}]"])
         paragraphs += _of_setting(study, setting, tolerance)
