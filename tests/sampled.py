@@ -89,7 +89,7 @@ def sampled_shifts(key, case, draws):
     options = SamplerOptions(method="importance", num_samples=draws, marginals_only=True)
     with driver_precision() as dtype:
         problem = build_problem(model, x, y, x_test, case.widths, dtype, options)
-        run = start_run(key, problem, options, [Kernels()], allow_weights=True)
+        run = start_run(key, problem, options, [Kernels()], for_distance=True)
         run.draw()
         process = jaxtp.condition(model, x, problem.y)
         limit, log_evidence = to_host((process.predict(x_test), process.log_evidence))
