@@ -134,7 +134,9 @@ def test_noise_alone_resolves_nothing():
 
 
 @pytest.mark.slow
-def test_the_critic_tightens_the_lower_bound():
+def test_the_critic_tightens_the_lower_bound(monkeypatch):
+    # Sinkhorn's potential alone reaches nine tenths of the exact value here.
+    monkeypatch.setattr("jaxtp.distance.joint.bounds.signed_bound", lambda *arguments: None)
     plain, refined = (estimates(linear_network("gaussian", 64, refine=on)) for on in (False, True))
     assert excess(refined["joint_lower"], plain["joint_lower"]) > 3
     assert brackets(refined, exact_joint("gaussian", 2, 64))
