@@ -68,7 +68,7 @@ class Kernels(Observable):
     is_figure = False
 
     def observe(self, key, draw):
-        rows = len(draw.problem.x)
+        rows = draw.points.train
         runs = [run.after.matrix[:, :rows, :rows] for run in draw.layers if run is not None]
         return jnp.concatenate(runs).astype(np.float32)
 
