@@ -68,7 +68,7 @@ def check_finite(array: Array, name: str, mask: Array | None = None) -> None:
     """Refuse NaN and infinity, naming the first row that counts and has one."""
     if is_traced(array, mask):
         return
-    bad = ~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    bad = ~np.isfinite(np.asarray(array)).all(axis=tuple(range(1, array.ndim)))
     rows = np.flatnonzero(bad if mask is None else bad & mask)
     if rows.size:
         raise JaxtpError(
@@ -153,10 +153,11 @@ def as_parameter(
         raise JaxtpError(f"{name} must be {expected}, got shape {array.shape}.")
     if is_traced(array):
         return array
-    if not (np.isfinite(array) & (array > 0 if positive else array >= 0)).all():
+    values = np.array(array, np.float64)
+    if not (np.isfinite(values) & (values > 0 if positive else values >= 0)).all():
         expected = "positive" if positive else "zero or positive"
         raise JaxtpError(f"{name} must be finite and {expected}, got {array.tolist()}.")
-    return np.array(array, np.float64)
+    return values
 
 
 def as_noise_scale(value: ArrayLike | None, rows: int) -> PerPoint:

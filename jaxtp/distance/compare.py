@@ -84,7 +84,7 @@ def _marginal_law(reference: Joint | Draws) -> tuple[Law, Shape]:
             f"got {type(reference).__name__}."
         )
     limit = to_host(reference.marginals)
-    if np.isnan(limit.law.mean):
+    if math.isnan(limit.law.mean):
         raise JaxtpError("The reference has no mean, and so no W₁: its df is at most 1.")
     return Law.single(limit.law.tabulated(), limit.loc, limit.scale), limit.loc.shape
 

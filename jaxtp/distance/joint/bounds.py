@@ -33,7 +33,7 @@ def _lower_bounds(
     frame, bounds = limit.frame, []
     if frame.dim:
         bounds.append(basis_bound(Mixed(limit, draws), limit, groups))
-    if frame.dim and refine and np.isfinite(frame.law.variance):
+    if frame.dim and refine and np.isfinite(float(frame.law.variance)):
         bounds.append(critic_bound(random, frame, paths_of(random, frame, draws, COARSE), groups))
     return bounds
 
@@ -71,7 +71,7 @@ def flux_obstacle(frame: Frame) -> Reason | None:
         )
     if not frame.dim:
         return Reason(Cause.NOT_APPLICABLE, "The limit has no variance at the test points.")
-    if not np.isfinite(frame.law.variance):
+    if not np.isfinite(float(frame.law.variance)):
         return Reason(
             Cause.HEAVY_TAILS,
             f"The limit's tails are too heavy: it has no variance. {LIGHTER_TAIL}",

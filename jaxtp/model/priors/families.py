@@ -36,7 +36,7 @@ def _checked(value: ArrayLike, name: str) -> Scalar:
     if name != "loc":
         return as_parameter(value, name, positive=True)
     loc = as_floats(value, name)
-    if loc.ndim or not (is_traced(loc) or np.isfinite(loc)):
+    if loc.ndim or not (is_traced(loc) or np.isfinite(float(loc))):
         raise JaxtpError(f"loc must be a finite number, got {value!r}.")
     return loc
 

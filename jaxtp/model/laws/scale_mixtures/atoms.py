@@ -110,10 +110,10 @@ class TabulatedLaw(StandardLaw):
         return _SplineDensity(self._tables.density(dim))
 
     def log_prob(self, square: Array, dim: int = 1) -> Array:
-        return np.where(np.isinf(square), -np.inf, _at_square(self._tables.density(dim), square))
+        return np.where(square == np.inf, -np.inf, _at_square(self._tables.density(dim), square))
 
     def cdf(self, z: Array) -> Array:
-        tail = np.where(np.isinf(z), 0, np.exp(_at_square(self._tables.tail, z * z)))
+        tail = np.where(np.abs(z) == np.inf, 0, np.exp(_at_square(self._tables.tail, z * z)))
         return np.where(z > 0, 1 - tail, tail)
 
     def quantile(self, q: Array) -> Array:

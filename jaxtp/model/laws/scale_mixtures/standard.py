@@ -185,7 +185,9 @@ class StandardMixture(StandardLaw):
         return self.checked(_quantile(self, q), q)
 
     def checked(self, result: Result, argument: Array | float = 0.0) -> Result:
-        if not is_traced(result, argument) and (np.isnan(result) & ~np.isnan(argument)).any():
+        if is_traced(result, argument):
+            return result
+        if (np.isnan(np.asarray(result)) & ~np.isnan(np.asarray(argument))).any():
             raise NumericalError(NOT_CONVERGED)
         return result
 
