@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtp._core.checks import as_count, as_data
+from jaxtp._core.cores import serial_blas
 from jaxtp._core.errors import JaxtpError, TooLargeError
 from jaxtp._core.memory import format_bytes
 from jaxtp._core.precision import driver_precision
@@ -21,7 +22,7 @@ from jaxtp.limit.fitting.fit import (
     restarts,
 )
 from jaxtp.limit.fitting.parameters import varies
-from jaxtp.limit.fitting.starts import MAGNIFICATIONS
+from jaxtp.limit.fitting.starts import MAGNIFICATIONS, look_again
 from jaxtp.limit.process import require_room
 from jaxtp.model.model import Model
 from jaxtp.nn.activations import ActivationLike
@@ -90,6 +91,9 @@ def fit_regressor(
         with show_progress("Fitting", progress) as report:
             starts = [start, *restarts(objective, key, num_restarts)]
             peak = highest_peak(objective, starts, magnifications, MAX_STEPS, report)
+            if len(objectives) > 1:
+                with serial_blas():
+                    peak = look_again(peak, objectives[0], MAX_STEPS, report)
         final = fit_at(peak, inputs, targets[:, None], np.ones(len(inputs)))
         model = widened(final.model, peak.freedom, len(rows), inputs, targets)
     return Regressor(model, x, y, x_scaling, y_scaling, final.converged, runaway=final.runaway)

@@ -57,6 +57,22 @@ def test_the_default_estimator_follows_twelve_periods():
     assert np.sqrt(np.mean(errors**2)) < 0.1 and fitted.log_evidence_ > 50
 
 
+def test_structure_that_only_all_the_rows_show_is_followed(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, size=(1300, 2))
+    f = x[:, 1] + 0.3 * np.sin(25 * x[:, 0])
+    y = f[:300] + 0.2 * random.normal(size=300)
+    monkeypatch.setattr("jaxtp.limit.fitting.occam._FEW_ROWS", 32)
+
+    def error():
+        fitted = jaxtp.sklearn.StudentTRegressor("erf").fit(x[:300], y)
+        return np.sqrt(np.mean((fitted.predict(x[300:]) - f[300:]) ** 2))
+
+    assert error() < 0.12  # Without the waves it is 0.3 / √2.
+    monkeypatch.setattr("jaxtp.regression.selection.look_again", lambda best, *_: best)
+    assert error() > 0.2
+
+
 def test_the_best_run_is_kept_and_the_key_chooses_the_starts():
     best = jaxtp.fit(START, X, Y)
     # With no steps each run stays at its start, and no random one matches the maximum.
