@@ -31,13 +31,14 @@ def python(code, **options):
     return run(code, command=[sys.executable, "-c"], **options).stdout
 
 
-def start(*arguments, command=COMMAND):
+def start(*arguments, command=COMMAND, **options):
     return subprocess.Popen(
         [*command, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         env=environment(),
+        **options,
     )
 
 

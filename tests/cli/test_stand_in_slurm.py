@@ -277,7 +277,8 @@ def wait_for(condition, process):
 def test_a_rerun_adopts_a_job_which_then_fails_for_want_of_its_gpu(slurm, tmp_path):
     (tmp_path / "gpu.toml").write_text('widths = [8]\nout = "sweep"\n[slurm]\ngpus = 1\n')
     arguments = "sweep", tmp_path / "gpu.toml", "--executor", "slurm"
-    dropped = start(*arguments)
+    # Tests that run under nohup would pass on their deafness to a hang-up.
+    dropped = start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
     wait_for(lambda: slurm.queue, dropped)
     dropped.send_signal(signal.SIGHUP)
     dropped.communicate()
