@@ -15,6 +15,11 @@ def proportions_of(widths: Sequence[int]) -> tuple[int, ...]:
     return tuple(width // math.gcd(*widths) for width in widths)
 
 
+def proportions_in(layer_widths: str) -> tuple[int, ...]:
+    """The same from a sweep's column of that name, such as `64x512`."""
+    return proportions_of([int(width) for width in layer_widths.split("x")])
+
+
 class Prediction(NamedTuple):
     """Each distance is about its constant over the width of the narrowest layer.
 

@@ -138,8 +138,8 @@ def _cell_figures(figures: Values) -> Values:
     return figures | BOUNDS_VERSION
 
 
-def _without(values: Values, names: Iterable[str]) -> Values:
-    return {name: values[name] for name in values if name not in set(names)}
+def _without(values: Values, names: Sequence[str]) -> Values:
+    return {name: values[name] for name in values if name not in names}
 
 
 def _without_scores(header: Values) -> Values:

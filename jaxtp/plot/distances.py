@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtp._core.errors import unknown
 from jaxtp.distance.rates import Rate, root_n_constant
-from jaxtp.expansion.prediction import proportions_of
+from jaxtp.expansion.prediction import proportions_in
 from jaxtp.plot.canvas import grid, label_curve, literal, own_axes, share_legend
 from jaxtp.plot.series import (
     Measured,
@@ -65,7 +65,7 @@ def _with_slope(label: str, rate: Rate, between: str = ": ") -> str:
 def _of_one_shape(study: Measured, setting: str) -> "pd.DataFrame":
     """The networks that the slopes are for. Only these are joined by lines."""
     table, shape = study.pooled(setting), study.rates[setting]["marginal"].proportions
-    shapes = [proportions_of([*map(int, text.split("x"))]) for text in table.layer_widths]
+    shapes = [proportions_in(text) for text in table.layer_widths]
     return table[np.array([each == shape for each in shapes], bool)]
 
 

@@ -22,7 +22,7 @@ from jaxtp.distance.rates import (
     fit_sinkhorn_rate,
     solve_for_width,
 )
-from jaxtp.expansion.prediction import Prediction, agrees, proportions_of
+from jaxtp.expansion.prediction import Prediction, agrees, proportions_in
 from jaxtp.expansion.text import needed_width
 from jaxtp.expansion.widths import width_from
 from jaxtp.model.description import depth_of
@@ -62,7 +62,7 @@ class Shape(NamedTuple):
 
 def _commonest_shape(pooled: "pd.DataFrame") -> Shape:
     """That with the most widths. In a tie, the one whose layers are nearest to equal."""
-    shapes = [proportions_of([int(n) for n in text.split("x")]) for text in pooled.layer_widths]
+    shapes = [proportions_in(text) for text in pooled.layer_widths]
     counts = collections.Counter(shapes)
     best = min(counts, key=lambda shape: (-counts[shape], max(shape) / min(shape)), default=())
     chosen = np.array([shape == best for shape in shapes], bool)
@@ -347,11 +347,17 @@ def checks_of(study: Study, setting: str) -> list[Check]:
     return checks
 
 
+def is_part(study: Study, setting: str) -> bool:
+    """Whether the advice is for a whole table, of which only a part was sampled."""
+    scope = scope_of(study.settings, setting)
+    return scope is not None and scope.digest is not None
+
+
 def advising_term(study: Study, setting: str, distance: str, tolerance: float) -> Prediction | None:
     """The 1/n term that says how wide is wide enough, or `None` if the sampled distances do."""
     scope = scope_of(study.settings, setting)
     is_contradicted = not all(check.agrees for check in checks_of(study, setting))
-    if scope is not None and scope.digest is not None:  # The sampled rows cannot speak for it.
+    if is_part(study, setting):  # The sampled rows cannot speak for it.
         if is_contradicted:
             return Prediction({}, reason="Sampling on fewer rows contradicts it.")
         not_run = Prediction({}, reason="Run the sweep to its end, without --no-expansion.")

@@ -75,7 +75,8 @@ def look_again(best: Peak, objective: Objective, max_steps: int, report: Report)
 
     Choices that were made on a few rows miss structure that only all of them show.
     """
-    few, loose = on_few_rows(objective), objective.with_spread(_TRIAL_SPREAD)
+    loose = objective.with_spread(_TRIAL_SPREAD)
+    few = on_few_rows(loose)
     if few.evidence.num_values == objective.evidence.num_values or not loose.hyperprior.tied.any():
         return best
     for feature in _features_with_structure(best.objective.evidence, best.minimum.theta):
@@ -83,5 +84,5 @@ def look_again(best: Peak, objective: Objective, max_steps: int, report: Report)
         trial = minimise(loose, start, min(max_steps, _TRIAL_STEPS), report)
         if trial.loss < best.minimum.loss:
             minimum = minimise(loose, trial.theta, max_steps, report)
-            best = best_of(best, weigh(on_few_rows(loose), minimum)._replace(objective=loose))
+            best = best_of(best, weigh(few, minimum)._replace(objective=loose))
     return best

@@ -13,7 +13,7 @@ from jaxtp.model.expression import expression_of
 from jaxtp.sweeps.cell import Cell
 from jaxtp.sweeps.report.tables import terminal_table
 from jaxtp.sweeps.store.identity import scope_of
-from jaxtp.sweeps.study import Study, advising_term, checks_of, results_of, shape_of
+from jaxtp.sweeps.study import Study, advising_term, checks_of, is_part, results_of, shape_of
 
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
@@ -60,12 +60,6 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
 
 def _has_joint(study: Study) -> bool:
     return not study.settings["sampler"].get("marginals_only")
-
-
-def is_part(study: Study, setting: str) -> bool:
-    """Whether the advice is for a whole table, of which only a part was sampled."""
-    scope = scope_of(study.settings, setting)
-    return scope is not None and scope.digest is not None
 
 
 def _heading(study: Study, setting: str) -> Iterator[str]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from jaxtp.distance.gap import DISTANCES
 from jaxtp.sweeps.cell import Result
-from jaxtp.sweeps.report.answer import advice, is_part
+from jaxtp.sweeps.report.answer import advice
 from jaxtp.sweeps.report.columns import COMPARED
 from jaxtp.sweeps.report.tables import terminal_table
-from jaxtp.sweeps.study import Study, checks_of, results_of
+from jaxtp.sweeps.study import Study, checks_of, is_part, results_of
 
 _OTHER_DISTANCES = ("sinkhorn_signed", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
 
