@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxtp
 from benchmarks.common import header, row
-from jaxtp._numerics.statistics import mixing
+from jaxtp._numerics.mixing import mixing
 from tests.calibration import misfit_score, simulate, uniformity
 from tests.references import problem, worst_disagreement
 

@@ -26,7 +26,7 @@ from benchmarks.common import describe_machine, header, row, timed
 from jaxtp._core.cores import count_cores
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import driver_precision
-from jaxtp._numerics.statistics import mixing
+from jaxtp._numerics.mixing import mixing
 from jaxtp.finite.problem import build_problem
 from jaxtp.finite.run.driver import start_run
 from tests.references import problem

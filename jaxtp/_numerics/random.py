@@ -1,17 +1,27 @@
-"""Random numbers for the host, and standard normal noise for the neurons of wide layers."""
+"""Random numbers that are quick to compile and to draw.
+
+On a CPU, each call of `jax.random` is a loop that takes a tenth of a second to compile. Here
+Threefry's rounds are written out, so that they fuse into one pass. That, and normals in float32,
+make a sweep more than twice as fast.
+"""
 
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
-from jaxtp._core.types import Count, Key, Shape
-from jaxtp._numerics.special import log_of_uniform, polynomial
+from jaxtp._core.precision import is_traced
+from jaxtp._core.types import Array, Count, Key, Scalar, Shape
+from jaxtp._numerics.special import polynomial
 
-Words = UInt32[jax.Array, "rows columns"]
-_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(10)]
+Words = UInt32[Array, "*shape"]
+KeyWords = UInt32[Array, "*shape 2"]
+COLUMNS = 32  # Normals come in groups of this many columns.
+_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+_COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(7)]
+_GAMMA_ATTEMPTS = 16  # Each fails less than once in twenty, so all do less than once in 10²⁰.
 
 
 def random_source(key: Key, *numbers: int) -> np.random.Generator:
@@ -19,53 +29,103 @@ def random_source(key: Key, *numbers: int) -> np.random.Generator:
     return np.random.default_rng([*jax.random.key_data(key).tolist(), *numbers])
 
 
-def block_bits(key: Key, block: Count, rows: int, columns: int) -> tuple[Words, Words]:
-    """Two words an entry, from Threefry-2x32 at the counters (block, entry).
-
-    Block 0 is the halves of `jax.random.bits`. The 20 rounds are written out so that they fuse into
-    one pass. On a CPU JAX loops over them, which for a small block costs more than the arithmetic.
-    """
-    data = jax.random.key_data(key)
-    words = data[0], data[-1], data[0] ^ data[-1] ^ np.uint32(0x1BD11BDA)
-    left = words[0] + jnp.asarray(block).astype(np.uint32)
-    right = words[1] + jnp.arange(rows * columns, dtype=np.uint32).reshape(rows, columns)
+def threefry(key: KeyWords, left: Words, right: Words) -> tuple[Words, Words]:
+    """Threefry-2x32 at these counters, in NumPy or in JAX. The arguments broadcast."""
+    words = key[..., 0], key[..., 1], key[..., 0] ^ key[..., 1] ^ np.uint32(0x1BD11BDA)
+    left, right = left + words[0], right + words[1]
     for group in range(1, 6):
         for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            left += right
+            left = left + right
             right = ((right << turn) | (right >> (32 - turn))) ^ left
-        left += words[group % 3]
-        right += words[(group + 1) % 3] + np.uint32(group)
+        left = left + words[group % 3]
+        right = right + (words[(group + 1) % 3] + np.uint32(group))
     return left, right
 
 
-def normal_block(
-    key: Key, block: Count, rows: int, columns: int, dtype: np.dtype
-) -> Float[jax.Array, "rows columns"]:
-    """The standard normal matrix with this number, of those that a key gives.
-
-    In float64 this is Box–Muller on two 32-bit uniforms, in one vectorised pass. It is kept
-    because it makes a wide sweep on a CPU well over 20% faster than `jax.random.normal` does.
-    It omits radii beyond 6.7, which have probability 1e-10.
-    """
-    if dtype != np.float64 or not rows:
-        return jax.random.normal(jax.random.fold_in(key, block), (rows, columns), dtype)
-    first, second = block_bits(key, block, rows, columns)
-
-    def centred_uniform(word: Words) -> jax.Array:
-        return (jax.lax.bitcast_convert_type(word, np.int32).astype(dtype) + 0.5) * 2.0**-32
-
-    radius = jnp.sqrt(-2 * log_of_uniform(centred_uniform(first) + 0.5))
-    angle = math.pi * centred_uniform(second)
-    return radius * angle * polynomial(_SINE, angle * angle)
+def fold_on_host(key: Key, numbers: Int[np.ndarray, " keys"]) -> KeyWords:
+    """The words of `jax.random.fold_in` of each number. It compiles nothing."""
+    words, counters = np.asarray(jax.random.key_data(key))[None], numbers.astype(np.uint32)
+    return np.stack(threefry(words, np.zeros_like(counters), counters), axis=-1)
 
 
-def normal_arrays(key: Key, block: Count, shapes: list[Shape], dtype: np.dtype) -> list[jax.Array]:
-    """Arrays of these shapes from one `normal_block`, which is slow to compile."""
-    total = sum(math.prod(shape) for shape in shapes)
-    # The barrier keeps XLA from copying the generator into each array's users.
-    return parted(
-        jax.lax.optimization_barrier(normal_block(key, block, 1, total, dtype)[0]), shapes
+def key_of(words: KeyWords) -> Key:
+    """The Threefry keys with these words."""
+    return jax.random.wrap_key_data(
+        words if is_traced(words) else jax.device_put(words), impl="threefry2x32"
     )
+
+
+def folded(key: Key, number: int) -> Key:
+    """`jax.random.fold_in`, on the host."""
+    return key_of(fold_on_host(key, np.array([number]))[0])
+
+
+@jax.jit(static_argnames="count")
+def split(key: Key, count: int) -> Key:
+    """`jax.random.split`, inside a compiled program."""
+    words = threefry(jax.random.key_data(key), np.uint32(0), jnp.arange(count, dtype=np.uint32))
+    # The barrier keeps XLA from copying the rounds into each user of a key.
+    return key_of(jax.lax.optimization_barrier(jnp.stack(words, axis=-1)))
+
+
+@jax.jit(static_argnames="count")
+def normal_rows(
+    keys: KeyWords, rows: Int[Array, " rows"], first: Count, count: int
+) -> Float[jax.Array, "rows count"]:
+    """A part of the endless matrix of standard normals that a key gives. Each row may have its own.
+
+    It has `count` columns from number `first`, and `COLUMNS` divides both. It is Box–Muller in
+    float32, which omits radii beyond 6.6. Those have probability 2e-10.
+    """
+    pairs = (first // 2 + jnp.arange(count // 2, dtype=np.int32)).astype(np.uint32)
+    for_radius, for_angle = threefry(keys[..., None, :], rows.astype(np.uint32)[:, None], pairs)
+
+    def uniform(words: Words) -> Array:
+        return ((words >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
+
+    radius = jnp.sqrt(-2 * jnp.log(uniform(for_radius)))
+    radius = jnp.where(for_angle & 1, radius, -radius)  # The angle spans half of the circle.
+    angle = math.pi * (uniform(for_angle) - 0.5)
+    sine, cosine = angle * polynomial(_SINE, angle * angle), polynomial(_COSINE, angle * angle)
+    # A pass on a CPU has one output. As two arrays, the pair would take all the rounds twice.
+    both = jax.lax.optimization_barrier(jax.lax.complex(radius * cosine, radius * sine))
+    both = both.reshape(len(rows), count // COLUMNS, 1, COLUMNS // 2)
+    return jnp.where(np.array([[True], [False]]), both.real, both.imag).reshape(len(rows), count)
+
+
+def normals(key: Key, shape: Shape, dtype: np.dtype, row: Count = 0) -> jax.Array:
+    """Standard normals from one row of that matrix."""
+    total, rows = math.prod(shape), jnp.full(1, row, np.uint32)
+    values = normal_rows(jax.random.key_data(key), rows, 0, total + -total % COLUMNS)
+    return values[0, :total].reshape(shape).astype(dtype)
+
+
+@jax.custom_jvp
+def _gamma_from(shape: Scalar, proposals: Array, exponentials: Array) -> Scalar:
+    """Marsaglia and Tsang's (2000) draw, for a shape of at least one: the first that passes."""
+    mode = shape - 1 / 3
+    step = proposals / jnp.sqrt(9 * mode)
+    log_ratios = proposals**2 / 2 + mode * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
+    return mode * (1 + step[jnp.argmax(exponentials + log_ratios > 0)]) ** 3
+
+
+_gamma_from.defjvps(
+    lambda change, draw, shape, *_: change * jax.lax.random_gamma_grad(shape, draw), None, None
+)
+
+
+def log_gamma_draw(key: Key, shape: Scalar) -> Scalar:
+    """The logarithm of a draw from the Gamma law with this shape."""
+    shape = jnp.asarray(shape)
+    proposals, first, second = normals(key, (3, _GAMMA_ATTEMPTS + 1), shape.dtype)
+    exponentials = (first**2 + second**2) / 2
+    raised = _gamma_from(shape + 1, proposals[1:], exponentials[1:])
+    return jnp.log(raised) - exponentials[0] / shape
+
+
+def normal_arrays(key: Key, row: Count, shapes: list[Shape], dtype: np.dtype) -> list[jax.Array]:
+    """Arrays of these shapes from one call of `normals`."""
+    return parted(normals(key, (sum(map(math.prod, shapes)),), dtype, row), shapes)
 
 
 def parted(values: Float[jax.Array, " entries"], shapes: list[Shape]) -> list[jax.Array]:

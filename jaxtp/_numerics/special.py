@@ -1,6 +1,6 @@
 """Elementary functions as polynomials.
 
-In float64 on a CPU, XLA calls the C library once per element for `erf`, `arcsin` and `log`,
+In float64 on a CPU, XLA calls the C library once per element for `erf` and `arcsin`,
 and those calls dominate the samplers and the kernels. Polynomials vectorise, which makes those
 jobs well over 20% faster, and agree with the library to 1e-14 or better.
 """
@@ -17,10 +17,6 @@ from numpy.polynomial import chebyshev
 
 from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array
-
-# The middle and the half-width of an interval that holds [1/√2 − 1, √2 − 1].
-_LOG_CENTRE = 0.0607
-_LOG_REACH = 0.3537
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
@@ -72,29 +68,6 @@ def log_gamma_ratio(a: Array, shift: Array | float) -> Array:
 def _fit(fn: Callable[[float], float], degree: int) -> list[float]:
     nodes = chebyshev.chebpts1(256)
     return chebyshev.cheb2poly(chebyshev.chebfit(nodes, [fn(u) for u in nodes], degree)).tolist()
-
-
-@functools.cache
-def _log_coefficients() -> list[float]:
-    def ratio(u: float) -> float:
-        x = _LOG_CENTRE + _LOG_REACH * u
-        return math.log1p(x) / x
-
-    return _fit(ratio, 19)
-
-
-def log_of_uniform(u: Array) -> Array:
-    """The logarithm of a positive float64 that is within the normal range of float32.
-
-    It has no division, at which XLA would cut the pass and compute the random bits twice.
-    """
-    # u = 2^exponent × (1 + x), with 1 + x between 1/√2 and √2.
-    single = (u * math.sqrt(2)).astype(np.float32)
-    exponent = (jax.lax.bitcast_convert_type(single, np.int32) >> 23) - 127
-    inverse_power = jax.lax.bitcast_convert_type((127 - exponent) << 23, np.float32)
-    x = u * inverse_power.astype(np.float64) - 1
-    series = polynomial(_log_coefficients(), (x - _LOG_CENTRE) * (1 / _LOG_REACH))
-    return exponent.astype(np.float64) * math.log(2) + x * series
 
 
 @functools.cache

@@ -1,20 +1,17 @@
-"""Statistics of importance weights and of chains. BlackJAX computes R-hat, ESS and Pareto k."""
+"""Statistics of importance weights."""
 
 import math
-from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from jaxtp._core.precision import driver_precision
-from jaxtp._core.types import Array, PerDraw
+from jaxtp._core.types import PerDraw
 
-# Each size of tail is a compilation, so there are few.
-_TAIL_SIZES = np.array([10, 20, 80, 320, 1280, 5120])
 FEWEST_WEIGHTS = 20
-_MOST_LAGS = 32
+_SHORTEST_TAIL = 10
+_PRIOR_SHAPE = 0.5
+_PRIOR_WEIGHTS = 10  # The prior on a tail's shape counts as this many weights.
 
 
 def normalised(log_weights: PerDraw) -> PerDraw:
@@ -40,12 +37,17 @@ def resample(weights: PerDraw, count: int, offset: float) -> Int[np.ndarray, " c
     return np.searchsorted(edges, levels, side="right").clip(max=len(weights) - 1)
 
 
-@jax.jit
-def _tail_shape(top: Float[Array, " tail+1"]) -> jax.Array:
-    import blackjax
-
-    # The least value is the threshold, and all the others are the tail.
-    return blackjax.diagnostics.pareto_khat(top, "upper", tail_frac=1 - 0.5 / len(top))
+def _pareto_shape(excesses: Float[np.ndarray, " tail"]) -> float:
+    """Zhang and Stephens's (2009) fit of a generalised Pareto law to positive values, in order."""
+    count = len(excesses)
+    levels = np.arange(0.5, 30 + math.isqrt(count))
+    quartile = excesses[int(count / 4 + 0.5) - 1]
+    # A slope is the shape over the scale. These are the quantiles of its prior.
+    slopes = (np.sqrt(len(levels) / levels) - 1) / (3 * quartile) - 1 / excesses[-1]
+    shapes = np.log1p(np.outer(slopes, excesses)).mean(axis=1)
+    posterior = special.softmax(count * (np.log(slopes / shapes) - shapes))
+    shape = np.log1p((posterior @ slopes) * excesses).mean()
+    return float(np.average([shape, _PRIOR_SHAPE], weights=[count, _PRIOR_WEIGHTS]))
 
 
 def pareto_k(weights: PerDraw) -> float:
@@ -58,64 +60,6 @@ def pareto_k(weights: PerDraw) -> float:
     distinct = np.unique(relative.astype(np.float32)).astype(np.float64)
     if len(distinct) < FEWEST_WEIGHTS:
         return math.inf  # Too few to tell, or a few hold everything and the rest underflow.
-    sizes = _TAIL_SIZES[len(distinct) / 2 >= _TAIL_SIZES]
-    size = sizes[np.abs(np.log(sizes / advised)).argmin()]
-    top = distinct[-size - 1 :]
-    with driver_precision():
-        shape = float(_tail_shape(top))
+    size = min(max(advised, _SHORTEST_TAIL), len(distinct) // 2)
+    shape = _pareto_shape(distinct[-size:] - distinct[-size - 1])
     return math.inf if math.isnan(shape) else shape
-
-
-def is_autocorrelated(draws: Float[np.ndarray, "draws quantities"]) -> bool:
-    """Whether any quantity is clearly correlated with its next value, or with its later ones."""
-    from scipy.stats import rankdata
-
-    ranks = rankdata(draws, axis=0) - (len(draws) + 1) / 2
-    lags = range(1, max(len(draws) // 50, 1) + 1)[:_MOST_LAGS]
-    products = np.cumsum([np.sum(ranks[lag:] * ranks[:-lag], axis=0) for lag in lags], axis=0)
-    chance = np.sqrt(np.array(lags) / len(draws))[:, None] * np.sum(ranks**2, axis=0)
-    return bool((products > 4 * chance).any())
-
-
-class Mixing(NamedTuple):
-    """The least bulk effective size and the largest R-hat, both rank-normalised and split."""
-
-    ess: float
-    r_hat: float
-
-
-@jax.jit
-def _r_hat(chains: Float[Array, "chains draws"]) -> jax.Array:
-    import blackjax
-
-    return blackjax.diagnostics.rhat(chains)
-
-
-@jax.jit
-def _bulk_ess(chains: Float[Array, "chains draws"]) -> jax.Array:
-    import blackjax
-
-    return blackjax.diagnostics.ess_bulk(chains)
-
-
-def _varying(series: Float[np.ndarray, "chains draws quantities"]) -> list[np.ndarray]:
-    """Each quantity's chains, but for those that never differ: the constants of the model."""
-    if series.shape[1] < 4:
-        return []
-    return [chains for chains in np.moveaxis(series.astype(np.float64), 2, 0) if np.ptp(chains)]
-
-
-def largest_r_hat(series: Float[np.ndarray, "chains draws quantities"]) -> float:
-    """The largest R-hat of the quantities; infinite where nothing moves."""
-    with driver_precision():
-        values = np.array([_r_hat(chains) for chains in _varying(series)])
-    return float(values.max()) if len(values) and np.isfinite(values).all() else math.inf
-
-
-def mixing(series: Float[np.ndarray, "chains draws quantities"]) -> Mixing:
-    """How well chains have mixed, in the quantity that has mixed least."""
-    with driver_precision():
-        sizes = [float(_bulk_ess(chains)) for chains in _varying(series)]
-    # Antithetic chains can beat independent draws in the mean, but not in the spread.
-    ess = np.clip(min(sizes, default=1), 1, max(series[..., 0].size, 1))
-    return Mixing(float(ess), largest_r_hat(series))

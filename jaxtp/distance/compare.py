@@ -17,6 +17,7 @@ from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import Key, PerDraw, Shape
 from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import count_groups
+from jaxtp._numerics.mixing import is_autocorrelated
 from jaxtp._numerics.random import random_source
 from jaxtp.distance.gap import USERS_DRAWS, Finding, Gap, all_absent, make_gap
 from jaxtp.distance.joint.axes import MOST_AXES, frame_of
@@ -57,7 +58,7 @@ def _diagnose(
     table: Float[np.ndarray, "draws columns"], weights: PerDraw, num_chains: int
 ) -> Diagnostics:
     watched = table[:, watched_points(table.shape[1])]
-    if num_chains == 1 and not statistics.is_autocorrelated(watched):
+    if num_chains == 1 and not is_autocorrelated(watched):
         result = Diagnostics(USERS_DRAWS, ess=len(table), r_hat=1.0)
     else:
         result = diagnose_chains(USERS_DRAWS, by_chain(watched, num_chains))

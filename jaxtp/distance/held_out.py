@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float
-from scipy import special, stats
+from scipy import special
 
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import Report
@@ -17,6 +17,7 @@ from jaxtp._numerics.estimate import (
     group_sums,
     jackknife_mean,
     jackknife_se,
+    mean_of_repeats,
 )
 from jaxtp.finite.run.driver import AnyRun
 from jaxtp.finite.samplers.proposals import proposal_cost
@@ -118,7 +119,7 @@ def _finite_predictions(run: AnyRun, y: PerValue, groups: int) -> _Predictions:
 
 
 def _row_error(differences: PerValue) -> float:
-    return float(stats.sem(differences.mean(axis=1)))
+    return mean_of_repeats(differences.mean(axis=1)).se
 
 
 def _nll(log_density: Jackknifed, limit: PerValue) -> Score:

@@ -11,14 +11,15 @@ from jaxtyping import Float
 
 from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Key, Scalar, Square, Targets
+from jaxtp._numerics.random import normals
 from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp.distance.joint.axes import AxisMatrix
-from jaxtp.finite.observables import HiddenDraw, LayerDraw, Observable
+from jaxtp.finite.observables import ControlVariate, HiddenDraw, LayerDraw, Observable, Setting
 from jaxtp.model.likelihoods.observations import Conditional
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.moments import Gram, gram_of, jitter
-from jaxtp.nn.stack import Place
+from jaxtp.nn.stack import PerLayer, Place
 
 _COUPLED_DRAWS = 8
 _LEVELS = 1024
@@ -65,7 +66,7 @@ class Coupling(Observable):
         assert given.spread is not None  # It is asked for in joint problems only.
         # The draw's own σ, in units of its scale, has the law of the standard radius.
         radius = jnp.sqrt(draw.sigma2 / given.sigma2.scale)
-        normal = jax.random.normal(key, (_COUPLED_DRAWS, *self.loc.shape), self.loc.dtype)
+        normal = normals(key, (_COUPLED_DRAWS, *self.loc.shape), self.loc.dtype)
         root = symmetric_root(given.sigma2.scale * given.spread)
         stretched = dot(root - self.root, normal)
         gaps = given.loc - self.loc
@@ -137,7 +138,7 @@ class _Linearised(NamedTuple):
     change: Gram
 
 
-class Tangents(Observable):
+class Tangents(ControlVariate):
     """The first-order change of the limit's location and scale along a draw's fluctuation.
 
     Each layer's moments minus their expectation have mean zero under the prior, and so they have
@@ -147,15 +148,9 @@ class Tangents(Observable):
 
     name = "tangents"
     per_point = True
-    is_control = True
-    is_figure = False
 
     whitener: Float[Array, "axes points"] | None = None
-    running: bool = True
     with_shape: bool = eqx.field(static=True, default=False)
-
-    def paused(self) -> "Tangents":
-        return Tangents(self.whitener, False, self.with_shape)
 
     def blank(self) -> Tangent:
         some = np.zeros(0)
@@ -163,15 +158,8 @@ class Tangents(Observable):
             some, some, None if self.whitener is None else some, some if self.with_shape else None
         )
 
-    def observe(self, key: Key, draw: HiddenDraw) -> Tangent:
-        loc, scale = jnp.zeros_like(draw.given.loc), jnp.zeros_like(draw.given.scale)
-        zero = Tangent(loc, scale, None, scale if self.with_shape else None)
-        if self.whitener is not None:
-            zero = zero._replace(scale_matrix=jnp.zeros((len(self.whitener),) * 2, loc.dtype))
-        return jax.lax.cond(self.running, lambda: self._tangent(draw), lambda: zero)
-
-    def _tangent(self, draw: HiddenDraw) -> Tangent:
-        stack, points = draw.stack, draw.points
+    def of_layers(self, setting: Setting, layers: PerLayer[LayerDraw | None]) -> Tangent:
+        stack, points = setting.stack, setting.points
 
         def step(
             layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
@@ -189,7 +177,7 @@ class Tangents(Observable):
 
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
-            given = draw.observations.given_kernel(kernel, joint=self.whitener is not None)
+            given = setting.observations.given_kernel(kernel, joint=self.whitener is not None)
             values = Tangent(given.loc, given.scale, None)
             if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
@@ -198,8 +186,8 @@ class Tangents(Observable):
             matrix = _whitened(self.whitener, points.train, kernel, given)
             return values._replace(scale_matrix=matrix)
 
-        inputs = gram_of(draw.inputs, points.anchors, crossed=stack.is_crossed)
+        inputs = gram_of(setting.inputs, points.anchors, crossed=stack.is_crossed)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
-        last, _ = stack.fold(step, first, draw.layers)
+        last, _ = stack.fold(step, first, layers)
         _, tangent = jax.jvp(law, (last.limit,), (last.change,))
         return tangent

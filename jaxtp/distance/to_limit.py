@@ -19,7 +19,7 @@ from jaxtp._core.progress import Report, part_of, show_progress, silent
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.types import Key
 from jaxtp._numerics.estimate import Estimate, weighted_mean
-from jaxtp._numerics.random import random_source
+from jaxtp._numerics.random import folded, random_source
 from jaxtp._numerics.statistics import normalised
 from jaxtp.distance.gap import DISTANCES, Finding, Gap, all_absent, judged, make_gap
 from jaxtp.distance.joint.axes import Frame
@@ -83,7 +83,7 @@ def limit_of(problem: Problem) -> Process:
 
 def _tangents(run: AnyRun) -> Tangent | None:
     """The draws' control variate, whose unweighted mean is zero, if they have one."""
-    if not any(isinstance(each, Tangents) and each.running for each in run.problem.observables):
+    if not any(isinstance(each, Tangents) for each in run.problem.observables):
         return None
     tangents = cast(Tangent, run.column(lambda record: record.observed[Tangents.name]))
     if run.sampler.draws_from_prior:
@@ -280,7 +280,7 @@ def measure(
 ) -> Measurement:
     """Draw what is needed for the gap between a checked problem and `limit`."""
     require_room_for_draws(problem, options)
-    sampler_key, joint_key = jax.random.split(key)
+    sampler_key, joint_key = folded(key, 0), folded(key, 1)
     reference = reference_of(problem, limit, count_axes(problem, options.num_samples))
     run = start_run(
         sampler_key,

@@ -8,8 +8,7 @@ from jaxtyping import Float, Int
 
 from jaxtp._core.errors import SamplerWarning
 from jaxtp._core.reasons import Cause, Reason, Reasons
-from jaxtp._numerics.nested_r_hat import nested_mixing
-from jaxtp._numerics.statistics import mixing
+from jaxtp._numerics.mixing import mixing, nested_mixing
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05

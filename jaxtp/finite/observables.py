@@ -65,14 +65,11 @@ class Observable(eqx.Module):
         name: Names its column. A sweep's folder knows it by this alone.
         per_point: Whether its first axis is the test points. With `marginals_only` those come a
             chunk at a time, and an observable that is not per point sees only the first chunk.
-        is_control: Whether it is a control variate, made from each `LayerDraw`. It is left out
-            where the sampler cannot give what it needs, or it would not repay its work.
         is_figure: Whether its posterior mean is reported. If not, it may keep a tree of arrays.
     """
 
     name: eqx.AbstractClassVar[str]
     per_point: ClassVar[bool] = False
-    is_control: ClassVar[bool] = False
     is_figure: ClassVar[bool] = True
 
     @abc.abstractmethod
@@ -83,13 +80,36 @@ class Observable(eqx.Module):
         """How many numbers it keeps, if they are so many that fewer draws must be made at once."""
         return 0
 
-    def paused(self) -> "Observable | None":
-        """One that does no work but has the same program, for a control that is left out.
-
-        With it, weighted and resampled proposals share one compilation.
-        """
-        return None
-
     def blank(self) -> Kept:
         """Empty arrays in the structure of what it keeps, into which a checkpoint is read."""
         return np.zeros(0)
+
+
+class Layers(Observable):
+    """Each layer's moments, of which control variates are made. They are never stored."""
+
+    name = "layers for a control"
+    is_figure = False
+
+    def observe(self, key: Key, draw: HiddenDraw) -> Kept:
+        return tuple(draw.layers)  # type: ignore[arg-type]
+
+
+class Setting(NamedTuple):
+    """What all the draws share. The fields are as in `HiddenDraw`."""
+
+    inputs: Inputs
+    points: Points
+    observations: Observations
+    stack: Stack
+
+
+class ControlVariate(Layers):
+    """A function of `Layers` with mean zero. It is a program of its own, which all widths share.
+
+    It is left out where the sampler cannot give what it needs, or it would not repay its work.
+    """
+
+    @abc.abstractmethod
+    def of_layers(self, setting: Setting, layers: PerLayer[LayerDraw | None]) -> Kept:
+        """What to keep of one draw."""

@@ -34,18 +34,19 @@ def random_kernel(
     widths: tuple[int, ...] | Array,
     inputs: Inputs,
     points: Points,
+    rough: bool,
 ) -> tuple[Gram, PerLayer[LayerDraw | None]]:
     """The covariance after `len(widths)` random hidden layers, and those layers' moments.
 
     There is a key of each kind for each layer. The result on the training points depends on
-    `train_keys` alone.
+    `train_keys` alone. `rough` is as in `Noise`.
     """
 
     def step(
         layer: Layer, signal: Signal, place: Place, _: None
     ) -> tuple[Signal, LayerDraw | None]:
         assert isinstance(layer, Streamed)
-        noise = Noise(train_keys[place.number], test_keys[place.number], points.train)
+        noise = Noise(train_keys[place.number], test_keys[place.number], points.train, rough)
         drawn = layer.draw(signal, noise, place.width(widths))
         return drawn, LayerDraw(signal.moments, drawn.moments) if layer.averages else None
 
@@ -67,7 +68,7 @@ def _sample_kernel(key: Key, net: Sequential, x: Inputs, widths: tuple[int, ...]
     keys = jax.random.split(key, net.depth)
     points = Points(total=len(x), anchors=len(x), train=len(x))
     # Widths that are not traced give loops of known length, which `grad` needs.
-    kernel, _ = random_kernel(keys, keys, net, widths, scaled_inputs(net, x), points)
+    kernel, _ = random_kernel(keys, keys, net, widths, scaled_inputs(net, x), points, rough=False)
     return kernel.matrix
 
 

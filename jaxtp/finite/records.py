@@ -2,18 +2,28 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxtp._core.devices import map_batch
 from jaxtp._core.errors import JaxtpError, NumericalError
 from jaxtp._core.precision import dot, or_float64
 from jaxtp._core.types import Array, Key, PerDraw, Scalar
+from jaxtp._numerics.random import normals, split
 from jaxtp._numerics.roots import cholesky
-from jaxtp.finite.observables import HiddenDraw, Kept, LayerDraw, Observable
+from jaxtp.finite.observables import (
+    ControlVariate,
+    HiddenDraw,
+    Kept,
+    LayerDraw,
+    Layers,
+    Observable,
+    Setting,
+)
 from jaxtp.finite.problem import Problem
 from jaxtp.model.likelihoods.observations import Conditional, Observations
 from jaxtp.model.model import noise_of
@@ -112,13 +122,13 @@ def record_draw(
     stack: Stack,
 ) -> Record:
     """The record of a draw of the hidden layers. The arguments are as in `HiddenDraw`."""
-    sigma2_key, noise_key, *observer_keys = jax.random.split(key, 2 + len(problem.observables))
+    sigma2_key, noise_key, *observer_keys = split(key, 2 + len(problem.observables))
     sigma2 = jnp.exp(given.sigma2.sample_log(sigma2_key))
     f = None
     if given.spread is not None:
         train = len(problem.x)
         root = cholesky(given.spread, jitter(kernel.diagonal, train)[train:])
-        noise = dot(root, jax.random.normal(noise_key, given.loc.shape, given.loc.dtype))
+        noise = dot(root, normals(noise_key, given.loc.shape, given.loc.dtype))
         f = given.loc + jnp.sqrt(sigma2) * noise
     draw = HiddenDraw(
         problem.x_test,
@@ -140,15 +150,40 @@ def record_draw(
     return record._replace(own_shape=given.sigma2.own_shape)
 
 
-def record_in_chunks(compute: Callable[[Problem], Record], problem: Problem) -> Record:
-    """`compute(problem)` on the host, taking marginals a chunk of test points at a time."""
+def _control(
+    shared: tuple[ControlVariate, Problem, Stack], layers: tuple[LayerDraw | None, ...]
+) -> Kept:
+    control, problem, stack = shared
+    setting = Setting(problem.inputs, problem.points, problem.observations(), stack)
+    return control.of_layers(setting, list(layers))
+
+
+def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: Stack) -> Record:
+    """`compute(problem)` on the host. Its own program knows of no control but for the layers."""
+    observables = problem.observables
+    record = compute(
+        problem.observing([Layers() if isinstance(each, Layers) else each for each in observables])
+    )
+    layers = cast(tuple[LayerDraw | None, ...], record.observed.pop(Layers.name, ()))
+    bare = dataclasses.replace(problem, observables=(), kept_widths=None)
+    for each in observables:
+        if isinstance(each, ControlVariate):
+            shared = each, bare, stack
+            record.observed[each.name] = map_batch(_control, shared, layers, vectorised=True)
+    return jax.device_get(record)
+
+
+def record_in_chunks(
+    compute: Callable[[Problem], Record], problem: Problem, stack: Stack
+) -> Record:
+    """`compute(problem)` with its controls, taking marginals a chunk of test points at a time."""
     count = len(problem.x_test)
     if problem.joint or count <= CHUNK_POINTS:
-        return jax.device_get(compute(problem))
+        return _controlled(compute, problem, stack)
     # The last chunk is filled up with the first points again, so that all have one shape.
     chunks = np.arange(count + -count % CHUNK_POINTS).reshape(-1, CHUNK_POINTS) % count
-    parts: list[Record] = [
-        jax.device_get(compute(dataclasses.replace(problem, x_test=problem.x_test[rows])))
+    parts = [
+        _controlled(compute, dataclasses.replace(problem, x_test=problem.x_test[rows]), stack)
         for rows in chunks
     ]
 

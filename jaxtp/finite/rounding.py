@@ -17,7 +17,9 @@ def rounding_error(problem: Problem) -> float:
     error = relative_jitter(problem.x.dtype) * problem.model.net.depth
     if not len(problem.x):
         return error
-    largest = np.asarray(kernel_diag(problem.model.net, problem.x)).max()
+    # With the test points, it is the program that the distances' reference takes.
+    diagonal = kernel_diag(problem.model.net, np.concatenate([problem.x, problem.x_test]))
+    largest = np.asarray(diagonal)[: len(problem.x)].max()
     return error * max(float(largest / noise_of(problem.model)), 1.0)
 
 

@@ -19,7 +19,7 @@ from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, rec
 from jaxtp.model.likelihoods.base import Shared
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
-from jaxtp.nn.network import finite_stack, scaled_inputs
+from jaxtp.nn.network import finite_stack, outline_of, scaled_inputs
 from jaxtp.nn.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 
 _SHARED_STREAM = 2**31  # Far beyond the keys of any split, which the hidden layers use.
@@ -56,13 +56,18 @@ class Target(eqx.Module):
         return finite_stack(self.problem.model.net, self.widths)
 
     @property
+    def outline(self) -> Stack:
+        """The same without their variances, for shapes and costs."""
+        return outline_of(self.problem.model.net, self.widths)
+
+    @property
     def _row_shape(self) -> Shape:
         return self.problem.x.shape[1:]
 
     @property
     def _features(self) -> int:
         """The number that the readout sees."""
-        return self.stack.shape_after(self._row_shape, self.widths)[0]
+        return self.outline.shape_after(self._row_shape, self.widths)[0]
 
     def with_problem(self, problem: Problem) -> "Target":
         """The same latent, recorded at other test points or with other observables."""
@@ -70,7 +75,7 @@ class Target(eqx.Module):
 
     def latent_shapes(self) -> PerLayer[list[Shape]]:
         """The shapes of the hidden layers' part of the latent."""
-        return self.stack.latent_shapes(self._row_shape, self.widths, len(self.problem.x))
+        return self.outline.latent_shapes(self._row_shape, self.widths, len(self.problem.x))
 
     def sample_latent(self, key: Key) -> Latent:
         """A draw from the prior."""
@@ -169,7 +174,7 @@ class Target(eqx.Module):
 
     def hidden_work(self) -> Work:
         """The work of the hidden layers."""
-        return self.stack.work(self._row_shape, self.widths, self.problem.points)
+        return self.outline.work(self._row_shape, self.widths, self.problem.points)
 
     def count_kept_weights(self) -> int:
         """The number of weights that each record holds."""
@@ -194,7 +199,7 @@ class Target(eqx.Module):
         """The work of one gradient, and the memory of one chain that follows gradients."""
         problem, train = self.problem, len(self.problem.x)
         points = count_recorded_points(problem)
-        stack = self.stack
+        stack = self.outline
         neurons = stack.count_held(self._row_shape, self.widths)
         numbers = (15 * train + 3 * points) * neurons + 3 * self.count_kept_weights()
         if problem.x.ndim > 2:  # A convolution's latent is its weights, which may be most of it.
@@ -218,7 +223,7 @@ class Target(eqx.Module):
     @property
     def control_pays(self) -> bool:
         """Whether that control variate is valid here, and repays its work."""
-        if self.stack.is_tied:
+        if self.outline.is_tied:
             return False
         work = self.hidden_work()
         draw = _GRADIENTS_A_DRAW * work.latent_gradient
@@ -234,4 +239,4 @@ class Target(eqx.Module):
     @property
     def is_continuous(self) -> bool:
         """Whether the evidence has no jumps, which a gradient cannot see."""
-        return all(layer.is_continuous for layer in self.stack.layers)
+        return all(layer.is_continuous for layer in self.outline.layers)

@@ -91,13 +91,25 @@ class Activation:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class BuiltIn(Activation):
-    """An activation that can be rebuilt from its name."""
+    """An activation that can be rebuilt from its name. One that `saturates` is flat far out."""
+
+    saturates: bool = False
 
     def __repr__(self) -> str:
         return repr(self.name)
 
     def __reduce__(self) -> tuple[Callable[[str], Activation], tuple[str | None]]:
         return as_activation, (self.name,)
+
+
+def roughly(activation: Activation) -> Callable[[Array], Array]:
+    """The function to seven digits, where float32 is both much faster and safe from overflow.
+
+    The variance of that rounding is ten thousand times less than a finite layer's jitter.
+    """
+    if isinstance(activation, BuiltIn) and activation.saturates:
+        return lambda z: activation(z.astype(np.float32)).astype(z.dtype)
+    return activation
 
 
 @functools.cache
@@ -140,15 +152,15 @@ def _gelu(z: Array) -> Array:
 
 
 _NAMED: dict[str, Activation] = {
-    "erf": BuiltIn(special.erf, kernel=closed_forms.erf, name="erf"),
+    "erf": BuiltIn(special.erf, kernel=closed_forms.erf, name="erf", saturates=True),
     "relu": BuiltIn(jax.nn.relu, kernel=closed_forms.relu, name="relu"),
     "leaky_relu": leaky_relu(),
     "abs": BuiltIn(jnp.abs, kernel=functools.partial(closed_forms.leaky_relu, -1.0), name="abs"),
     "gelu": BuiltIn(_gelu, kernel=closed_forms.gelu, name="gelu"),
     "sin": BuiltIn(jnp.sin, kernel=closed_forms.sin, name="sin"),
     "identity": BuiltIn(jax.nn.identity, kernel=closed_forms.identity, name="identity"),
-    "tanh": BuiltIn(jnp.tanh, kernel=closed_forms.tanh, name="tanh"),
-    "sigmoid": BuiltIn(jax.nn.sigmoid, kernel=closed_forms.sigmoid, name="sigmoid"),
+    "tanh": BuiltIn(jnp.tanh, kernel=closed_forms.tanh, name="tanh", saturates=True),
+    "sigmoid": BuiltIn(jax.nn.sigmoid, kernel=closed_forms.sigmoid, name="sigmoid", saturates=True),
     "elu": BuiltIn(jax.nn.elu, name="elu"),
     "softplus": BuiltIn(jax.nn.softplus, name="softplus"),
     "silu": BuiltIn(jax.nn.silu, name="silu"),

@@ -11,34 +11,47 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Float
 
 from jaxtp._core.devices import on_accelerator
 from jaxtp._core.types import Array, Count, Inputs, Key
-from jaxtp._numerics.random import normal_block
+from jaxtp._numerics.random import COLUMNS, normal_rows
 from jaxtp.nn.moments import Gram, Root, gram_of
 
-BLOCK = 64
-LARGE_BLOCK = 256  # Faster for each neuron, but a narrow layer would waste most of it.
 _ACCELERATOR_BLOCK = 4096  # A loop whose length is traced meets the host at every block.
 
 
-def block_sizes() -> tuple[int, ...]:
-    """A layer takes as many of the first size as fit, then of the next, and rounds up the last."""
-    return (_ACCELERATOR_BLOCK, LARGE_BLOCK, BLOCK) if on_accelerator() else (LARGE_BLOCK, BLOCK)
+def block_sizes(anchors: int) -> tuple[int, ...]:
+    """A layer takes as many of the first size as fit, then of the next, and rounds up the last.
+
+    Each size takes time to compile. A large block is quicker only beside a large matrix of moments,
+    and a narrow layer wastes most of it.
+    """
+    if on_accelerator():
+        return _ACCELERATOR_BLOCK, 256, 64
+    if anchors >= 128:
+        return 256, 64
+    return (64,) if anchors >= 16 else (COLUMNS,)
 
 
 class Noise(NamedTuple):
     """The randomness of a layer's draw.
 
     Its values at the first `train` points depend on `train_key` alone, so that test points can
-    be added to a draw afterwards.
+    be added to a draw afterwards. If `rough`, an activation may be taken in float32.
     """
 
     train_key: Key
     test_key: Key
     train: int
+    rough: bool
+
+    def block(self, rows: int, first: Count, size: int) -> Float[Array, "rows size"]:
+        """That of `size` neurons from number `first`. It is the same in blocks of any size."""
+        numbers = jnp.arange(rows)
+        train_words, test_words = map(jax.random.key_data, (self.train_key, self.test_key))
+        keys = jnp.where(numbers[:, None] < self.train, train_words, test_words)
+        return normal_rows(keys, numbers, first, size)
 
 
 class Signal(eqx.Module):
@@ -81,17 +94,6 @@ class Pulled(Drawn):
         return Pulled(moments, linear(self.values), linear(self.nearby), linear(self.pull))
 
 
-def _noise(key: Key, first: Count, rows: int, size: int, dtype: np.dtype) -> Array:
-    """The noise of `size` neurons from number `first`, which is the same on every device."""
-    if size <= LARGE_BLOCK:
-        return normal_block(key, first, rows, size, dtype)
-    starts = first + jnp.arange(0, size, LARGE_BLOCK)
-    side_by_side = jax.vmap(
-        lambda start: normal_block(key, start, rows, LARGE_BLOCK, dtype), out_axes=1
-    )
-    return side_by_side(starts).reshape(rows, size)
-
-
 class Undrawn(Signal):
     """`width` independent neurons with covariance `moments`, not yet drawn.
 
@@ -102,29 +104,22 @@ class Undrawn(Signal):
     noise: Noise
     width: Count
 
-    def _block(self, first: Count, size: int) -> Float[Array, "points block"]:
-        train_key, test_key, train = self.noise
-        parts = [(train_key, train), (test_key, self.root.noise_rows - train)]
-        dtype = self.root.shared.dtype
-        noise = [_noise(key, first, rows, size, dtype) for key, rows in parts if rows]
-        if not noise:  # There are no points.
-            return jnp.zeros((0, size), dtype)
-        return self.root.neurons(jnp.vstack(noise))
-
     def summed(self, activation: Callable[[Array], Array]) -> Signal:
         """Draw the neurons, and keep the second moments of their activations."""
-        anchors = self.moments.matrix.shape[1]
-        width = jnp.asarray(self.width, self.moments.matrix.dtype)
+        anchors, dtype = self.moments.matrix.shape[1], self.moments.matrix.dtype
+        width = jnp.asarray(self.width, dtype)
 
         def add(size: int, index: Count, total: Gram) -> Gram:
             present = index * size + jnp.arange(size) < self.width
-            features = jnp.where(present, activation(self._block(index * size, size)), 0)
+            noise = self.noise.block(self.root.noise_rows, index * size, size)
+            features = jnp.where(present, activation(self.root.neurons(noise.astype(dtype))), 0)
             return jax.tree.map(jnp.add, total, gram_of(features, anchors, width))
 
         total = jax.tree.map(jnp.zeros_like, self.moments)
         done: Count = 0
-        for size in block_sizes():
-            end = (self.width + BLOCK - 1) // BLOCK if size == BLOCK else self.width // size
+        sizes = block_sizes(anchors)
+        for size in sizes:
+            end = (self.width + (size - 1 if size == sizes[-1] else 0)) // size
             total = jax.lax.fori_loop(done // size, end, functools.partial(add, size), total)
             done = end * size
         return Signal(total)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -37,12 +38,12 @@ PerLayer: TypeAlias = list[Item]
 _UNROLLED = 2  # A run this short compiles and differentiates faster without a loop around it.
 
 
-class Repeated(NamedTuple):
+class Repeated(eqx.Module):
     """`repeats` like hidden layers, from number `first` (from 0). Each is `layers`, in turn."""
 
     layers: tuple[Layer, ...]
-    first: int
-    repeats: int
+    first: int = eqx.field(static=True)
+    repeats: int = eqx.field(static=True)
 
 
 class Place(NamedTuple):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtp
-from jaxtp._numerics.nested_r_hat import nested_mixing
-from jaxtp._numerics.statistics import mixing
+from jaxtp._numerics.mixing import mixing, nested_mixing
 from jaxtp.finite.diagnostics import MAX_R_HAT, diagnose_chains
 from jaxtp.finite.samplers.superchains import Schedule
 from tests.references import entries, problem, worst_score

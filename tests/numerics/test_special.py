@@ -4,7 +4,7 @@ import pytest
 from scipy import special, stats
 
 from jaxtp._numerics.closed_forms import TANH_SCALES, TANH_WEIGHTS
-from jaxtp._numerics.special import arcsin, erf, log_of_uniform
+from jaxtp._numerics.special import arcsin, erf
 from jaxtp.model.laws.student import StandardT
 
 
@@ -12,8 +12,6 @@ def test_polynomials_match_the_library():
     x = np.concatenate([np.linspace(-1, 1, 200_000), np.geomspace(1e-100, 1, 100)])
     np.testing.assert_allclose(jax.jit(arcsin)(x), np.arcsin(x), rtol=2e-15)
     np.testing.assert_allclose(jax.jit(erf)(9 * x), special.erf(9 * x), rtol=2e-14)
-    u = np.append(np.abs(x[np.abs(x) > 1e-37]), 1 - np.geomspace(1e-10, 0.5, 100))
-    np.testing.assert_allclose(jax.jit(log_of_uniform)(u), np.log(u), rtol=2e-15)
     single = x.astype(np.float32)
     np.testing.assert_allclose(jax.jit(arcsin)(single), np.arcsin(single), atol=5e-7)
 

@@ -1,9 +1,11 @@
 import arviz
+import blackjax
 import numpy as np
 import pytest
 from scipy import signal, stats
 
-from jaxtp._numerics.statistics import mixing, pareto_k
+from jaxtp._numerics.mixing import mixing
+from jaxtp._numerics.statistics import pareto_k
 from jaxtp.finite.diagnostics import diagnose_chains
 
 NOISE = np.random.default_rng(0).normal(size=(4, 4000))
@@ -16,6 +18,20 @@ def test_mixing_matches_theory_and_arviz(memory):
     assert ess == pytest.approx(16_000 * (1 - memory) / (1 + memory), rel=0.2)
     assert ess == pytest.approx(float(arviz.ess(chains)), rel=0.03)
     assert r_hat == pytest.approx(float(arviz.rhat(np.exp(chains))), abs=1e-4)
+
+
+def test_short_chains_with_ties_and_an_odd_length_match_arviz():
+    chains = signal.lfilter([1], [1, -0.7], NOISE[:, :201]).round(1)
+    ess, r_hat = mixing(chains[..., None])
+    assert ess == pytest.approx(float(arviz.ess(chains)), rel=0.03)
+    assert r_hat == pytest.approx(float(arviz.rhat(chains)), abs=1e-3)
+
+
+@pytest.mark.parametrize("spread", [0.3, 2.0])
+def test_pareto_k_matches_blackjax(spread):
+    weights = np.exp(spread * NOISE[0, :900])
+    theirs = blackjax.diagnostics.pareto_khat(weights, "upper", tail_frac=0.1)
+    assert pareto_k(weights) == pytest.approx(float(theirs), abs=1e-4)
 
 
 def test_weights_without_a_tail_and_weights_that_have_collapsed():

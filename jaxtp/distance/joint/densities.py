@@ -3,8 +3,8 @@
 A law's quadratic form is linear in a point's monomials, so all pairs take one matrix product.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+import math
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,19 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._core.devices import map_batch
-from jaxtp._core.precision import cast, dot, driver_precision, to_host
-from jaxtp._core.trees import Tree, take_rows
+from jaxtp._core.precision import cast, dot
 from jaxtp._core.types import Array, PerDraw
 from jaxtp._numerics.splines import Surface
 from jaxtp.distance.joint.axes import Cloud, Frame
 from jaxtp.distance.joint.ellipses import Matrices, Shifts, squared_norms, transposed
 from jaxtp.model.laws.standard import RadialDensity
 
-Draws = TypeVar("Draws")
 ROUNDING = 3e-7  # The relative error of a density, for each coordinate.
-_CHUNK = 64
-_CHUNKS_AT_ONCE = 16
 
 
 class Probes(eqx.Module):
@@ -36,12 +31,16 @@ class Probes(eqx.Module):
     """
 
     law: RadialDensity
-    dim: int = eqx.field(static=True)
     head: Float[Array, "cloud axes outputs"]
     monomials: Float[Array, "monomials cloud"]
     unit_square: Float[Array, " cloud"]
     unit_log_jacobian: Float[Array, " cloud"]
     by_shape: Surface | None = None
+
+
+def count_monomials(frame: Frame) -> int:
+    """Those of probes for laws that differ from the limit along all the frame's axes."""
+    return math.comb(len(frame.scales) + 1, 2) + frame.dim + 2
 
 
 def probes_at(
@@ -54,7 +53,7 @@ def probes_at(
     rest = squared_norms(cloud[:, axes:])
     terms = np.column_stack([products, head.reshape(len(cloud), -1), np.ones(len(cloud)), rest])
     law = frame.law.in_dimensions(frame.dim)
-    return Probes(law, frame.dim, head, terms.T.copy(), unit_square, unit_log_jacobian)
+    return Probes(law, head, terms.T.copy(), unit_square, unit_log_jacobian)
 
 
 class Densities(NamedTuple):
@@ -91,34 +90,6 @@ class Densities(NamedTuple):
             (probes.law, squares, self.log_jacobian, probes.unit_square, probes.unit_log_jacobian),
             np.dtype(np.float32),
         )
-        unit = law.log_prob(unit_square, probes.dim) + unit_log_jacobian
-        log_density = law.log_prob(jnp.maximum(square, 0), probes.dim) + log_jacobian[:, None]
+        unit = law.log_kernel(unit_square) + unit_log_jacobian
+        log_density = law.log_kernel(jnp.maximum(square, 0)) + log_jacobian[:, None]
         return jnp.exp(log_density - unit).astype(squares.dtype)
-
-
-def sum_by_group(
-    summed: Callable[[Probes, tuple[PerDraw, Draws]], Tree],
-    probes: Probes,
-    weights: PerDraw,
-    draws: Draws,
-    groups: int,
-) -> Tree:
-    """Each group's total of the traced `summed(probes, (weights, draws))` over chunks of draws."""
-    # Every call has one shape, and so one compilation: gaps are filled with draws of no weight.
-    members = np.array_split(np.arange(len(weights)), groups)
-    padded = [np.pad(rows, (0, -len(rows) % _CHUNK), constant_values=-1) for rows in members]
-    owners = np.repeat(np.arange(groups), [len(rows) // _CHUNK for rows in padded])
-    chunks = np.concatenate(padded).reshape(-1, _CHUNK)
-    chunks = np.pad(chunks, [(0, -len(chunks) % _CHUNKS_AT_ONCE), (0, 0)], constant_values=-1)
-
-    totals: list[np.ndarray] = []
-    with driver_precision():
-        for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
-            rows = chunks[start : start + _CHUNKS_AT_ONCE]
-            batch = np.where(rows < 0, 0, weights[rows]), take_rows(draws, rows)
-            leaves, structure = jax.tree.flatten(to_host(map_batch(summed, probes, batch)))
-            totals = totals or [np.zeros((groups, *leaf.shape[1:])) for leaf in leaves]
-            for index, owner in enumerate(owners[start : start + _CHUNKS_AT_ONCE]):
-                for total, leaf in zip(totals, leaves, strict=True):
-                    total[owner] += leaf[index]
-    return jax.tree.unflatten(structure, totals)

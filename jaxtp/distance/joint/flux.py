@@ -25,8 +25,9 @@ from jaxtp._numerics.estimate import (
     part_of_mean,
 )
 from jaxtp._numerics.statistics import resample
+from jaxtp.distance.group_totals import sum_by_group
 from jaxtp.distance.joint.axes import Cloud, Frame
-from jaxtp.distance.joint.densities import Densities, Probes, probes_at, sum_by_group
+from jaxtp.distance.joint.densities import Densities, Probes, probes_at
 from jaxtp.distance.joint.ellipses import squared_norms
 from jaxtp.distance.joint.paths import Paths, Reshaping, Stage
 

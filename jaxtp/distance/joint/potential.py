@@ -23,17 +23,13 @@ from jaxtp._core.types import Array, PerDraw
 from jaxtp._numerics.estimate import Estimate, Halves, controlled, group_sums, mean_of_repeats
 from jaxtp._numerics.special import reciprocal
 from jaxtp._numerics.statistics import resample
+from jaxtp.distance.group_totals import sum_by_group
 from jaxtp.distance.joint.axes import Cloud, Frame
-from jaxtp.distance.joint.densities import ROUNDING, Densities, Probes, probes_at, sum_by_group
+from jaxtp.distance.joint.densities import ROUNDING, Densities, Probes, count_monomials, probes_at
 from jaxtp.distance.joint.ellipses import Change, Ellipses, chunks_of, squared_norms
 from jaxtp.distance.joint.flux import Flux
-from jaxtp.distance.transport.clouds import (
-    REPLICATES,
-    PerPoint,
-    Points,
-    coarse_transport,
-    typical_distance,
-)
+from jaxtp.distance.transport.clouds import REPLICATES
+from jaxtp.distance.transport.coarse import PerPoint, Points, coarse_transport, typical_distance
 from jaxtp.model.laws.scale_mixtures.shapes import MOST_LOG_RATIO
 
 _SMALLEST_SIDE = 256  # Fewer points give a potential so poor that its score is mostly noise.
@@ -96,8 +92,11 @@ def _density(probes: Probes, chunk: tuple[PerDraw, tuple[Densities, Array | None
     return dot(weights, values)
 
 
-def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> PerPoint:
-    """p_n − p_∞ at each point of a widened cloud, over the cloud's own density."""
+def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int, whole: Frame) -> PerPoint:
+    """p_n − p_∞ at each point of a widened cloud, over the cloud's own density.
+
+    `frame` has some of the axes of `whole`. Zeros stand for the rest, so one program serves all.
+    """
 
     def densities_of(rows: slice) -> Densities:
         return Densities.of(draws.shift[rows], np.linalg.inv(draws.root[rows]))
@@ -106,6 +105,10 @@ def _excess(frame: Frame, draws: Ellipses, cloud: Cloud, groups: int) -> PerPoin
     square = squared_norms(cloud) / frame.widening**2
     log_jacobian = np.full(len(cloud), -frame.dim * math.log(frame.widening))
     probes = probes_at(frame, cloud, len(frame.scales), square, log_jacobian)
+    spare = (0, count_monomials(whole) - count_monomials(frame))
+    densities = densities._replace(coefficients=np.pad(densities.coefficients, [(0, 0), spare]))
+    monomials = np.pad(probes.monomials, [spare, (0, 0)])
+    probes = dataclasses.replace(probes, head=cloud[:, :0], monomials=monomials)
     if frame.shapes is not None:
         probes = dataclasses.replace(probes, by_shape=frame.shapes.log_ratio(frame.dim))
     limit = np.exp(frame.log_density(cloud) - frame.log_density(cloud, frame.widening))
@@ -138,7 +141,8 @@ def _potentials(
     by_axis = np.diag(headings).reshape(len(frame.scales), -1).sum(axis=1)
     seen = frame.longest(_count_holding(_SHARE_OF_AXES, by_axis))
     cloud = seen.widening * seen.standard_cloud(random, REPLICATES * size)
-    excess = _excess(seen, half.draws.longest(len(seen.scales)), cloud, len(half.flux.weights))
+    draws = half.draws.longest(len(seen.scales))
+    excess = _excess(seen, draws, cloud, len(half.flux.weights), whole=frame)
     # The true excess has mean zero. Draws that are thin beside the limit fall between its points.
     allowed = _MOST_UNBALANCED * np.abs(excess).mean() + ROUNDING * (seen.dim + 4)
     if not abs(excess.mean()) <= allowed < math.inf:

@@ -9,20 +9,24 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._core.trees import join_rows, take_rows
+from jaxtp._core.precision import dot
+from jaxtp._core.trees import join_rows
 from jaxtp._core.types import Array, PerDraw
 from jaxtp._numerics.estimate import Jackknifed, controlled, group_sums, jackknife_mean
+from jaxtp._numerics.splines import Surface
 from jaxtp._numerics.statistics import weight_ess
+from jaxtp.distance.group_totals import sum_by_group
 from jaxtp.distance.observables import Control
-from jaxtp.model.laws.cdf_table import CdfTable
+from jaxtp.model.laws.cdf_table import CdfTable, Lookup
 from jaxtp.model.laws.law import Components, Law
-from jaxtp.model.laws.scale_mixtures.shapes import Shapes
+from jaxtp.model.laws.scale_mixtures.shapes import Shapes, reshaped_cdf
 
 Grid = Float[np.ndarray, " nodes"]
 PerColumn = Float[np.ndarray, " columns"]
 Powers = Float[np.ndarray, "groups 2 columns"]
 TINY_SCALE = 1e-100  # Stands in for the zero scale of a point that has no variance.
-_CHUNK = 256
+_NODES_AT_ONCE = 128
+_CHUNKS_AT_ONCE = 64
 _NO_VARIANCE = 1e-12
 
 
@@ -57,6 +61,29 @@ class Side(Protocol):
 
 def _as_columns(values: Array) -> Float[np.ndarray, "draws columns"]:
     return np.asarray(values, np.float64).reshape(len(values), -1)
+
+
+class _Nodes(NamedTuple):
+    """Where distribution functions are wanted, and the tables that give them."""
+
+    places: Grid
+    lookup: Lookup
+    log_tail_ratio: Surface | None
+
+
+class _Draws(NamedTuple):
+    loc: PerDraw
+    inverse_scale: PerDraw
+    own_shape: PerDraw | None
+
+
+def _below(nodes: _Nodes, chunk: tuple[PerDraw, _Draws]) -> Array:
+    weights, draws = chunk
+    z = (nodes.places - draws.loc[:, None]) * draws.inverse_scale[:, None]
+    below = nodes.lookup.cdf(z)
+    if nodes.log_tail_ratio is not None and draws.own_shape is not None:
+        below = reshaped_cdf(nodes.log_tail_ratio, draws.own_shape[:, None], z, below)
+    return dot(weights, below)
 
 
 class LawSide:
@@ -96,19 +123,18 @@ class LawSide:
 
     def _sums(self, column: int, grid: Grid, groups: int) -> Float[np.ndarray, "groups nodes"]:
         """Each group's weighted sum of its components' distribution functions."""
+        ratio = None if self.shapes is None else self.shapes.log_tail_ratio
         own_shape = None if self.shapes is None else self._own_shape
-        components = Components(self.weights, self.loc[:, column], self.scale[:, column], own_shape)
-        components, sums = components.before(grid.ndim), np.zeros((groups, len(grid)))
-        members = np.array_split(np.arange(len(self.weights)), groups)
-        for total, group in zip(sums, members, strict=True):
-            for rows in np.array_split(group, len(group) // _CHUNK + 1):
-                below = take_rows(components, rows).cdf(grid, self.table, self.shapes)
-                total += self.weights[rows] @ below
-        return sums
+        draws = _Draws(self.loc[:, column], 1 / self.scale[:, column], own_shape)
+        parts = []
+        for start in range(0, len(grid), _NODES_AT_ONCE):
+            nodes = _Nodes(np.resize(grid[start:], _NODES_AT_ONCE), self.table.lookup, ratio)
+            parts.append(sum_by_group(_below, nodes, self.weights, draws, groups, _CHUNKS_AT_ONCE))
+        return np.hstack(parts)[:, : len(grid)]
 
     def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:
         if len(self.weights) == 1:
-            (exact,) = self._sums(column, grid, groups=1)
+            exact = self.table.cdf((grid - self.loc[0, column]) / self.scale[0, column])
             return Jackknifed(exact, np.broadcast_to(exact, (groups, len(grid))))
         return jackknife_mean(self._sums(column, grid, groups), group_sums(self.weights, groups))
 

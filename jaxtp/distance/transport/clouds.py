@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
-from scipy.spatial.distance import cdist
 
 from jaxtp._core.cores import share_out
 from jaxtp._core.reasons import Cause, Reason
@@ -15,13 +12,10 @@ from jaxtp._core.types import PerDraw
 from jaxtp._numerics.estimate import mean_of_repeats
 from jaxtp._numerics.statistics import resample
 from jaxtp.distance.gap import NOT_CONVERGED, Finding
-from jaxtp.distance.transport import sinkhorn
+from jaxtp.distance.transport.coarse import Coarse, coarse_transport, typical_distance
 
-Points = Float[np.ndarray, "cloud coordinates"]
-PerPoint = Float[np.ndarray, " cloud"]
 REPLICATES = 8
 _MOST_COPIES = 0.03
-_EPSILON = 0.02  # Relative to the reference's spread. Coarse, but the same for all figures.
 _MOST_LIFT = 2  # In standard errors.
 _LIFTED = Reason(
     Cause.NOISE, "It is too near sinkhorn_floor, which noise alone gives. Use the joint bounds."
@@ -30,37 +24,6 @@ _HEAVY = Reason(
     Cause.HEAVY_TAILS,
     "The reference has no variance, so clouds miss its tails. Use the joint bounds.",
 )
-_solve = jax.jit(sinkhorn.solve, static_argnames="max_iterations")
-
-
-class Coarse(NamedTuple):
-    """A transport cost, its dual potentials on the two clouds, and whether Sinkhorn converged."""
-
-    value: float
-    sending: PerPoint
-    receiving: PerPoint
-    converged: bool
-
-
-def typical_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """The median distance between independent draws, paired in order."""
-    return float(np.median(np.linalg.norm(first - second, axis=-1)))
-
-
-def coarse_transport(u: Points, v: Points, spread: float) -> Coarse:
-    """Sinkhorn between two clouds, at an ε that is small beside `spread`."""
-    sinkhorn.require_room(len(u), len(v), np.dtype(np.float64))
-    a, b = np.full(len(u), 1 / len(u)), np.full(len(v), 1 / len(v))
-    distance = cdist(u, v)
-    unit = float(distance.mean()) or 1.0
-    epsilon = _EPSILON * (spread or unit) / unit
-    # At so coarse an ε single precision loses nothing, and its exponentials are much faster.
-    arguments = (np.asarray(each, np.float32) for each in (distance / unit, a, b, 1, epsilon))
-    solution = jax.device_get(_solve(*arguments, max_iterations=sinkhorn.MAX_ITERATIONS))
-    sending = np.min(distance - unit * solution.potential, axis=1)
-    receiving = np.min(distance - sending[:, None], axis=0)
-    value = float(np.sum(solution.plan * distance))
-    return Coarse(value, sending, receiving, bool(solution.converged))
 
 
 def _count_replicates(weights: PerDraw, size: int) -> int:

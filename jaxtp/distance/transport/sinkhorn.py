@@ -24,10 +24,9 @@ _GAP = 0.025  # Stop when the cost is this close to its lower bound; its error i
 
 
 class TransportPlan(NamedTuple):
-    """A transport plan, and its columns' dual potential without and with ε ln b."""
+    """A transport plan, and its columns' dual potential with ε ln b."""
 
     plan: Pairs
-    potential: Columns
     scaling: Columns
     iterations: Array
     converged: Array
@@ -117,11 +116,6 @@ def solve(
         iterate,
         _Stage(f, g, first, first, jnp.array(0), jnp.array(False)),
     )
-    plan = plan_of(stage.g, stage.epsilon)
     return TransportPlan(
-        plan,
-        potential=jnp.where(b > 0, stage.g - stage.epsilon * jnp.log(b), -jnp.inf),
-        scaling=stage.g,
-        iterations=stage.iterations,
-        converged=stage.converged,
+        plan_of(stage.g, stage.epsilon), stage.g, stage.iterations, stage.converged
     )

@@ -11,6 +11,7 @@ from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.progress import Report, silent
 from jaxtp._core.types import Key
 from jaxtp._numerics import statistics
+from jaxtp._numerics.random import folded
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import EVEN, Survey
 from jaxtp.finite.samplers.proposals import Proposals, proposal_cost
@@ -29,7 +30,7 @@ def pilot(
     key: Key, target: Target, options: SamplerOptions, least: float, report: Report = silent
 ) -> Survey:
     """A run of proposals, until it is clear whether their effective share is above `least`."""
-    proposals = Proposals(jax.random.fold_in(key, _PILOT_STREAM), target, _PILOT_BATCH)
+    proposals = Proposals(folded(key, _PILOT_STREAM), target, _PILOT_BATCH)
     # A short pilot misses the rare heavy weights and so flatters the share. Near `least`, where
     # that would change the choice, it goes on for a small part of the run's own length.
     careful = max(_PILOT_EFFECTIVE, options.num_samples / 16)

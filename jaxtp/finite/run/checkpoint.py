@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from jaxtp._core.trees import Tree, named_leaves
+from jaxtp.finite.observables import Layers
 from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.samplers.base import AnySampler, State, Tally
 
 # Raise this when the same key and state would give other draws. Version 1 had no number.
-CHECKPOINT_VERSION = 6
+CHECKPOINT_VERSION = 7
 
 
 class Snapshot(NamedTuple):
@@ -60,7 +61,7 @@ def take_snapshot(sampler: AnySampler, progress: Progress[State]) -> Snapshot:
 def _empty_batch(sampler: AnySampler) -> Batch:
     """A batch with the entries that a run of this sampler has, of any shape."""
     problem, some = sampler.problem, np.zeros(0)
-    observed = {each.name: each.blank() for each in problem.observables}
+    observed = {each.name: each.blank() for each in problem.observables if type(each) is not Layers}
     f = some if problem.joint else None
     steps = Steps(some, some) if sampler.records_steps else None
     record = Record(some, some, some, some, some, dict(observed), f, steps=steps)

@@ -232,7 +232,9 @@ class Chains(Sampler[State[Chain]]):
             jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), moves.chain),
         )
         records = record_in_chunks(
-            lambda problem: map_batch(_record, self._shared(problem), turns), self.problem
+            lambda problem: map_batch(_record, self._shared(problem), turns),
+            self.problem,
+            self.target.stack,
         )
         count = min(kept * self.num_chains, tally.wanted - tally.drawn)
         steps = Steps(np.ravel(moves.evaluations), np.ravel(moves.diverged))

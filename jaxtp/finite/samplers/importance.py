@@ -19,11 +19,12 @@ from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import Key, PerDraw
 from jaxtp._numerics import statistics
 from jaxtp._numerics.estimate import Estimate
+from jaxtp._numerics.mixing import largest_r_hat
 from jaxtp._numerics.random import random_source
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
-from jaxtp.finite.observables import Observable
+from jaxtp.finite.observables import Layers, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
 from jaxtp.finite.run.store import Store
@@ -109,7 +110,7 @@ class Importance(Sampler[State]):
             watched = store.column(lambda record: record.scale[:, :1])
         length = store.count // 4
         parts = np.reshape(watched[: 4 * length], (4, length, watched[0].size))
-        r_hat = statistics.largest_r_hat(parts) if np.ptp(watched) else 1.0
+        r_hat = largest_r_hat(parts) if np.ptp(watched) else 1.0
         problems = weight_problems(ess, store.count, shape)
         return Diagnostics(self.name, ess, r_hat, pareto_k=shape, problems=problems)
 
@@ -132,7 +133,7 @@ class Weighted(Importance[None]):
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         controlled = not needs_latents(self.target) or self.target.controls_held_proposals
-        return [each for each in wanted if controlled or not each.is_control]
+        return [each for each in wanted if controlled or not isinstance(each, Layers)]
 
     def init(self) -> None:
         return None
@@ -207,8 +208,8 @@ class Resampled(Importance[Rounds]):
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         if self.held or needs_latents(self.target):
             return super().observable_of(wanted)
-        kept = [each.paused() if each.is_control else each for each in wanted]
-        return [each for each in kept if each is not None]
+        # They have no control variate, but with its layers they share a program with `Weighted`.
+        return [Layers() if isinstance(each, Layers) else each for each in wanted]
 
     def init(self) -> Rounds:
         return Rounds()

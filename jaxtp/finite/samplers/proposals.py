@@ -14,7 +14,8 @@ from jaxtyping import Int
 from jaxtp._core.devices import map_batch
 from jaxtp._core.memory import batch_size
 from jaxtp._core.trees import take_rows
-from jaxtp._core.types import Count, Key, PerDraw, Scalar
+from jaxtp._core.types import Key, PerDraw, Scalar
+from jaxtp._numerics.random import KeyWords, fold_on_host, folded, key_of, split
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.random_kernel import random_kernel
 from jaxtp.finite.records import (
@@ -36,35 +37,30 @@ _MANY_ROWS = 64
 class _Shared(eqx.Module):
     """`source` is the target if latents are held. A problem alone fixes no width."""
 
-    proposal_key: Key
-    slot_key: Key
     source: Problem | Target
     from_prior: bool = eqx.field(static=True, default=False)  # As in `Target.record`.
 
 
 class _Ticket(NamedTuple):
-    """`proposal` decides a draw at the training points. All else is drawn anew for each `slot`."""
+    """`proposal` is the key of a draw at the training points. All else is drawn from `slot`."""
 
-    proposal: Count
-    slot: Count
+    proposal: KeyWords
+    slot: KeyWords
 
 
 def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
-    depth = len(problem.widths)
-    own_keys = jax.random.split(slot_key, depth + 1)
-    train_keys, test_keys = jax.random.split(proposal_key, depth), own_keys[:-1]
+    net, widths = problem.model.net, problem.widths
+    train_keys, own_keys = split(proposal_key, len(widths)), split(slot_key, len(widths) + 1)
     kernel, layers = random_kernel(
-        train_keys, test_keys, problem.model.net, problem.widths, problem.inputs, problem.points
+        train_keys, own_keys[:-1], net, widths, problem.inputs, problem.points, rough=True
     )
-    stack = finite_stack(problem.model.net, problem.widths)
-    observations = problem.observations()
+    stack, observations = finite_stack(net, widths), problem.observations()
     given = observations.given_kernel(kernel, problem.joint)
     return record_draw(own_keys[-1], problem, observations, kernel, given, layers, stack)
 
 
 def _record(shared: _Shared, ticket: _Ticket) -> Record:
-    proposal_key = jax.random.fold_in(shared.proposal_key, ticket.proposal)
-    slot_key = jax.random.fold_in(shared.slot_key, ticket.slot)
+    proposal_key, slot_key = key_of(ticket.proposal), key_of(ticket.slot)
     if isinstance(shared.source, Problem):
         return _streamed(proposal_key, slot_key, shared.source)
     target, problem = shared.source, shared.source.problem
@@ -76,13 +72,13 @@ def _record(shared: _Shared, ticket: _Ticket) -> Record:
     return target.record(slot_key, latent, from_prior=shared.from_prior)
 
 
-def _log_evidence(shared: _Shared, proposal: Count) -> Scalar:
+def _log_evidence(shared: _Shared, proposal: KeyWords) -> Scalar:
     return _record(shared, _Ticket(proposal, proposal)).log_evidence
 
 
 def needs_latents(target: Target) -> bool:
     """Whether proposals are held whole: for their latents, their weights, or feature space."""
-    if target.problem.shared_shapes or target.problem.kept_widths or not target.stack.is_plain:
+    if target.problem.shared_shapes or target.problem.kept_widths or not target.outline.is_plain:
         return True
     # On few rows, compiling for each width would cost more than feature space saves.
     return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
@@ -90,7 +86,7 @@ def needs_latents(target: Target) -> bool:
 
 def _streamed_cost(target: Target) -> Cost:
     problem, points = target.problem, count_recorded_points(target.problem)
-    numbers = points * (5 * block_sizes()[0] + 8 * problem.points.anchors)
+    numbers = points * (5 * block_sizes(problem.points.anchors)[0] + 8 * problem.points.anchors)
     numbers += 4 * problem.count_observed()
     if problem.is_controlled:
         # Each layer's moments are held until the observables have seen them.
@@ -119,10 +115,15 @@ class Proposals:
     ) -> None:
         self._weighted = weighted
         self._wanted = wanted
-        self._proposal_key, self._slot_key = jax.random.split(key)
+        self._proposal_key, self._slot_key = folded(key, 0), folded(key, 1)
         self._target = target
         self._held = held or needs_latents(target)
         self._problem = target.problem
+        self._stack = (
+            target.stack
+            if self._held
+            else finite_stack(self._problem.model.net, self._problem.widths)
+        )
         self._training = target.problem.training()
         self.record_cost = proposal_cost(target, held)
         self.weighing_cost = proposal_cost(target.with_problem(self._training), held)
@@ -141,14 +142,15 @@ class Proposals:
         source = self._target.with_problem(problem) if self._held else problem
         # Where it changes nothing it is left false, so that both uses share a compilation.
         from_prior = self._weighted and self._held and problem.is_controlled
-        return _Shared(self._proposal_key, self._slot_key, source, from_prior)
+        return _Shared(source, from_prior)
 
     def log_evidences(self, start: int, stop: int) -> PerDraw:
         """Weigh the proposals with these numbers, which needs the training points alone."""
         shared, size = self._shared(self._training), self.weighing_batch
+        keys = fold_on_host(self._proposal_key, np.arange(start, stop + (start - stop) % size))
         batches = [
-            map_batch(_log_evidence, shared, np.arange(first, first + size, dtype=np.uint32))
-            for first in range(start, stop, size)
+            map_batch(_log_evidence, shared, keys[first : first + size])
+            for first in range(0, len(keys), size)
         ]
         values = np.concatenate(jax.device_get(batches))[: stop - start].astype(np.float64)
         if not np.isfinite(values).all():
@@ -157,12 +159,14 @@ class Proposals:
 
     def records(self, proposals: Numbers, first_slot: int) -> Record:
         """The records of at most `record_batch` proposals."""
-
-        def padded(numbers: Numbers) -> Numbers:
-            return np.resize(numbers.astype(np.uint32), self.record_batch)
-
-        tickets = _Ticket(padded(proposals), padded(first_slot + np.arange(len(proposals))))
+        slots = first_slot + np.arange(self.record_batch)
+        tickets = _Ticket(
+            fold_on_host(self._proposal_key, np.resize(proposals, self.record_batch)),
+            fold_on_host(self._slot_key, slots),
+        )
         records = record_in_chunks(
-            lambda problem: map_batch(_record, self._shared(problem), tickets), self._problem
+            lambda problem: map_batch(_record, self._shared(problem), tickets),
+            self._problem,
+            self._stack,
         )
         return take_rows(records, slice(len(proposals)))

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtp._core.checks import as_count, as_inputs, as_key
@@ -135,9 +136,10 @@ def check_kernel(result: Tree) -> Tree:
     return result
 
 
-@jax.jit
-def _is_finite(values: Array) -> Array:
-    return jnp.isfinite(values.sum())
+def _is_finite(values: Array) -> bool:
+    # A small array is summed on the host, which compiles nothing.
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.asarray(values).sum() if values.size < 2**20 else values.sum()))
 
 
 def kernel(

@@ -1,14 +1,54 @@
 """A standard law's distribution function, as a table."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from jaxtp._core.precision import namespace
+from jaxtp._core.types import Array, Scalar
 from jaxtp.model.laws.standard import StandardLaw
 
 _SIZE = 2**16
+_STEEPEST = 1e3  # Stands in for an infinite order.
 _FAR = 1000.0  # Beyond it the nodes are too sparse for a heavy tail, which has its own.
 _LOG_FAR_NODES = np.linspace(math.log(_FAR), math.log(1e12), 2048)  # Then it is a power law.
+
+
+def _place(z: Array) -> Array:
+    return (z / (1 + abs(z)) + 1) * (_SIZE / 2)
+
+
+class _FarTail(NamedTuple):
+    """The logarithm of a heavy tail's mass at the far nodes, and the power that it falls as."""
+
+    log_masses: Float[Array, " far_nodes"]
+    order: Scalar
+
+    def at(self, z: Array) -> Array:
+        xp = namespace(self, z)
+        log_size = xp.log(xp.maximum(abs(z), 1))
+        beyond = xp.minimum(_LOG_FAR_NODES[-1] - log_size, 0) * self.order
+        return xp.exp(xp.interp(log_size, _LOG_FAR_NODES, self.log_masses) + beyond)
+
+
+class Lookup(NamedTuple):
+    """A table's arrays, which NumPy and JAX can both read. A light tail needs no `far` part."""
+
+    values: Float[Array, " nodes"]
+    far: _FarTail | None
+
+    def cdf(self, z: Array) -> Array:
+        """The distribution function."""
+        xp, place = namespace(self, z), _place(z)
+        index = place.astype(np.int32)
+        left, right = (xp.take(self.values, index + step, mode="clip") for step in (0, 1))
+        below = left + (place - index) * (right - left)
+        if self.far is None:
+            return below
+        tail = self.far.at(z)
+        return xp.where(abs(z) > _FAR, xp.where(z < 0, tail, 1 - tail), below)
 
 
 class CdfTable:
@@ -22,22 +62,20 @@ class CdfTable:
         reach: The distance from zero beyond which there is no mass to speak of, up to 10⁶.
         variance: The law's.
         tail_order: The power of the distance as which the tail's mass falls.
+        lookup: Its arrays.
     """
 
     def __init__(self, law: StandardLaw) -> None:
         self.law = law
         self.reach = min(-float(law.quantile(np.array(1e-8))), 1e6)
         self.variance = float(law.variance)
-        nodes = np.linspace(-1, 1, _SIZE + 1)[1:-1]
-        self._values = np.concatenate([[0], law.cdf(nodes / (1 - np.abs(nodes))), [1]])
-        self._steps = np.append(np.diff(self._values), 0)
         self.tail_order = float(law.df)
+        nodes = np.linspace(-1, 0, _SIZE // 2 + 1)[1:]
+        lower = np.append(0, law.cdf(nodes / (1 + nodes)))
         self._log_far_tails = np.log(np.maximum(law.cdf(-np.exp(_LOG_FAR_NODES)), 1e-300))
-
-    def _far_tail(self, z: np.ndarray) -> np.ndarray:
-        log_size = np.log(np.abs(z))
-        tail = np.exp(np.interp(log_size, _LOG_FAR_NODES, self._log_far_tails))
-        return tail * np.exp(np.minimum(_LOG_FAR_NODES[-1] - log_size, 0)) ** self.tail_order
+        far = _FarTail(self._log_far_tails, np.array(min(self.tail_order, _STEEPEST)))
+        values = np.concatenate([lower, 1 - lower[-2::-1], [1]])
+        self.lookup = Lookup(values, far if self.reach > _FAR else None)
 
     @property
     def mean_size(self) -> float:
@@ -53,33 +91,16 @@ class CdfTable:
         """Whether the law's variance is finite."""
         return bool(np.isfinite(self.variance))
 
-    @staticmethod
-    def _place(z: np.ndarray) -> np.ndarray:
-        place = np.abs(z)  # In place from here on, which is twice as fast.
-        place += 1
-        np.divide(z, place, out=place)
-        place += 1
-        place *= _SIZE / 2
-        return place
-
     def cdf(self, z: np.ndarray) -> np.ndarray:
         """The distribution function."""
-        place = self._place(z)
-        index = place.astype(np.intp)
-        place -= index
-        place *= self._steps.take(index)
-        place += self._values.take(index)
-        if self.reach > _FAR:
-            far = np.abs(z) > _FAR
-            tail = self._far_tail(z[far])
-            place[far] = np.where(z[far] < 0, tail, 1 - tail)
-        return place
+        return np.asarray(self.lookup.cdf(z))
 
     def density(self, z: np.ndarray) -> np.ndarray:
         """Its slope."""
-        slope = self._steps[self._place(z).astype(np.intp)] * (_SIZE / 2) / (1 + np.abs(z)) ** 2
-        if self.reach > _FAR:
-            far = np.abs(z) > _FAR
-            fall = self._far_tail(0.999 * z[far]) - self._far_tail(1.001 * z[far])
-            slope[far] = fall / (0.002 * np.abs(z[far]))
+        values, index, size = self.lookup.values, _place(z).astype(np.intp), np.abs(z)
+        slope = (values[index + 1] - values[index]) * (_SIZE / 2) / (1 + size) ** 2
+        if (far := self.lookup.far) is not None:
+            is_far = size > _FAR
+            fall = far.at(0.999 * size[is_far]) - far.at(1.001 * size[is_far])
+            slope[is_far] = fall / (0.002 * size[is_far])
         return slope

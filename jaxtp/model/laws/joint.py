@@ -58,7 +58,7 @@ class Joint(eqx.Module):
     @property
     def marginals(self) -> Marginals:
         """The law at each point alone."""
-        return marginals_of(self.law, self.loc, jnp.diag(self.scale_matrix), self._outputs)
+        return marginals_of(self.law, self.loc, self.scale_matrix.diagonal(), self._outputs)
 
     def sample(self, key: Key, num_samples: int) -> jax.Array:
         """Draws with shape (num_samples, points[, outputs]), each with its own σ²."""

@@ -13,11 +13,10 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from jaxtp._core.precision import namespace, on_host
+from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array
 from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.special import safe_sqrt
-from jaxtp.model.laws.cdf_table import CdfTable
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 from jaxtp.model.laws.standard import StandardLaw
 
@@ -45,14 +44,12 @@ class Components(NamedTuple):
         scale = namespace(self, value).where(self.scale == 0, 1, self.scale)
         return (value - self.loc) / scale, scale
 
-    def cdf(self, value: Array, standard: StandardLaw | CdfTable, shapes: Shapes | None) -> Array:
+    def cdf(self, value: Array, standard: StandardLaw, shapes: Shapes | None) -> Array:
         """Each one's P(f ≤ value)."""
         z, _ = self.standardise(value)
-        below = standard.cdf(z)  # type: ignore[arg-type]
+        below = standard.cdf(z)
         if shapes is not None and self.own_shape is not None:
             below = shapes.cdf(self.own_shape, z, below)
-        if on_host(self.scale) and self.scale.all():  # This spares a sweep two passes over z.
-            return below
         return namespace(z).where(self.scale == 0, z >= 0, below)
 
     def log_prob(self, value: Array, standard: StandardLaw, shapes: Shapes | None) -> Array:

@@ -2,7 +2,6 @@
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from jaxtp._core.checks import as_floats
 from jaxtp._core.columns import Names, by_name
 from jaxtp._core.display import with_numbers
 from jaxtp._core.errors import JaxtpError
-from jaxtp._core.precision import is_traced
+from jaxtp._core.precision import is_traced, namespace
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Shape
 from jaxtp._numerics.special import safe_sqrt
@@ -129,4 +128,4 @@ def _quantile(marginals: Marginals, q: Array) -> Array:
 def marginals_of(law: StandardLaw, loc: Array, scale2: Array, outputs: Names = None) -> Marginals:
     """Marginals from one squared scale per point, which all outputs share."""
     scale = safe_sqrt(scale2).reshape(-1, *[1] * (loc.ndim - 1))
-    return Marginals(law, loc, jnp.broadcast_to(scale, loc.shape), outputs)
+    return Marginals(law, loc, namespace(scale).broadcast_to(scale, loc.shape), outputs)

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,10 +20,25 @@ if TYPE_CHECKING:
 Result = TypeVar("Result", bound=Array)
 
 
-class RadialDensity(Protocol):
-    """As much of a standard law as its density."""
+class RadialDensity(eqx.Module):
+    """A standard law's density in some number of dimensions."""
 
-    def log_prob(self, square: Array, dim: int = 1) -> Array: ...
+    @abc.abstractmethod
+    def log_kernel(self, square: Array) -> Array:
+        """The log density at a point with this squared norm, up to a constant."""
+
+
+class _NormalDensity(RadialDensity):
+    def log_kernel(self, square: Array) -> Array:
+        return -square / 2
+
+
+class _AnyDensity(RadialDensity):
+    law: "StandardLaw"
+    dim: int = eqx.field(static=True)
+
+    def log_kernel(self, square: Array) -> Array:
+        return self.law.log_prob(square, self.dim)
 
 
 class StandardLaw(eqx.Module):
@@ -83,7 +98,7 @@ class StandardLaw(eqx.Module):
 
     def in_dimensions(self, dim: int) -> RadialDensity:
         """Its density in this many dimensions, in a form that is quick under `jit`."""
-        return self
+        return _AnyDensity(self, dim)
 
     def checked(self, result: Result, argument: Array | float = 0.0) -> Result:
         """A function's result, unless that can be seen to have failed."""
@@ -121,6 +136,9 @@ class StandardNormal(StandardLaw):
 
     def log_prob(self, square: Array, dim: int = 1) -> Array:
         return -0.5 * (square + dim * math.log(2 * math.pi))
+
+    def in_dimensions(self, dim: int) -> RadialDensity:
+        return _NormalDensity()
 
     def cdf(self, z: Array) -> Array:
         return scipy.special.ndtr(z) if on_host(z) else jax.scipy.special.ndtr(z)

@@ -14,7 +14,7 @@ from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Key, Shape
 from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.special import log_gamma_ratio
-from jaxtp.model.laws.standard import StandardLaw
+from jaxtp.model.laws.standard import RadialDensity, StandardLaw
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -96,6 +96,14 @@ _t_quantile.defjvps(
 )
 
 
+class _TDensity(RadialDensity):
+    df: Array
+    dim: Array  # An array, so that one program serves every number of dimensions.
+
+    def log_kernel(self, square: Array) -> Array:
+        return -(self.df + self.dim) / 2 * jnp.log1p(square / self.df)
+
+
 class StandardT(StandardLaw):
     """The spherical Student-t law with unit scale."""
 
@@ -115,6 +123,9 @@ class StandardT(StandardLaw):
 
     def log_prob(self, square: Array, dim: int = 1) -> Array:
         return _t_log_prob(self.df, square, dim)
+
+    def in_dimensions(self, dim: int) -> RadialDensity:
+        return _TDensity(self.df, np.array(float(dim)))
 
     def cdf(self, z: Array) -> Array:
         return scipy.special.stdtr(self.df, z) if on_host(self.df, z) else _t_cdf(self.df, z)

@@ -14,6 +14,7 @@ from jaxtp._core.options.models import FIXED, INVERSE_GAMMA
 from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array, Key, Scalar, Targets
 from jaxtp._numerics.half_normal import sample_modified_half_normal
+from jaxtp._numerics.random import log_gamma_draw
 from jaxtp._numerics.special import log_gamma_ratio
 from jaxtp.model.laws.standard import StandardNormal
 from jaxtp.model.laws.student import StandardT
@@ -67,7 +68,7 @@ class InverseGamma(ScalePrior):
         )
 
     def sample_log(self, key: Key) -> Scalar:
-        return jnp.log(self.b) - jax.random.loggamma(key, self.a, dtype=jnp.result_type(self.a))
+        return jnp.log(self.b) - log_gamma_draw(key, self.a)
 
     def log_prob_log(self, log_sigma2: Scalar) -> Scalar:
         shifted = jnp.log(self.b) - log_sigma2

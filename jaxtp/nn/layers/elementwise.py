@@ -9,7 +9,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Count, Inputs
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
-from jaxtp.nn.activations import Activation, is_continuous
+from jaxtp.nn.activations import Activation, is_continuous, roughly
 from jaxtp.nn.layers.base import (
     AnyMoments,
     Integration,
@@ -20,7 +20,7 @@ from jaxtp.nn.layers.base import (
     WideLaw,
     Work,
 )
-from jaxtp.nn.signals import BLOCK, Noise, Signal, Undrawn
+from jaxtp.nn.signals import Noise, Signal, Undrawn, block_sizes
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
 
@@ -74,15 +74,15 @@ class Elementwise(Streamed):
     def draw(self, signal: Signal, noise: Noise, width: Count) -> Signal:
         if not isinstance(signal, Undrawn):
             raise JaxtpError("An activation needs a Gaussian input: put a dense layer before it.")
-        return signal.summed(self.activation)
+        return signal.summed(roughly(self.activation) if noise.rough else self.activation)
 
     def work(self, size: Size, points: Points) -> Work:
-        drawn = BLOCK * math.ceil(size.width / BLOCK)
+        drawn = size.width + -size.width % block_sizes(points.anchors)[-1]
         each_pair = 100 if self.has_closed_form else _QUADRATURE_WORK
         gradient = 11 * points.train * math.prod(size.leaving)
         moments = points.total * points.anchors * size.moments_a_pair
         return Work(
-            draw=drawn * points.total * (15 + 0.1 * points.anchors),
+            draw=drawn * points.total * (5 + 0.1 * points.anchors),
             latent_gradient=gradient,
             weight_gradient=gradient,
             control=moments * (0.12 * size.width + each_pair),

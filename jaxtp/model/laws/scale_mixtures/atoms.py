@@ -53,12 +53,12 @@ def _at_square(spline: Spline, square: Array) -> Array:
     return spline.at(xp.log(xp.clip(square, math.exp(_LEAST_LOG_SQUARE), 1e38)))
 
 
-class _SplineDensity(eqx.Module):
+class _SplineDensity(RadialDensity):
     """A log density in one number of dimensions, which can be traced."""
 
     spline: Spline
 
-    def log_prob(self, square: Array, dim: int = 1) -> Array:
+    def log_kernel(self, square: Array) -> Array:
         return _at_square(self.spline, square)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from jaxtp._core.precision import namespace
 from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array
 from jaxtp._numerics.splines import Surface
@@ -34,6 +35,13 @@ class ShapeGrid(NamedTuple):
     atoms: Atoms
     variances: Float[np.ndarray, " laws"]
     base: float
+
+
+def reshaped_cdf(log_tail_ratio: Surface, shape: Array, z: Array, base_cdf: Array) -> Array:
+    """The distribution function at a shape, given the base law's at the same `z`."""
+    xp, log_ratio = namespace(z), log_tail_ratio.at(shape, abs(z))
+    change = xp.minimum(base_cdf, 1 - base_cdf) * xp.expm1(xp.minimum(log_ratio, 700))
+    return base_cdf - xp.sign(z) * change
 
 
 class Shapes:
@@ -57,7 +65,8 @@ class Shapes:
         return Surface(shapes[0], shapes[-1], np.array(middle), rows)
 
     @functools.cached_property
-    def _log_tail_ratio(self) -> Surface:
+    def log_tail_ratio(self) -> Surface:
+        """The logarithm of a coordinate's tail over the base law's."""
         sizes = Surface.radii(_middle(1), _COLUMNS)
         return self._surface(self._each(lambda atoms: atoms.log_tail(sizes)), _middle(1))
 
@@ -91,9 +100,7 @@ class Shapes:
 
     def cdf(self, shape: Array | float, z: Array, base_cdf: Array) -> np.ndarray:
         """The distribution function, given the base law's at the same `z`."""
-        log_ratio = self._log_tail_ratio.at(np.asarray(shape), np.abs(z))
-        change = np.minimum(base_cdf, 1 - base_cdf) * np.expm1(np.minimum(log_ratio, 700))
-        return base_cdf - np.sign(z) * change
+        return np.asarray(reshaped_cdf(self.log_tail_ratio, np.asarray(shape), z, base_cdf))
 
     def variance(self, shape: Array | float) -> np.ndarray:
         """The variance, which is finite at every shape or at none."""

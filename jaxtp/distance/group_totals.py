@@ -1,0 +1,47 @@
+"""Compiled sums over the groups of draws that a jackknife leaves out."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from jaxtp._core.devices import map_batch
+from jaxtp._core.precision import driver_precision, to_host
+from jaxtp._core.trees import Tree, take_rows
+from jaxtp._core.types import PerDraw
+
+Shared = TypeVar("Shared")
+Draws = TypeVar("Draws")
+_CHUNK = 64
+
+
+def sum_by_group(
+    summed: Callable[[Shared, tuple[PerDraw, Draws]], Tree],
+    shared: Shared,
+    weights: PerDraw,
+    draws: Draws,
+    groups: int,
+    chunks_at_once: int = 16,
+) -> Tree:
+    """Each group's total of the traced `summed(shared, (weights, draws))` over chunks of draws."""
+    # Every call has one shape, and so one compilation: gaps are filled with draws of no weight.
+    shortest, longer = divmod(len(weights), groups)
+    sizes = shortest + (np.arange(groups) < longer)
+    places = np.arange(sizes[0] + -sizes[0] % _CHUNK)
+    members = np.where(places < sizes[:, None], (np.cumsum(sizes) - sizes)[:, None] + places, -1)
+    chunks = members.reshape(-1, _CHUNK)
+    owners = np.repeat(np.arange(groups), len(chunks) // groups)
+    chunks = np.pad(chunks, [(0, -len(chunks) % chunks_at_once), (0, 0)], constant_values=-1)
+
+    totals: list[np.ndarray] = []
+    with driver_precision():
+        for start in range(0, len(chunks), chunks_at_once):
+            rows = chunks[start : start + chunks_at_once]
+            batch = np.where(rows < 0, 0, weights[rows]), take_rows(draws, rows)
+            leaves, structure = jax.tree.flatten(to_host(map_batch(summed, shared, batch)))
+            totals = totals or [np.zeros((groups, *leaf.shape[1:])) for leaf in leaves]
+            for total, leaf in zip(totals, leaves, strict=True):
+                for owner, part in zip(owners[start:], leaf, strict=False):
+                    total[owner] += part
+    return jax.tree.unflatten(structure, totals)
