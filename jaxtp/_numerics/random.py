@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
-from jaxtp._core.precision import is_traced
+from jaxtp._core.precision import is_traced, namespace
 from jaxtp._core.types import Array, Count, Key, Scalar, Shape
 from jaxtp._numerics.special import polynomial
 
 Words = UInt32[Array, "*shape"]
 KeyWords = UInt32[Array, "*shape 2"]
+Schedule = UInt32[Array, "*shape 12"]
 COLUMNS = 32  # Normals come in groups of this many columns.
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(7)]
@@ -29,23 +30,31 @@ def random_source(key: Key, *numbers: int) -> np.random.Generator:
     return np.random.default_rng([*jax.random.key_data(key).tolist(), *numbers])
 
 
-def threefry(key: KeyWords, left: Words, right: Words) -> tuple[Words, Words]:
+def key_schedule(key: KeyWords) -> Schedule:
+    """What Threefry adds to its two words at the start, and after each four rounds."""
+    xp = namespace(key)
+    first, second = key[..., :1], key[..., 1:]
+    parity = first ^ second ^ np.uint32(0x1BD11BDA)
+    groups, sides = np.divmod(np.arange(12, dtype=np.uint32), 2)
+    which = (groups + sides) % 3
+    return xp.where(which == 0, first, xp.where(which == 1, second, parity)) + groups * sides
+
+
+def threefry(schedule: Schedule, left: Words, right: Words) -> tuple[Words, Words]:
     """Threefry-2x32 at these counters, in NumPy or in JAX. The arguments broadcast."""
-    words = key[..., 0], key[..., 1], key[..., 0] ^ key[..., 1] ^ np.uint32(0x1BD11BDA)
-    left, right = left + words[0], right + words[1]
+    left, right = left + schedule[..., 0], right + schedule[..., 1]
     for group in range(1, 6):
         for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
             left = left + right
             right = ((right << turn) | (right >> (32 - turn))) ^ left
-        left = left + words[group % 3]
-        right = right + (words[(group + 1) % 3] + np.uint32(group))
+        left, right = left + schedule[..., 2 * group], right + schedule[..., 2 * group + 1]
     return left, right
 
 
 def fold_on_host(key: Key, numbers: Int[np.ndarray, " keys"]) -> KeyWords:
     """The words of `jax.random.fold_in` of each number. It compiles nothing."""
     words, counters = np.asarray(jax.random.key_data(key))[None], numbers.astype(np.uint32)
-    return np.stack(threefry(words, np.zeros_like(counters), counters), axis=-1)
+    return np.stack(threefry(key_schedule(words), np.zeros_like(counters), counters), axis=-1)
 
 
 def key_of(words: KeyWords) -> Key:
@@ -63,22 +72,26 @@ def folded(key: Key, number: int) -> Key:
 @jax.jit(static_argnames="count")
 def split(key: Key, count: int) -> Key:
     """`jax.random.split`, inside a compiled program."""
-    words = threefry(jax.random.key_data(key), np.uint32(0), jnp.arange(count, dtype=np.uint32))
+    words = threefry(
+        key_schedule(jax.random.key_data(key)), np.uint32(0), jnp.arange(count, dtype=np.uint32)
+    )
     # The barrier keeps XLA from copying the rounds into each user of a key.
     return key_of(jax.lax.optimization_barrier(jnp.stack(words, axis=-1)))
 
 
 @jax.jit(static_argnames="count")
 def normal_rows(
-    keys: KeyWords, rows: Int[Array, " rows"], first: Count, count: int
+    schedules: Schedule, rows: Int[Array, " rows"], first: Count, count: int
 ) -> Float[jax.Array, "rows count"]:
     """A part of the endless matrix of standard normals that a key gives. Each row may have its own.
 
     It has `count` columns from number `first`, and `COLUMNS` divides both. It is Box–Muller in
     float32, which omits radii beyond 6.6. Those have probability 2e-10.
     """
-    pairs = (first // 2 + jnp.arange(count // 2, dtype=np.int32)).astype(np.uint32)
-    for_radius, for_angle = threefry(keys[..., None, :], rows.astype(np.uint32)[:, None], pairs)
+    pairs = (jnp.asarray(first, np.uint32) >> 1) + np.arange(count // 2, dtype=np.uint32)
+    for_radius, for_angle = threefry(
+        schedules[..., None, :], rows.astype(np.uint32)[:, None], pairs
+    )
 
     def uniform(words: Words) -> Array:
         return ((words >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
@@ -96,7 +109,7 @@ def normal_rows(
 def normals(key: Key, shape: Shape, dtype: np.dtype, row: Count = 0) -> jax.Array:
     """Standard normals from one row of that matrix."""
     total, rows = math.prod(shape), jnp.full(1, row, np.uint32)
-    values = normal_rows(jax.random.key_data(key), rows, 0, total + -total % COLUMNS)
+    values = normal_rows(key_schedule(jax.random.key_data(key)), rows, 0, total + -total % COLUMNS)
     return values[0, :total].reshape(shape).astype(dtype)
 
 

@@ -14,12 +14,13 @@ import jax.numpy as jnp
 from jaxtp._core.types import Inputs, Key, Scalar, Shape
 from jaxtp._numerics.products import row_products
 from jaxtp.finite.at_test_points import extend_latent
+from jaxtp.finite.outline import Outline, outline_of
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, record_draw
 from jaxtp.model.likelihoods.base import Shared
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
-from jaxtp.nn.network import finite_stack, outline_of, scaled_inputs
+from jaxtp.nn.network import finite_stack, scaled_inputs
 from jaxtp.nn.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 
 _SHARED_STREAM = 2**31  # Far beyond the keys of any split, which the hidden layers use.
@@ -56,18 +57,9 @@ class Target(eqx.Module):
         return finite_stack(self.problem.model.net, self.widths)
 
     @property
-    def outline(self) -> Stack:
-        """The same without their variances, for shapes and costs."""
-        return outline_of(self.problem.model.net, self.widths)
-
-    @property
-    def _row_shape(self) -> Shape:
-        return self.problem.x.shape[1:]
-
-    @property
-    def _features(self) -> int:
-        """The number that the readout sees."""
-        return self.outline.shape_after(self._row_shape, self.widths)[0]
+    def outline(self) -> Outline:
+        """Their sizes."""
+        return outline_of(self.problem, self.widths)
 
     def with_problem(self, problem: Problem) -> "Target":
         """The same latent, recorded at other test points or with other observables."""
@@ -75,7 +67,7 @@ class Target(eqx.Module):
 
     def latent_shapes(self) -> PerLayer[list[Shape]]:
         """The shapes of the hidden layers' part of the latent."""
-        return self.outline.latent_shapes(self._row_shape, self.widths, len(self.problem.x))
+        return self.outline.latent_shapes
 
     def sample_latent(self, key: Key) -> Latent:
         """A draw from the prior."""
@@ -96,7 +88,7 @@ class Target(eqx.Module):
     @property
     def in_feature_space(self) -> bool:
         """Whether the readout is conditioned through its features, and not its kernel."""
-        return self._features + 1 < len(self.problem.x)
+        return self.outline.features + 1 < len(self.problem.x)
 
     def log_evidence(self, latent: Latent) -> Scalar:
         """ln p(y | latent). The hidden weights serve as a latent too."""
@@ -174,7 +166,7 @@ class Target(eqx.Module):
 
     def hidden_work(self) -> Work:
         """The work of the hidden layers."""
-        return self.outline.work(self._row_shape, self.widths, self.problem.points)
+        return self.outline.work
 
     def count_kept_weights(self) -> int:
         """The number of weights that each record holds."""
@@ -182,7 +174,7 @@ class Target(eqx.Module):
 
     def conditioning_work(self) -> float:
         """The work of the evidence and its gradient, given the last layer's features."""
-        small, large = sorted([len(self.problem.x), self._features + 1])
+        small, large = sorted([len(self.problem.x), self.outline.features + 1])
         return small**2 * (0.125 * large + 0.05 * small + 10) + 5e3
 
     def record_work(self) -> float:
@@ -199,8 +191,7 @@ class Target(eqx.Module):
         """The work of one gradient, and the memory of one chain that follows gradients."""
         problem, train = self.problem, len(self.problem.x)
         points = count_recorded_points(problem)
-        stack = self.outline
-        neurons = stack.count_held(self._row_shape, self.widths)
+        neurons = self.outline.neurons
         numbers = (15 * train + 3 * points) * neurons + 3 * self.count_kept_weights()
         if problem.x.ndim > 2:  # A convolution's latent is its weights, which may be most of it.
             numbers += 8 * count_entries(self.latent_shapes())
@@ -209,8 +200,7 @@ class Target(eqx.Module):
         else:
             numbers += 8 * points * problem.points.anchors
         if self.control_pays:
-            moments = stack.count_moments(self._row_shape, self.widths)
-            numbers += 6 * points * (neurons + moments * problem.points.anchors)
+            numbers += 6 * points * (neurons + self.outline.moments * problem.points.anchors)
         numbers += 2 * problem.count_observed()
         work = self.hidden_work().latent_gradient + self.conditioning_work()
         return Cost(work, numbers * problem.x.itemsize)
@@ -223,7 +213,7 @@ class Target(eqx.Module):
     @property
     def control_pays(self) -> bool:
         """Whether that control variate is valid here, and repays its work."""
-        if self.outline.is_tied:
+        if self.outline.stack.is_tied:
             return False
         work = self.hidden_work()
         draw = _GRADIENTS_A_DRAW * work.latent_gradient
@@ -239,4 +229,4 @@ class Target(eqx.Module):
     @property
     def is_continuous(self) -> bool:
         """Whether the evidence has no jumps, which a gradient cannot see."""
-        return all(layer.is_continuous for layer in self.outline.layers)
+        return all(layer.is_continuous for layer in self.outline.stack.layers)

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtp._core.precision import dot
-from jaxtp._core.types import Array, Inputs, PerPoint, Scalar
+from jaxtp._core.types import Array, Inputs, PerPoint
 from jaxtp._numerics.closed_forms import PairKernel
 from jaxtp._numerics.roots import cholesky, whiten
 from jaxtp._numerics.special import safe_sqrt
@@ -84,11 +84,9 @@ class Gram(Moments):
         return Gram(values[place], values[:points])
 
 
-def gram_of(
-    features: Inputs, anchors: int, width: Scalar | None = None, crossed: bool = False
-) -> Gram:
-    """The moments of features, which may be just one block of `width` neurons."""
-    count = features.shape[-1] if width is None else width
+def gram_of(features: Inputs, anchors: int, crossed: bool = False) -> Gram:
+    """The moments of features."""
+    count = features.shape[-1]
     layout = Layout.of(features, crossed)
     matrix = layout.products(features, features[:anchors]) / count
     if layout == VECTOR and anchors == len(features) <= features.shape[1]:

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from jaxtp._core.devices import on_accelerator
+from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Count, Inputs, Key
-from jaxtp._numerics.random import COLUMNS, normal_rows
+from jaxtp._numerics.random import COLUMNS, Schedule, key_schedule, normal_rows
 from jaxtp.nn.moments import Gram, Root, gram_of
 
 _ACCELERATOR_BLOCK = 4096  # A loop whose length is traced meets the host at every block.
@@ -46,12 +48,11 @@ class Noise(NamedTuple):
     train: int
     rough: bool
 
-    def block(self, rows: int, first: Count, size: int) -> Float[Array, "rows size"]:
-        """That of `size` neurons from number `first`. It is the same in blocks of any size."""
-        numbers = jnp.arange(rows)
+    def schedules(self, rows: int) -> Schedule:
+        """That of each row's key."""
         train_words, test_words = map(jax.random.key_data, (self.train_key, self.test_key))
-        keys = jnp.where(numbers[:, None] < self.train, train_words, test_words)
-        return normal_rows(keys, numbers, first, size)
+        keys = jnp.where(np.arange(rows)[:, None] < self.train, train_words, test_words)
+        return jax.lax.optimization_barrier(key_schedule(keys))
 
 
 class Signal(eqx.Module):
@@ -94,6 +95,13 @@ class Pulled(Drawn):
         return Pulled(moments, linear(self.values), linear(self.nearby), linear(self.pull))
 
 
+class _Sums(NamedTuple):
+    """Over some neurons: the products with the anchors, and the squares at the other points."""
+
+    products: Float[Array, "points anchors"]
+    squares: Float[Array, " others"]
+
+
 class Undrawn(Signal):
     """`width` independent neurons with covariance `moments`, not yet drawn.
 
@@ -106,20 +114,24 @@ class Undrawn(Signal):
 
     def summed(self, activation: Callable[[Array], Array]) -> Signal:
         """Draw the neurons, and keep the second moments of their activations."""
-        anchors, dtype = self.moments.matrix.shape[1], self.moments.matrix.dtype
-        width = jnp.asarray(self.width, dtype)
+        (points, anchors), dtype = self.moments.matrix.shape, self.moments.matrix.dtype
+        rows = np.arange(self.root.noise_rows, dtype=np.uint32)
+        schedules = self.noise.schedules(len(rows))
 
-        def add(size: int, index: Count, total: Gram) -> Gram:
-            present = index * size + jnp.arange(size) < self.width
-            noise = self.noise.block(self.root.noise_rows, index * size, size)
-            features = jnp.where(present, activation(self.root.neurons(noise.astype(dtype))), 0)
-            return jax.tree.map(jnp.add, total, gram_of(features, anchors, width))
+        def add(size: int, index: Count, total: _Sums) -> _Sums:
+            noise = normal_rows(schedules, rows, index * size, size).astype(dtype)
+            present = index * size + np.arange(size, dtype=np.int32) < self.width
+            features = jnp.where(present, activation(self.root.neurons(noise)), 0)
+            products = total.products + dot(features, features[:anchors].T)
+            return _Sums(products, total.squares + jnp.sum(features[anchors:] ** 2, axis=1))
 
-        total = jax.tree.map(jnp.zeros_like, self.moments)
+        total = _Sums(jnp.zeros((points, anchors), dtype), jnp.zeros(points - anchors, dtype))
         done: Count = 0
         sizes = block_sizes(anchors)
         for size in sizes:
             end = (self.width + (size - 1 if size == sizes[-1] else 0)) // size
             total = jax.lax.fori_loop(done // size, end, functools.partial(add, size), total)
             done = end * size
-        return Signal(total)
+        diagonal = jnp.concatenate([jnp.diagonal(total.products), total.squares])
+        width = jnp.asarray(self.width, dtype)
+        return Signal(Gram(total.products / width, diagonal / width))

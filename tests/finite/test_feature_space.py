@@ -11,7 +11,7 @@ from jaxtp.finite.samplers import chains, proposals
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import RoughHmc
 from jaxtp.finite.target import Target
-from jaxtp.nn.moments import gram_of
+from jaxtp.nn.moments import Gram
 from tests import linear
 
 MODEL = jaxtp.Model(jaxtp.MLP(2, "erf", 2.0, 0.5), jaxtp.InverseGamma(3.0, 2.0, 0.1))
@@ -38,7 +38,7 @@ def test_the_two_spaces_agree_to_rounding_on_one_draw():
 
         laws = [
             observations.given_features(design, joint=True),
-            observations.given_kernel(gram_of(design, 43, 1.0), joint=True),
+            observations.given_kernel(Gram(design @ design.T, (design**2).sum(axis=1)), joint=True),
         ]
         laws = [law._replace(left_out=law.left_out()) for law in laws]
         slopes = [jax.grad(f, (0, 1))(design[:40], observations) for f in (by_features, by_kernel)]

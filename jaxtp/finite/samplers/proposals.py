@@ -78,7 +78,11 @@ def _log_evidence(shared: _Shared, proposal: KeyWords) -> Scalar:
 
 def needs_latents(target: Target) -> bool:
     """Whether proposals are held whole: for their latents, their weights, or feature space."""
-    if target.problem.shared_shapes or target.problem.kept_widths or not target.outline.is_plain:
+    if (
+        target.problem.shared_shapes
+        or target.problem.kept_widths
+        or not target.outline.stack.is_plain
+    ):
         return True
     # On few rows, compiling for each width would cost more than feature space saves.
     return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
