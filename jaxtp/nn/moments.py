@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import optimization_barrier
 from jaxtyping import Float
 
 from jaxtp._core.precision import dot
@@ -73,15 +74,23 @@ class Gram(Moments):
         points, anchors = self.matrix.shape
         rows, columns = np.tril_indices(points, -1, anchors)
         every = np.arange(points)
-        values = pair(
-            self.diagonal[np.append(every, rows)],
-            self.diagonal[np.append(every, columns)],
-            jnp.append(self.diagonal, self.matrix[rows, columns]),
-        )
+        ends = np.array([np.append(every, rows), np.append(every, columns)])
+        entries = np.append(every, points + rows * anchors + columns)
+        inputs = _picked(jnp.append(self.diagonal, self.matrix), np.vstack([ends, entries]))
+        # Without the barriers, XLA would compile the pair kernel into each user of its values.
+        values = optimization_barrier(pair(*optimization_barrier(inputs)))
         place = np.zeros((points, anchors), int)
         place[rows, columns] = points + np.arange(len(rows))
         place[:anchors] += place[:anchors].T + np.diag(every[:anchors])
-        return Gram(values[place], values[:points])
+        return Gram(_picked(values, place), values[:points])
+
+
+def _picked(values: Array, places: np.ndarray) -> Array:
+    return (
+        jnp.asarray(values)
+        .at[places.astype(np.int32)]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 def gram_of(features: Inputs, anchors: int, crossed: bool = False) -> Gram:
