@@ -22,7 +22,7 @@ from jaxtp.layers import Conv, Dense, Flatten, Residual
 from jaxtp.plot.canvas import grid, save_figure
 from jaxtp.sweeps.paper import GAUSSIAN, STUDENT
 from jaxtp.sweeps.plan.experiment import build_experiment
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from tests.references import problem
 
 WIDTHS = [2**power for power in range(3, 12)]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from jaxtp.sweeps.plan.experiment import build_experiment
-from jaxtp.sweeps.plan.settings_file import read_settings
+from jaxtp.sweeps.plan.settings import read_settings
 from tests.commands import ROOT, run
 from tests.examples import (
     FROZEN,

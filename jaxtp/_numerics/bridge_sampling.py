@@ -1,8 +1,9 @@
 """A ratio of normalising constants from runs between two laws, by Bennett's acceptance ratio."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import optimize, special
+from scipy import special
 
 from jaxtp._numerics.estimate import Estimate, jackknife_se
 
@@ -16,7 +17,7 @@ def _balance(forward: PerRun, backward: PerRun) -> float:
         return float(up - down)
 
     both = np.concatenate([forward, backward])
-    return float(optimize.brentq(excess, both.min() - 1, both.max() + 1))
+    return float(scipy.optimize.brentq(excess, both.min() - 1, both.max() + 1))
 
 
 def bridged_log_ratio(forward: PerRun, backward: PerRun) -> Estimate:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
-from jaxtp._core.precision import is_traced, namespace
+from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array, Count, Key, Scalar, Shape
 from jaxtp._numerics.special import polynomial
 
@@ -59,9 +59,7 @@ def fold_on_host(key: Key, numbers: Int[np.ndarray, " keys"]) -> KeyWords:
 
 def key_of(words: KeyWords) -> Key:
     """The Threefry keys with these words."""
-    return jax.random.wrap_key_data(
-        words if is_traced(words) else jax.device_put(words), impl="threefry2x32"
-    )
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def folded(key: Key, number: int) -> Key:
@@ -72,9 +70,8 @@ def folded(key: Key, number: int) -> Key:
 @jax.jit(static_argnames="count")
 def split(key: Key, count: int) -> Key:
     """`jax.random.split`, inside a compiled program."""
-    words = threefry(
-        key_schedule(jax.random.key_data(key)), np.uint32(0), jnp.arange(count, dtype=np.uint32)
-    )
+    counters = jnp.arange(count, dtype=np.uint32)
+    words = threefry(key_schedule(jax.random.key_data(key)), jnp.zeros_like(counters), counters)
     # The barrier keeps XLA from copying the rounds into each user of a key.
     return key_of(jax.lax.optimization_barrier(jnp.stack(words, axis=-1)))
 

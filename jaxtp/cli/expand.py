@@ -56,7 +56,7 @@ def expand(
     """
     flags = given_tables(_table_flags(), values)
 
-    from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+    from jaxtp.sweeps.plan.settings import overridden, read_settings
 
     tables = overridden(read_settings(file), flags)
     _print_expansions(tables, ExpansionOptions(rtol=rtol, budget=budget, keep_kernels=False), seed)

@@ -59,7 +59,7 @@ def sweep(
     flags = given_tables(_table_flags(), values)
     part = _parse_shard(shard)
 
-    from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+    from jaxtp.sweeps.plan.settings import overridden, read_settings
 
     tables = overridden(read_settings(file), flags)
 

@@ -6,7 +6,6 @@ import equinox as eqx
 import jax
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Count, Key, Square
-from jaxtp._numerics.random import normal_arrays
+from jaxtp._numerics.random import key_of, normal_arrays
 from jaxtp.expansion.cost import KEPT_PROBES, BlockShape
 from jaxtp.expansion.effects import Effects, Probed, effects_of_probes, probes_of
 from jaxtp.expansion.neurons import NeuronLaw, Neurons
@@ -71,6 +72,7 @@ class NeuronBatch(NamedTuple):
     probed: Probed
 
 
+@jax.jit  # So that it is traced once, for its shapes and for the loop.
 def _draw_block(request: Request, key: Key, index: Count) -> NeuronBatch:
     source, readout, shape = request.source, request.readout, request.shape
     moments, layout = source.moments, source.layout
@@ -98,7 +100,7 @@ def _draw_block(request: Request, key: Key, index: Count) -> NeuronBatch:
 
 def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
     """The means over the blocks, with the last `KEPT_PROBES` probes; zeros if there are fewer."""
-    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+    key = key_of(words)
     per_block = request.shape.probes
 
     def add(index: Count, total: NeuronBatch) -> NeuronBatch:
@@ -112,6 +114,8 @@ def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
         )
         return NeuronBatch(means, probed)
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: _draw_block(request, key, 0)))
+    empty = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(lambda: _draw_block(request, key, np.int32(0)))
+    )
     slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)
-    return jax.lax.fori_loop(0, request.blocks, add, empty._replace(probed=slots))
+    return jax.lax.fori_loop(np.int32(0), request.blocks, add, empty._replace(probed=slots))

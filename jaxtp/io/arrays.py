@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxtp._core.checks import as_data
 from jaxtp._core.errors import JaxtpError
+from jaxtp.io.dataset import Dataset
 from jaxtp.io.files import read_named
-from jaxtp.io.tables import Dataset
 
 
 def _read(path: Path, names: Sequence[str]) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtp._core.errors import JaxtpError, check_limit, unknown
 from jaxtp._core.options.limits import MAX_TABLE_ROWS
 from jaxtp._core.progress import say
+from jaxtp.io.dataset import Dataset
 from jaxtp.io.formats import Row, fold_name, read_rows
 from jaxtp.io.layout import ROW_NAMES, first_table, without_totals
 from jaxtp.io.numbers import is_number, parse_numbers, to_number
@@ -95,18 +96,6 @@ def read_table(path: Path, wanted: Sequence[str], from_header: bool = False) -> 
         if any(cell.count(separator) >= len(names) - 1 for cell in row.cells if "\n" in cell):
             say(f"Row {row.line} of {path} has a quoted cell that may have swallowed other rows.")
     return Table(path, pd.Index(names, object), body, cells, separator, is_numbered=not header)
-
-
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    """The numbers to learn from, with their names as the file spells them."""
-
-    x: np.ndarray
-    y: np.ndarray
-    features: tuple[str, ...]
-    target: str
-    left_out: tuple[str, ...] = ()
-    is_numbered: bool = False
 
 
 def _names_rows(name: str, cells: pd.Series) -> bool:

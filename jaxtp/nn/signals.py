@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import optimization_barrier
 from jaxtyping import Float
 
 from jaxtp._core.devices import on_accelerator
@@ -52,7 +53,7 @@ class Noise(NamedTuple):
         """That of each row's key."""
         train_words, test_words = map(jax.random.key_data, (self.train_key, self.test_key))
         keys = jnp.where(np.arange(rows)[:, None] < self.train, train_words, test_words)
-        return jax.lax.optimization_barrier(key_schedule(keys))
+        return optimization_barrier(key_schedule(keys))
 
 
 class Signal(eqx.Module):
@@ -122,7 +123,8 @@ class Undrawn(Signal):
             noise = normal_rows(schedules, rows, index * size, size).astype(dtype)
             present = index * size + np.arange(size, dtype=np.int32) < self.width
             features = jnp.where(present, activation(self.root.neurons(noise)), 0)
-            products = total.products + dot(features, features[:anchors].T)
+            # On a CPU the product is quicker with its right factor moved first.
+            products = total.products + dot(features, optimization_barrier(features[:anchors].T))
             return _Sums(products, total.squares + jnp.sum(features[anchors:] ** 2, axis=1))
 
         total = _Sums(jnp.zeros((points, anchors), dtype), jnp.zeros(points - anchors, dtype))

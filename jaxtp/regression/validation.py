@@ -5,10 +5,13 @@ import contextlib
 import jax
 import numpy as np
 
+from jaxtp._core.cores import serial_blas
 from jaxtp._core.errors import NumericalError
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import show_progress, silent
 from jaxtp.limit.fitting.fit import FIT_ROWS, MAX_STEPS, highest_peak, random_subset
+from jaxtp.limit.fitting.occam import SPREADS, Peak, weigh
+from jaxtp.limit.fitting.search import Objective, evaluate, minimise
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS
 from jaxtp.limit.process import condition
 from jaxtp.model.laws.marginals import Marginals
@@ -17,24 +20,63 @@ from jaxtp.model.priors.conjugate import InverseGamma
 from jaxtp.regression.tuning import start_model, table_objective, widened
 
 _ROWS_A_SETTING = 30
+_ROWS_A_SETTING_TO_CHOOSE = 15  # With more, a row hardly sways which peak and spread are chosen.
+
+
+def _count_settings(model: Model) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(model))
 
 
 def needs_refits(model: Model, rows: int) -> bool:
     """Whether the rows are so few that each has a say in the settings."""
-    settings = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
-    return 1 < rows < _ROWS_A_SETTING * settings
+    return 1 < rows < _ROWS_A_SETTING * _count_settings(model)
 
 
-def _refitted(model: Model, x: np.ndarray, y: np.ndarray, counted: np.ndarray) -> Model:
-    """The same architecture, fitted from the start to the counted rows alone."""
-    assert isinstance(model.prior, InverseGamma)
-    start = start_model(model.net.depth, model.net.activation, float(model.prior.a))
-    objective = table_objective(start, x, y)
-    # A mask keeps the shapes of the whole fit, so nothing is compiled again.
-    mask = objective.evidence.mask & np.resize(counted, len(objective.evidence.mask))
-    objective = objective._replace(evidence=objective.evidence._replace(mask=mask))
-    peak = highest_peak(objective, [objective.hyperprior.centre], MAGNIFICATIONS, MAX_STEPS, silent)
-    return widened(objective.evidence.model(peak.minimum.theta), peak.freedom, len(x), x, y)
+def _peak_at(model: Model, objective: Objective) -> Peak:
+    """The fitted model as a peak, under the spread at which its features' scales are at rest."""
+    fitted, start = (
+        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(each)])
+        for each in (model, objective.evidence.start)
+    )
+    theta = np.log(
+        fitted / np.where(start > 0, start, 1), where=fitted > 0, out=np.zeros_like(start)
+    )
+
+    def pull_on_scales(objective: Objective) -> float:
+        _, gradient = evaluate(objective, theta)
+        return float(np.linalg.norm(gradient[objective.hyperprior.tied]))
+
+    objective = min(map(objective.with_spread, SPREADS), key=pull_on_scales)
+    return weigh(objective, minimise(objective, theta, MAX_STEPS, silent))
+
+
+class _Refits:
+    """The same architecture, fitted to some of the rows alone."""
+
+    def __init__(self, model: Model, x: np.ndarray, y: np.ndarray) -> None:
+        assert isinstance(model.prior, InverseGamma)
+        start = start_model(model.net.depth, model.net.activation, float(model.prior.a))
+        self._x, self._y = x, y
+        self._objective = table_objective(start, x, y)
+        self._whole = None
+        is_alike = _count_settings(model) == len(self._objective.names)
+        if is_alike and len(x) >= _ROWS_A_SETTING_TO_CHOOSE * _count_settings(model):
+            self._whole = _peak_at(model, self._objective)
+
+    def on(self, counted: np.ndarray) -> Model:
+        """That of these rows: from the start if the rows are few, or else from the fit of all."""
+        objective = self._objective if self._whole is None else self._whole.objective
+        # A mask keeps the shapes of the whole fit, so nothing is compiled again.
+        mask = objective.evidence.mask & np.resize(counted, len(objective.evidence.mask))
+        objective = objective._replace(evidence=objective.evidence._replace(mask=mask))
+        if self._whole is None:
+            starts = [objective.hyperprior.centre]
+            peak = highest_peak(objective, starts, MAGNIFICATIONS, MAX_STEPS, silent)
+        else:
+            minimum = minimise(objective, self._whole.minimum.theta, MAX_STEPS, silent)
+            peak = self._whole._replace(minimum=minimum)
+        model = objective.evidence.model(peak.minimum.theta)
+        return widened(model, peak.freedom, len(self._x), self._x, self._y)
 
 
 def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
@@ -50,13 +92,14 @@ def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
     folds = np.argsort(order) % (10 if len(x) < 50 else 5)
     tuned_on = order[:FIT_ROWS]
     loc, scale = np.array(plain.loc), np.array(plain.scale)
-    with show_progress("Scoring on rows left out") as report:
+    with show_progress("Scoring on rows left out") as report, serial_blas():
+        refits = _Refits(model, x[tuned_on], y[tuned_on])
         for fold in np.unique(folds):
             report(fold / (folds.max() + 1), "")
             inside = folds == fold
             # Only noise-free data fail here, and no setting flatters those.
             with contextlib.suppress(NumericalError):
-                refitted = _refitted(model, x[tuned_on], y[tuned_on], ~inside[tuned_on])
+                refitted = refits.on(~inside[tuned_on])
                 law = to_host(condition(refitted, x, y).loo())
                 loc[inside], scale[inside] = law.loc[inside], law.scale[inside]
     return Marginals(plain.law, loc, scale)

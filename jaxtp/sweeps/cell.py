@@ -7,7 +7,6 @@ import re
 import time
 from typing import ClassVar, NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from jaxtp._core.cores import in_background
@@ -17,6 +16,7 @@ from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import Report, part_of
 from jaxtp._core.reasons import Cause, Reasons, has_cause
 from jaxtp._core.types import Key
+from jaxtp._numerics.random import key_of
 from jaxtp._numerics.statistics import normalised, resample
 from jaxtp._version import __version__
 from jaxtp.distance.held_out import SCORES, SHARE_OF_WORK, HeldOut, Score, score_held_out
@@ -157,8 +157,7 @@ class Task:
     def key(self) -> Key:
         """The cell's key, from the sweep's key and the cell's model, widths and seed alone."""
         identity = [self.key_data.tolist(), self.description, self.cell.widths, self.cell.seed]
-        words = jax.numpy.asarray(np.frombuffer(digest(identity)[:8], "<u4"))
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return key_of(np.frombuffer(digest(identity)[:8], "<u4"))
 
     def fingerprint(self) -> str:
         """A hash of all that decides the cell's draws, the versions of the packages included."""

@@ -14,7 +14,7 @@ from jaxtp.finite.cost.choice import first_method
 from jaxtp.finite.posterior import sample_posterior
 from jaxtp.limit.process import condition
 from jaxtp.plot.posteriors import GREEN, Picture, limit_picture, panels, thin
-from jaxtp.sweeps.plan.experiment import model_from
+from jaxtp.sweeps.plan.models import model_from
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

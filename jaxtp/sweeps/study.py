@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxtp._core.checks import as_parameter
 from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
-from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
 from jaxtp.distance.rates import (
     Curve,
@@ -22,10 +21,11 @@ from jaxtp.distance.rates import (
     fit_sinkhorn_rate,
     solve_for_width,
 )
-from jaxtp.expansion.prediction import Prediction, agrees, proportions_in
+from jaxtp.expansion.prediction import Prediction, proportions_in
 from jaxtp.expansion.text import needed_width
 from jaxtp.expansion.widths import width_from
 from jaxtp.model.description import depth_of
+from jaxtp.sweeps.advice import Advice
 from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.report.columns import (
     COMPARED,
@@ -306,23 +306,15 @@ class Study:
         return max(answer, needed, key=lambda each: each.width)
 
     def _width_for(self, tolerance: float, distance: str, setting: str) -> WidthEstimate:
-        if (term := advising_term(self, setting, distance, tolerance)) is None:
+        advice = advice_of(self, setting)
+        if (term := advice.term(distance, tolerance)) is None:
             curve, rate = self._curve(setting, distance), self.rates[setting][distance]
             return solve_for_width(curve, rate, tolerance)
-        only_beyond = scope_of(self.settings, setting) is None
-        answer = width_from(term, distance, tolerance, extrapolated=only_beyond)
+        answer = width_from(term, distance, tolerance, extrapolated=advice.scope is None)
         if answer.width < term.min_width:
             message = needed_width(term, distance, tolerance)
             warnings.warn(f"The answer is {message}", SamplerWarning, stacklevel=3)
         return answer
-
-
-class Check(NamedTuple):
-    """A sampled `marginal` times its width, and whether the predicted constant is near enough."""
-
-    width: int
-    constant: Estimate
-    agrees: bool
 
 
 def shape_of(study: Study, setting: str) -> Shape:
@@ -335,42 +327,11 @@ def results_of(study: Study, setting: str) -> list[Result]:
     return study._by_setting[setting]
 
 
-def checks_of(study: Study, setting: str) -> list[Check]:
-    """One for each resolved width at which a setting's prediction should hold."""
-    prediction, rows = study.predicted.get(setting), shape_of(study, setting).rows
-    if prediction is None or prediction.reason is not None:
-        return []
-    checks = []
-    for row in rows[rows.marginal_resolved & (rows.width >= prediction.min_width)].itertuples():
-        sampled = Estimate(row.marginal * row.width, row.marginal_se * row.width)
-        checks.append(Check(row.width, sampled, agrees(prediction.constants["marginal"], sampled)))
-    return checks
-
-
-def is_part(study: Study, setting: str) -> bool:
-    """Whether the advice is for a whole table, of which only a part was sampled."""
-    scope = scope_of(study.settings, setting)
-    return scope is not None and scope.digest is not None
-
-
-def advising_term(study: Study, setting: str, distance: str, tolerance: float) -> Prediction | None:
-    """The 1/n term that says how wide is wide enough, or `None` if the sampled distances do."""
-    scope = scope_of(study.settings, setting)
-    is_contradicted = not all(check.agrees for check in checks_of(study, setting))
-    if is_part(study, setting):  # The sampled rows cannot speak for it.
-        if is_contradicted:
-            return Prediction({}, reason="Sampling on fewer rows contradicts it.")
-        not_run = Prediction({}, reason="Run the sweep to its end, without --no-expansion.")
-        return study.predicted_for_table.get(setting, not_run)
-    term = study.predicted.get(setting)
-    if term is None or distance not in term.constants or is_contradicted:
-        return None
-    width = term.constants[distance].value / tolerance
-    if width <= term.min_width:
-        return None
-    if scope is not None:  # A command gives the advice of `jaxtp expand`.
-        return term
-    rows = shape_of(study, setting).rows
-    rows = rows[rows[VERDICTS[distance]]]
-    is_beyond = (rows.width < width).all() and (rows[distance] > tolerance).all()
-    return term if is_beyond else None
+def advice_of(study: Study, setting: str) -> Advice:
+    """What says how wide a setting's networks must be."""
+    return Advice(
+        shape_of(study, setting).rows,
+        study.predicted.get(setting),
+        study.predicted_for_table.get(setting),
+        scope_of(study.settings, setting),
+    )

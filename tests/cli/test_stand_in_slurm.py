@@ -21,7 +21,7 @@ from jaxtp.sweeps.executors.slurm import SlurmArray
 from jaxtp.sweeps.executors.slurm_queue import largest_array, minutes_of, queued_jobs
 from jaxtp.sweeps.plan.plan import make_plan
 from jaxtp.sweeps.plan.rows import Split
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from jaxtp.sweeps.runner import run_plan, run_task
 from jaxtp.sweeps.store.folder import Folder
 from tests.cli.stand_in_slurm import StandIn

@@ -17,7 +17,7 @@ from jaxtp.cli.launch import launch
 from jaxtp.layers import AvgPool, Conv, Dense, Flatten, GlobalAvgPool, LayerNorm, Residual
 from jaxtp.model.description import depth_of, describe_model
 from jaxtp.sweeps.plan.experiment import build_experiment
-from jaxtp.sweeps.plan.settings_file import read_settings
+from jaxtp.sweeps.plan.settings import read_settings
 from tests.nn.networks import REFERENCES, VECTORS, reference, small
 from tests.references import DATA
 

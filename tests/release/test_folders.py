@@ -20,7 +20,7 @@ from jaxtp.distance.gap import JOINT_DISTANCES
 from jaxtp.sweeps.plan.experiment import build_experiment
 from jaxtp.sweeps.plan.plan import make_plan
 from jaxtp.sweeps.plan.rows import Split
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from jaxtp.sweeps.store import identity
 from tests.commands import report_of
 from tests.references import DATA, problem

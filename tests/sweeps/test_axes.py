@@ -9,7 +9,7 @@ import pytest
 import jaxtp
 from jaxtp.cli.launch import launch
 from jaxtp.sweeps.plan.experiment import build_experiment
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from tests.commands import report_of
 from tests.references import DATA
 

@@ -17,7 +17,7 @@ from jaxtp.io.files import read_archive, write_archive
 from jaxtp.sweeps.cell import Cell, Result
 from jaxtp.sweeps.plan.plan import make_plan
 from jaxtp.sweeps.plan.rows import Split
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from jaxtp.sweeps.plan.timing import peak_bytes
 from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.study import Study

@@ -108,7 +108,7 @@ def test_a_folder_that_scored_seen_rows_resumes_without_those_scores(sweep, monk
     flags = "--model", "m.npz", "--rows", 10, "--out", "out"
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            "jaxtp.sweeps.plan.experiment.fitted_on", lambda _, rows: np.zeros(len(rows[0]), bool)
+            "jaxtp.sweeps.plan.splits.fitted_on", lambda _, rows: np.zeros(len(rows[0]), bool)
         )
         sweep(None, *flags)
     assert "nll" in jaxtp.load("out").table
@@ -169,7 +169,7 @@ def test_a_feature_that_was_constant_in_the_fit_has_no_effect(sweep):
 def test_a_folder_that_was_begun_with_a_constant_feature_resumes(sweep, monkeypatch):
     table = TABLE.assign(pressure=7.0)
     with monkeypatch.context() as earlier:
-        earlier.setattr("jaxtp.sweeps.plan.experiment.varies", lambda x: np.ones(x.shape[-1], bool))
+        earlier.setattr("jaxtp.sweeps.plan.splits.varies", lambda x: np.ones(x.shape[-1], bool))
         sweep(table)
     assert sweep(table) is None and "was begun with pressure" in sweep.output.err
     (settings,) = Path().glob("sweep-*/settings.json")

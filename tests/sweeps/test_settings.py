@@ -3,7 +3,7 @@ import pytest
 
 import jaxtp
 from jaxtp.sweeps.plan.experiment import build_experiment
-from jaxtp.sweeps.plan.settings_file import overridden, read_settings
+from jaxtp.sweeps.plan.settings import overridden, read_settings
 from tests.references import DATA, problem
 
 

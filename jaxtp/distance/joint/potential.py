@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
-from scipy.spatial.distance import cdist
 
 from jaxtp._core.cores import share_out
 from jaxtp._core.precision import dot
@@ -53,8 +52,8 @@ class _Potential(NamedTuple):
     def slopes(self, cloud: Points) -> Points:
         """Its gradient at each point: a mean of unit vectors."""
         projected = cloud @ self.directions
-        distances = cdist(projected, self.points)
-        pulls = special.softmax((self.values - distances) / self.epsilon, axis=1)
+        distances = scipy.spatial.distance.cdist(projected, self.points)
+        pulls = scipy.special.softmax((self.values - distances) / self.epsilon, axis=1)
         pulls *= reciprocal(distances)
         away = pulls.sum(axis=1, keepdims=True) * projected - pulls @ self.points
         return self.sign * away @ self.directions.T

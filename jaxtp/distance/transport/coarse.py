@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.spatial.distance import cdist
 
 from jaxtp.distance.transport.sinkhorn import MAX_ITERATIONS, require_room
 
@@ -65,7 +65,7 @@ def _iterate(cost: Pairs, f: PerPoint, g: PerPoint, epsilon: float) -> _Round:
 def coarse_transport(u: Points, v: Points, spread: float) -> Coarse:
     """Sinkhorn between two clouds, at an ε that is small beside `spread`."""
     require_room(len(u), len(v), np.dtype(np.float64))
-    distance = cdist(u, v)
+    distance = scipy.spatial.distance.cdist(u, v)
     unit = float(distance.mean()) or 1.0
     last = _EPSILON * (spread or unit)
     epsilon = max(_FIRST_EPSILON * unit, last)

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Int
-from scipy.spatial import KDTree
 
 Originals = Int[np.ndarray, " rows"]
 # In standard deviations.
@@ -71,7 +71,7 @@ def _near_copies(x: np.ndarray, y: np.ndarray) -> Originals:
     both = (both - both.mean(axis=0)) / np.where(both.std(axis=0) > 0, both.std(axis=0), 1)
     # A tree is slow in many dimensions, so it has the few columns with the most values.
     values = np.count_nonzero(np.diff(np.sort(both, axis=0), axis=0), axis=0)
-    tree = KDTree(both[:, np.argsort(-values, kind="stable")[:_TREE_COLUMNS]])
+    tree = scipy.spatial.KDTree(both[:, np.argsort(-values, kind="stable")[:_TREE_COLUMNS]])
     first = np.arange(len(x))
     for radius in _NEAR:
         near, further = tree.count_neighbors(tree, [radius, 10 * radius], np.inf) - len(x)

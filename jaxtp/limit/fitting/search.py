@@ -1,20 +1,16 @@
 """The search of `fit`: L-BFGS over the logarithms of a model's hyperparameters."""
 
-import functools
+import collections
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool
 
 from jaxtp._core.progress import Report
 from jaxtp.limit.fitting.evidence import Evidence, Theta, loss_and_gradient
 from jaxtp.limit.fitting.hyperprior import Hyperprior
-
-if TYPE_CHECKING:
-    import optax
 
 _MAX_HALVINGS = 20
 _MAX_STEP = 2.0
@@ -58,12 +54,30 @@ def evaluate(objective: Objective, theta: Theta) -> tuple[float, Theta]:
     return loss + penalty / count, gradient + by_penalty / count
 
 
-@functools.cache
-def _lbfgs() -> "optax.GradientTransformation":
-    import optax
+class _Secant(NamedTuple):
+    """A step, and the change in the gradient over it."""
 
-    optimiser = optax.scale_by_lbfgs(memory_size=_MEMORY)
-    return optax.GradientTransformation(optimiser.init, jax.jit(optimiser.update))
+    step: Theta
+    change: Theta
+
+
+def _direction(gradient: Theta, memory: Sequence[_Secant]) -> Theta:
+    """The gradient times L-BFGS's inverse Hessian.
+
+    Loading and compiling a library's would take a quarter of the fit of a small table.
+    """
+    usable = [each for each in memory if each.step @ each.change]
+    if not usable:
+        return gradient / max(float(np.linalg.norm(gradient)), 1)
+    direction, shares = gradient, []
+    for step, change in reversed(usable):
+        shares.append(step @ direction / (step @ change))
+        direction = direction - shares[-1] * change
+    last = usable[-1]
+    direction = direction * (last.step @ last.change) / (last.change @ last.change)
+    for (step, change), share in zip(usable, reversed(shares), strict=True):
+        direction = direction + (share - change @ direction / (step @ change)) * step
+    return direction
 
 
 def noisier(objective: Objective, theta: Theta) -> Iterator[Theta]:
@@ -75,21 +89,19 @@ def noisier(objective: Objective, theta: Theta) -> Iterator[Theta]:
 
 def minimise(objective: Objective, start: Theta, max_steps: int, report: Report) -> Minimum:
     """L-BFGS directions with a line search on the host, which backs out of failed Choleskys."""
-    init, update = _lbfgs()
     for theta in noisier(objective, start):
         loss, gradient = evaluate(objective, theta)
         if math.isfinite(loss):
             break
-    state = init(theta)
+    memory = collections.deque[_Secant](maxlen=_MEMORY)
     for step in range(max_steps):
         if not math.isfinite(loss) or np.abs(gradient).max() < TOLERANCE:
             break
         report(step / max_steps, f"log posterior {-loss * objective.evidence.num_values:.2f}")
-        proposed, state = update(gradient, state, theta)
-        direction = np.asarray(proposed)
+        direction = _direction(gradient, memory)
         if not direction @ gradient > 0:  # Negative curvature has spoilt the memory.
-            proposed, state = update(gradient, init(theta), theta)
-            direction = np.asarray(proposed)
+            memory.clear()
+            direction = _direction(gradient, memory)
         direction = direction * min(1, _MAX_STEP / np.abs(direction).max())
         for _ in range(_MAX_HALVINGS):
             new_loss, new_gradient = evaluate(objective, theta - direction)
@@ -98,6 +110,7 @@ def minimise(objective: Objective, start: Theta, max_steps: int, report: Report)
             direction = direction / 2
         else:
             break
+        memory.append(_Secant(-direction, new_gradient - gradient))
         theta, loss, gradient = theta - direction, new_loss, new_gradient
     converged = math.isfinite(loss) and bool(np.abs(gradient).max() < TOLERANCE)
     return Minimum(loss, theta, converged)

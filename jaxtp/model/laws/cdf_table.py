@@ -17,7 +17,7 @@ _LOG_FAR_NODES = np.linspace(math.log(_FAR), math.log(1e12), 2048)  # Then it is
 
 
 def _place(z: Array) -> Array:
-    return (z / (1 + abs(z)) + 1) * (_SIZE / 2)
+    return (z / (1 + namespace(z).abs(z)) + 1) * (_SIZE / 2)
 
 
 class _FarTail(NamedTuple):
@@ -28,7 +28,7 @@ class _FarTail(NamedTuple):
 
     def at(self, z: Array) -> Array:
         xp = namespace(self, z)
-        log_size = xp.log(xp.maximum(abs(z), 1))
+        log_size = xp.log(xp.maximum(xp.abs(z), 1))
         beyond = xp.minimum(_LOG_FAR_NODES[-1] - log_size, 0) * self.order
         return xp.exp(xp.interp(log_size, _LOG_FAR_NODES, self.log_masses) + beyond)
 
@@ -48,7 +48,7 @@ class Lookup(NamedTuple):
         if self.far is None:
             return below
         tail = self.far.at(z)
-        return xp.where(abs(z) > _FAR, xp.where(z < 0, tail, 1 - tail), below)
+        return xp.where(xp.abs(z) > _FAR, xp.where(z < 0, tail, 1 - tail), below)
 
 
 class CdfTable:

@@ -17,6 +17,7 @@ from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array
 from jaxtp._numerics.root_search import Trial, find_root
 from jaxtp._numerics.special import safe_sqrt
+from jaxtp.model.laws.cdf_table import CdfTable
 from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 from jaxtp.model.laws.standard import StandardLaw
 
@@ -44,10 +45,10 @@ class Components(NamedTuple):
         scale = namespace(self, value).where(self.scale == 0, 1, self.scale)
         return (value - self.loc) / scale, scale
 
-    def cdf(self, value: Array, standard: StandardLaw, shapes: Shapes | None) -> Array:
+    def cdf(self, value: Array, standard: StandardLaw | CdfTable, shapes: Shapes | None) -> Array:
         """Each one's P(f ≤ value)."""
         z, _ = self.standardise(value)
-        below = standard.cdf(z)
+        below = standard.cdf(z)  # type: ignore[arg-type]
         if shapes is not None and self.own_shape is not None:
             below = shapes.cdf(self.own_shape, z, below)
         return namespace(z).where(self.scale == 0, z >= 0, below)

@@ -1,8 +1,8 @@
 """Which held-out rows a model has seen already, in its fit or among its training rows."""
 
 import numpy as np
+import scipy
 from jaxtyping import Bool
-from scipy.spatial import KDTree
 
 from jaxtp.limit.fitting.copies import originals
 
@@ -22,7 +22,9 @@ def copies_of(training: Rows, held_out: Rows) -> Marked:
 def fitted_on(fitted: Rows, rows: Rows) -> Marked:
     """The standardised rows that may have taken part in a fit, from whichever file they come."""
     known, others = np.column_stack(fitted), np.column_stack(rows)
-    distances, _ = KDTree(known).query(others, p=np.inf, distance_upper_bound=_SAME_ROW)
+    distances, _ = scipy.spatial.KDTree(known).query(
+        others, p=np.inf, distance_upper_bound=_SAME_ROW
+    )
     seen = np.isfinite(distances)
     agree_by_chance = len(np.unique(originals(*fitted))) > len(np.unique(known, axis=0))
     if agree_by_chance and seen.any():  # The rest would be only the rarest rows.

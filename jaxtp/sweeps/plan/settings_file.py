@@ -1,13 +1,12 @@
-"""The settings file of a sweep: reading it, checking it, and how flags override it."""
+"""The settings file of a sweep: reading it, and checking its keys and their types."""
 
 import difflib
 import functools
-import math
 import operator
 import tomllib
 import types
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,11 +17,9 @@ from jaxtp._core.options.limits import (
     MAX_CELLS,
     MAX_SEEDS,
     MAX_SETTINGS_BYTES,
-    check_cells,
-    check_magnitude,
 )
-from jaxtp._core.options.option import Option, Value
-from jaxtp._core.options.sweeps import TOP, WIDTHS, Tables, file_options
+from jaxtp._core.options.option import Option
+from jaxtp._core.options.sweeps import TOP, Tables, file_options
 from jaxtp.io.text import decode
 
 Schema = dict[str, tuple[Option, ...]]
@@ -104,11 +101,9 @@ def _mistake(schema: Schema, document: dict[str, Any], location: Sequence[int | 
     return f"{table}.{key} must be {_in_words(kinds[key])}, got {document[table][key]!r}."
 
 
-def read_settings(path: Path | None) -> Tables:
+def read_file(path: Path) -> Tables:
     """The checked content of a settings file. Paths in it are relative to the file."""
     schema = file_options()
-    if path is None:
-        return {table: {} for table in schema}
     check_limit(
         path.stat().st_size,
         MAX_SETTINGS_BYTES,
@@ -133,41 +128,3 @@ def read_settings(path: Path | None) -> Tables:
         for key in values.keys() & {"path", "out"}:
             values[key] = str(path.parent / Path(str(values[key])).expanduser())
     return tables
-
-
-def _count(value: Value, default: int = 1) -> int:
-    return len(value) if isinstance(value, list) else default
-
-
-def _entries(value: Value) -> Iterator[Value]:
-    if isinstance(value, list):
-        for entry in value:
-            yield from _entries(entry)
-    else:
-        yield value
-
-
-def _check_limits(tables: Tables) -> None:
-    """Refuse a job that is too large before JAX loads, or the grid is crossed."""
-    for table, options in file_options().items():
-        for each in options:
-            for value in _entries(tables[table].get(each.name)):
-                if each.most is not None and isinstance(value, int):
-                    check_limit(value, each.most, each.name)
-                elif table in ("model", "grid") and isinstance(value, float):
-                    check_magnitude(value, each.name)
-    check_cells(
-        settings=math.prod(map(_count, tables["grid"].values())),
-        widths=_count(tables[TOP].get("widths"), len(WIDTHS)),
-        seeds=_count(tables[TOP].get("seeds")),
-    )
-
-
-def overridden(tables: Tables, flags: Tables) -> Tables:
-    """The settings with each flag that was given. A flag also replaces its grid axis."""
-    merged = {table: values | flags.get(table, {}) for table, values in tables.items()}
-    of_data = ["data_seed" if name == "seed" else name for name in flags.get("data", {})]
-    for name in [*flags.get("model", {}), *of_data]:
-        merged["grid"].pop(name, None)
-    _check_limits(merged)
-    return merged

@@ -13,7 +13,7 @@ from jaxtp.model.expression import expression_of
 from jaxtp.sweeps.cell import Cell
 from jaxtp.sweeps.report.tables import terminal_table
 from jaxtp.sweeps.store.identity import scope_of
-from jaxtp.sweeps.study import Study, advising_term, checks_of, is_part, results_of, shape_of
+from jaxtp.sweeps.study import Study, advice_of, results_of, shape_of
 
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
@@ -48,7 +48,7 @@ def _joint_slope(lower: Rate, upper: Rate) -> str:
 def _slopes(study: Study, setting: str) -> Iterator[str]:
     lower, upper, marginal = (study.rates[setting][name] for name in MAIN)
     note = shape_note(marginal.proportions)
-    if is_part(study, setting):
+    if advice_of(study, setting).is_part:
         note += f", on the {study.size('rows', setting):,} sampled rows"
     if lower.reason and upper.reason and marginal.reason:
         yield f"No slope{note}: {marginal.reason}."
@@ -73,15 +73,15 @@ def _heading(study: Study, setting: str) -> Iterator[str]:
 
 def advice(study: Study, setting: str, tolerance: float, distances: Sequence[str]) -> Iterator[str]:
     """How wide is wide enough by each of these distances."""
-    if is_part(study, setting):
-        whole = advising_term(study, setting, "marginal", tolerance)
+    if advice_of(study, setting).is_part:
+        whole = advice_of(study, setting).term("marginal", tolerance)
         assert whole is not None
         if whole.reason is not None:
             yield f"No advice on width: there is no 1/n term. {whole.reason}"
             return
     shape = shape_of(study, setting)
     for distance in distances:
-        term = advising_term(study, setting, distance, tolerance)
+        term = advice_of(study, setting).term(distance, tolerance)
         if term is not None and scope_of(study.settings, setting) is not None:
             answer = needed_width(term, distance, tolerance, shape_note(shape.proportions))
         elif distance != "marginal" and shape.rows[distance].isna().all():
@@ -120,7 +120,7 @@ def _unresolved(study: Study, setting: str, columns: Sequence[str]) -> Iterator[
 def _doubts(study: Study, setting: str, columns: Sequence[str]) -> Iterator[str]:
     if failed := sorted(each for each in study.failures.items() if each[0].setting == setting):
         yield f"Failed {_at_widths(failed)}"
-    if contrary := [check for check in checks_of(study, setting) if not check.agrees]:
+    if contrary := [check for check in advice_of(study, setting).checks() if not check.agrees]:
         yield (
             f"Sampling disagrees with the 1/n term at width {contrary[-1].width:,}. One of the two "
             "is wrong, so no width comes from that term."

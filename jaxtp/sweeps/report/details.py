@@ -7,7 +7,7 @@ from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.report.answer import advice
 from jaxtp.sweeps.report.columns import COMPARED
 from jaxtp.sweeps.report.tables import terminal_table
-from jaxtp.sweeps.study import Study, checks_of, is_part, results_of
+from jaxtp.sweeps.study import Study, advice_of, results_of
 
 _OTHER_DISTANCES = ("sinkhorn_signed", "max_marginal", "coupling", "sinkhorn", "sinkhorn_floor")
 
@@ -19,11 +19,13 @@ def _term(study: Study, setting: str) -> Iterator[str]:
         yield f"There is no 1/n term. {prediction.reason}"
         return
     rows = (
-        f" on the {study.size('rows', setting):,} sampled rows" if is_part(study, setting) else ""
+        f" on the {study.size('rows', setting):,} sampled rows"
+        if advice_of(study, setting).is_part
+        else ""
     )
     constants = ", ".join(f"{name} {each}" for name, each in prediction.constants.items())
     yield f"The 1/n term{rows} is c / n from width {prediction.min_width:,}, with c: {constants}."
-    if not (checks := checks_of(study, setting)):
+    if not (checks := advice_of(study, setting).checks()):
         yield "No resolved width is wide enough to check it."
         return
     check = ([each for each in checks if not each.agrees] or checks)[-1]

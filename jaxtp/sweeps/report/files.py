@@ -12,7 +12,6 @@ import numpy as np
 from jaxtp._core.progress import say
 from jaxtp.expansion.prediction import prediction_values
 from jaxtp.io.files import write_atomically, write_json
-from jaxtp.io.tables import csv_bytes
 from jaxtp.plot.canvas import save_figure
 from jaxtp.plot.differences import Difference, difference_panels
 from jaxtp.plot.distances import comparison_panels, convergence_panels
@@ -118,6 +117,8 @@ def _unless_locked(path: Path) -> Iterator[Path]:
 
 def write_report(folder: Folder) -> Study:
     """Write the report of whatever has finished, and return it."""
+    from jaxtp.io.tables import csv_bytes
+
     folder.settings()
     with folder.lock():
         study = folder.study()

@@ -14,8 +14,9 @@ from scipy import stats
 import jaxtp
 from jaxtp import Model, ScaleMixture
 from jaxtp.model.description import describe_model
-from jaxtp.sweeps.plan.experiment import build_experiment, model_from
-from jaxtp.sweeps.plan.settings_file import read_settings
+from jaxtp.sweeps.plan.experiment import build_experiment
+from jaxtp.sweeps.plan.models import model_from
+from jaxtp.sweeps.plan.settings import read_settings
 from tests.references import DATA, problem
 
 SLOW = pytest.mark.slow

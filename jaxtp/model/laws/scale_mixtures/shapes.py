@@ -39,7 +39,8 @@ class ShapeGrid(NamedTuple):
 
 def reshaped_cdf(log_tail_ratio: Surface, shape: Array, z: Array, base_cdf: Array) -> Array:
     """The distribution function at a shape, given the base law's at the same `z`."""
-    xp, log_ratio = namespace(z), log_tail_ratio.at(shape, abs(z))
+    xp = namespace(z)
+    log_ratio = log_tail_ratio.at(shape, xp.abs(z))
     change = xp.minimum(base_cdf, 1 - base_cdf) * xp.expm1(xp.minimum(log_ratio, 700))
     return base_cdf - xp.sign(z) * change
 
