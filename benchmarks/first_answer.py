@@ -5,6 +5,7 @@ time is the median over the rounds, from the start of a fresh process.
 """
 
 import argparse
+import compileall
 import os
 import re
 import subprocess
@@ -142,6 +143,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     describe_machine()
+    for checkout in (arguments.release, HERE):  # As installing them would.
+        compileall.compile_dir(checkout / "jaxtp", quiet=1)
     for job in arguments.jobs:
         JOBS[job](arguments)
 

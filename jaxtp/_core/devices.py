@@ -85,18 +85,18 @@ def count_lanes() -> int:
 
 
 def map_batch(
-    fn: Callable[[Shared, Item], Result], shared: Shared, batch: Item, vectorised: bool = False
+    fn: Callable[[Shared, Item], Result], shared: Shared, batch: Item, at_once: int | None = None
 ) -> Result:
     """Compiled `fn(shared, item)` for each item, in as many lanes as divide the batch evenly.
 
     Accelerators vectorise over the items, and a core loops over them. There vectorising gains
     little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
-    pool of JAX 0.10 when as many run at once as there are cores. A function with no
-    loop and no factorisation of its own items may be `vectorised` there too.
+    pool of JAX 0.10 when as many run at once as there are cores. So a core takes
+    several `at_once` only if asked: where their factorisations are tiny, or there are none.
     """
     size = count_rows(batch)
     lanes = max(count for count in range(1, count_lanes() + 1) if size % count == 0)
-    compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes]), vectorised), shared)
+    compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes]), at_once), shared)
     if not _is_lone_cpu():
         return compiled(batch)
     each = size // lanes
@@ -111,12 +111,16 @@ def _remade_if_empty(leaf: jax.Array) -> jax.Array:
 
 @functools.cache
 def _batched(
-    fn: Callable[[Shared, Item], Result], devices: tuple[jax.Device, ...], vectorised: bool
+    fn: Callable[[Shared, Item], Result], devices: tuple[jax.Device, ...], at_once: int | None
 ) -> Callable[[Shared, Item], Result]:
     @functools.wraps(fn)
     def mapped(shared: Shared, batch: Item) -> Result:
         one = functools.partial(fn, jax.tree.map(_remade_if_empty, shared))
-        return jax.vmap(one)(batch) if vectorised or on_accelerator() else jax.lax.map(one, batch)
+        return (
+            jax.vmap(one)(batch)
+            if on_accelerator()
+            else jax.lax.map(one, batch, batch_size=at_once)
+        )
 
     if len(devices) == 1:
         return jax.jit(mapped)

@@ -87,7 +87,13 @@ def count_groups(ess: float, count: int) -> int:
 
 def group_sums(values: Float[np.ndarray, " draws *shape"], groups: int) -> np.ndarray:
     """Sums over consecutive groups of the first axis."""
-    return np.array([part.sum(axis=0) for part in np.array_split(values, groups)])
+    shortest, longer = divmod(len(values), groups)
+    first, rest = np.split(values, [longer * (shortest + 1)])
+    parts = (
+        first.reshape(longer, shortest + 1, *values.shape[1:]),
+        rest.reshape(groups - longer, shortest, *values.shape[1:]),
+    )
+    return np.concatenate([part.sum(axis=1) for part in parts])
 
 
 def jackknife_mean(

@@ -19,7 +19,7 @@ from jaxtp._numerics.special import polynomial
 Words = UInt32[Array, "*shape"]
 KeyWords = UInt32[Array, "*shape 2"]
 Schedule = UInt32[Array, "*shape 12"]
-COLUMNS = 32  # Normals come in groups of this many columns.
+COLUMNS = 16  # Normals come in groups of this many columns.
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(7)]
 _GAMMA_ATTEMPTS = 16  # Each fails less than once in twenty, so all do less than once in 10²⁰.

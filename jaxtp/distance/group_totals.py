@@ -13,7 +13,7 @@ from jaxtp._core.types import PerDraw
 
 Shared = TypeVar("Shared")
 Draws = TypeVar("Draws")
-_CHUNK = 64
+_CHUNKS_AT_ONCE = 32
 
 
 def sum_by_group(
@@ -22,22 +22,22 @@ def sum_by_group(
     weights: PerDraw,
     draws: Draws,
     groups: int,
-    chunks_at_once: int = 16,
+    chunk: int = 32,
 ) -> Tree:
     """Each group's total of the traced `summed(shared, (weights, draws))` over chunks of draws."""
     # Every call has one shape, and so one compilation: gaps are filled with draws of no weight.
     shortest, longer = divmod(len(weights), groups)
     sizes = shortest + (np.arange(groups) < longer)
-    places = np.arange(sizes[0] + -sizes[0] % _CHUNK)
+    places = np.arange(sizes[0] + -sizes[0] % chunk)
     members = np.where(places < sizes[:, None], (np.cumsum(sizes) - sizes)[:, None] + places, -1)
-    chunks = members.reshape(-1, _CHUNK)
+    chunks = members.reshape(-1, chunk)
     owners = np.repeat(np.arange(groups), len(chunks) // groups)
-    chunks = np.pad(chunks, [(0, -len(chunks) % chunks_at_once), (0, 0)], constant_values=-1)
+    chunks = np.pad(chunks, [(0, -len(chunks) % _CHUNKS_AT_ONCE), (0, 0)], constant_values=-1)
 
     totals: list[np.ndarray] = []
     with driver_precision():
-        for start in range(0, len(chunks), chunks_at_once):
-            rows = chunks[start : start + chunks_at_once]
+        for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
+            rows = chunks[start : start + _CHUNKS_AT_ONCE]
             batch = np.where(rows < 0, 0, weights[rows]), take_rows(draws, rows)
             leaves, structure = jax.tree.flatten(to_host(map_batch(summed, shared, batch)))
             totals = totals or [np.zeros((groups, *leaf.shape[1:])) for leaf in leaves]

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from jaxtp._core.checks import Width, as_inputs, as_widths
 from jaxtp._core.columns import by_name, names_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import SamplerOptions
-from jaxtp._core.precision import fresh, is_traced
+from jaxtp._core.precision import fresh, is_traced, namespace
 from jaxtp._core.types import Array, Inputs, Shape, Targets
 from jaxtp.finite.observables import Layers, Observable
 from jaxtp.limit.rows import training_data
@@ -54,7 +53,9 @@ class Problem(eqx.Module):
     @property
     def inputs(self) -> Inputs:
         """What the first layer sees at the training and then the test points."""
-        return scaled_inputs(self.model.net, jnp.concatenate([self.x, self.x_test]))
+        return scaled_inputs(
+            self.model.net, namespace(self.x, self.x_test).concatenate([self.x, self.x_test])
+        )
 
     @property
     def points(self) -> Points:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxtp._core.devices import map_batch
 from jaxtp._core.errors import JaxtpError, NumericalError
 from jaxtp._core.precision import dot, or_float64
+from jaxtp._core.trees import count_rows
 from jaxtp._core.types import Array, Key, PerDraw, Scalar
 from jaxtp._numerics.random import normals, split
 from jaxtp._numerics.roots import cholesky
@@ -169,7 +170,7 @@ def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: S
     for each in observables:
         if isinstance(each, ControlVariate):
             shared = each, bare, stack
-            record.observed[each.name] = map_batch(_control, shared, layers, vectorised=True)
+            record.observed[each.name] = map_batch(_control, shared, layers, count_rows(layers))
     return jax.device_get(record)
 
 

@@ -21,6 +21,7 @@ from jaxtp._core.types import Array, Count, Inputs, Key
 from jaxtp._numerics.random import COLUMNS, Schedule, key_schedule, normal_rows
 from jaxtp.nn.moments import Gram, Root, gram_of
 
+FEW_ANCHORS = 12  # With fewer, starting each step of a draw takes longer than its arithmetic.
 _ACCELERATOR_BLOCK = 4096  # A loop whose length is traced meets the host at every block.
 
 
@@ -34,7 +35,7 @@ def block_sizes(anchors: int) -> tuple[int, ...]:
         return _ACCELERATOR_BLOCK, 256, 64
     if anchors >= 128:
         return 256, 64
-    return (64,) if anchors >= 16 else (COLUMNS,)
+    return (64,) if anchors >= FEW_ANCHORS else (COLUMNS,)
 
 
 class Noise(NamedTuple):

@@ -8,7 +8,7 @@ import jaxtp
 from jaxtp._core.checks import as_key
 from jaxtp._core.cores import in_background
 from jaxtp._core.precision import driver_precision
-from jaxtp._numerics.random import normal_block
+from jaxtp._numerics.random import normals
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -50,7 +50,7 @@ def test_what_is_no_key_is_refused(key):
 
 def test_the_noise_needs_no_bitcast_of_64_bits(key):
     """A TPU emulates float64, and cannot compile such a bitcast."""
-    noise = jax.jit(lambda key: normal_block(key, 0, 2, 2, np.dtype(np.float64)))
+    noise = jax.jit(lambda key: normals(key, (2, 2), np.dtype(np.float64)))
     text = jax.export.export(noise, platforms=["tpu"])(key).mlir_module()
     bitcasts = [line.partition(" : ")[2] for line in text.splitlines() if "bitcast_convert" in line]
     assert bitcasts and not any("f64" in types or "i64" in types for types in bitcasts)

@@ -34,6 +34,7 @@ from jaxtp.distance.joint.paths import Paths, Reshaping, Stage
 PerPoint = Float[np.ndarray, " cloud"]
 Flows = Float[np.ndarray, "groups cloud moving outputs"]
 _BLOCK = 1024
+_CHUNK = 64  # A chunk's sums are large, so it takes more draws than usual.
 
 
 class Flux(NamedTuple):
@@ -118,7 +119,7 @@ def _group_flows(
     for start in range(0, len(points.cloud), _BLOCK):
         cloud, square, log_jacobian = take_rows(points, slice(start, start + _BLOCK))
         probes = probes_at(frame, cloud, stage.root.shape[1], square, log_jacobian)
-        flow, density = sum_by_group(_flow, probes, weights, moving, groups)
+        flow, density = sum_by_group(_flow, probes, weights, moving, groups, _CHUNK)
         flows.append(flow)
         densities.append(density.sum(axis=0))
     return np.concatenate(flows, axis=1), np.concatenate(densities) / weights.sum()

@@ -26,7 +26,6 @@ PerColumn = Float[np.ndarray, " columns"]
 Powers = Float[np.ndarray, "groups 2 columns"]
 TINY_SCALE = 1e-100  # Stands in for the zero scale of a point that has no variance.
 _NODES_AT_ONCE = 128
-_CHUNKS_AT_ONCE = 64
 _NO_VARIANCE = 1e-12
 
 
@@ -129,7 +128,7 @@ class LawSide:
         parts = []
         for start in range(0, len(grid), _NODES_AT_ONCE):
             nodes = _Nodes(np.resize(grid[start:], _NODES_AT_ONCE), self.table.lookup, ratio)
-            parts.append(sum_by_group(_below, nodes, self.weights, draws, groups, _CHUNKS_AT_ONCE))
+            parts.append(sum_by_group(_below, nodes, self.weights, draws, groups))
         return np.hstack(parts)[:, : len(grid)]
 
     def cdf(self, column: int, grid: Grid, groups: int) -> Jackknifed:

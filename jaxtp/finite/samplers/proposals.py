@@ -27,11 +27,12 @@ from jaxtp.finite.records import (
 )
 from jaxtp.finite.target import Cost, Latent, Target
 from jaxtp.nn.network import finite_stack
-from jaxtp.nn.signals import block_sizes
+from jaxtp.nn.signals import FEW_ANCHORS, block_sizes
 from jaxtp.nn.stack import count_entries
 
 Numbers = Int[np.ndarray, " draws"]
 _MANY_ROWS = 64
+_TINY_AT_ONCE = 16
 
 
 class _Shared(eqx.Module):
@@ -152,9 +153,10 @@ class Proposals:
         """Weigh the proposals with these numbers, which needs the training points alone."""
         shared, size = self._shared(self._training), self.weighing_batch
         keys = fold_on_host(self._proposal_key, np.arange(start, stop + (start - stop) % size))
+        is_tiny = not self._held and len(self._training.x) < FEW_ANCHORS
         batches = [
-            map_batch(_log_evidence, shared, keys[first : first + size])
-            for first in range(0, len(keys), size)
+            map_batch(_log_evidence, shared, batch, _TINY_AT_ONCE if is_tiny else None)
+            for batch in keys.reshape(-1, size, 2)
         ]
         values = np.concatenate(jax.device_get(batches))[: stop - start].astype(np.float64)
         if not np.isfinite(values).all():
