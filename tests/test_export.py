@@ -13,10 +13,11 @@ from jaxtp.expansion.readout import Readout, Slopes
 from jaxtp.expansion.sources import Request, Source, draw_batch
 from jaxtp.expansion.steps import Derivatives, Linear, carry_up
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.samplers import chains, proposals
+from jaxtp.finite.samplers import chains
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target
+from tests.proposals import proposal_with_control
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -38,11 +39,9 @@ def build(x, observables=()):
 
 def importance_step(key, x):
     coupling = Coupling(np.zeros((8, 1), x.dtype), np.eye(8, dtype=x.dtype), np.ones((), x.dtype))
-    shared = proposals._Shared(
-        key, key, build(x, (Tangents(coupling.root), Roots(coupling.root), coupling))
-    )
-    tickets = proposals._Ticket(np.arange(4), np.arange(4))
-    return jax.tree.leaves(jax.vmap(proposals._record, (None, 0))(shared, tickets))
+    observed = build(x, (Tangents(coupling.root), Roots(coupling.root), coupling))
+    each = jax.vmap(lambda key: proposal_with_control(key, observed))
+    return jax.tree.leaves(each(jax.random.split(key, 4)))
 
 
 def chain_step(method):
@@ -71,7 +70,7 @@ def expansion_step(key, x):
     slopes = Slopes(*x[:3])
     whitener = square[:2, :2]
     readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, *[slopes] * 3)
-    request = Request(source, readout, np.array(2), BlockShape(2, 4, 4))
+    request = Request(source, readout, np.array(2, np.int32), BlockShape(2, 4, 4))
     batch = jax.vmap(draw_batch, (None, 0))(request, jax.random.bits(key, (4, 2), np.uint32))
     carried = jax.vmap(carry_up, (None, 0))(Derivatives(x, *[square] * 7), batch.means.fluctuation)
     return jax.tree.leaves((batch, carried))

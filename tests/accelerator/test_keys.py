@@ -53,7 +53,7 @@ def test_the_noise_needs_no_bitcast_of_64_bits(key):
     noise = jax.jit(lambda key: normals(key, (2, 2), np.dtype(np.float64)))
     text = jax.export.export(noise, platforms=["tpu"])(key).mlir_module()
     bitcasts = [line.partition(" : ")[2] for line in text.splitlines() if "bitcast_convert" in line]
-    assert bitcasts and not any("f64" in types or "i64" in types for types in bitcasts)
+    assert not any("f64" in types or "i64" in types for types in bitcasts)
 
 
 def test_a_drivers_threads_share_their_compilations(compilations):

@@ -51,7 +51,9 @@ def test_a_pilot_weighs_about_as_many_proposals_as_it_wants(accelerate, key, mon
     accelerate()
     batches = []
     monkeypatch.setattr(
-        proposals, "map_batch", lambda _, __, numbers: batches.append(len(numbers)) or 0.0 * numbers
+        proposals,
+        "map_batch",
+        lambda _, __, keys, at_once: batches.append(len(keys)) or 0.0 * keys[:, 0],
     )
     pilot.pilot(key, target_of(64), SamplerOptions(), least=0.4)
     assert batches == [256]
@@ -120,14 +122,16 @@ def test_blocks_are_large(accelerate, key):
     wide, keys = target_of(2**20).problem, jax.random.split(key)
 
     def neurons():
-        return random_kernel(keys, keys, wide.model.net, (2**20,) * 2, wide.inputs, wide.points)
+        return random_kernel(
+            keys, keys, wide.model.net, (2**20,) * 2, wide.inputs, wide.points, True
+        )
 
     def kernel():
         return Kernel(jaxtp.MLP(2, "erf")).matrix(np.zeros((8192, 1)))
 
     looped = sum(loop_lengths(neurons)), sum(loop_lengths(kernel))
     accelerate()
-    assert looped == (8192, 528)
+    assert looped == (2 * 2**20 // 64, 528)
     assert sum(loop_lengths(neurons)) <= 512 and sum(loop_lengths(kernel)) <= 3
 
 

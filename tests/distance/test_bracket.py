@@ -41,6 +41,7 @@ def test_in_one_dimension_both_bounds_are_the_marginal(copies):
     assert gap.sinkhorn_signed == gap.joint_lower and not gap.is_resolved("sinkhorn")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 8])
 def test_in_one_dimension_both_terms_are_the_marginals(copies):
     expansion = jaxtp.expand(jax.random.key(0), MODEL, X, Y, np.repeat(X_TEST[:1], copies, axis=0))
@@ -58,6 +59,7 @@ def test_in_one_dimension_compare_has_both_bounds(key, copies, count):
         assert apart.joint_upper is None and apart.joint_lower.value > 0.5
 
 
+@pytest.mark.slow
 def test_bounds_that_nearly_meet_do_not_cross():
     x_test = X_TEST[:1] + np.array([[0.0], [0.01]])
     for seed in range(6):
@@ -85,6 +87,7 @@ def test_sinkhorn_is_not_resolved_where_its_floor_lifts_it(key):
     assert far.sinkhorn.value == pytest.approx(100 * np.sqrt(8), abs=4 * far.sinkhorn.se)
 
 
+@pytest.mark.slow
 def test_the_potential_is_below_the_exact_distance_and_tightens_the_lower_bound(key):
     gaps = {
         dim: jaxtp.distance_to_limit(key, *linear_problem("student", dim), width=256)

@@ -53,6 +53,7 @@ def test_the_exact_method(problem):
         assert result.value == pytest.approx(expected, rel=1e-7, abs=0)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(problems(), st.sampled_from([np.float32, np.float64]))
 def test_sinkhorn_is_close_and_its_bound_holds(problem, dtype):

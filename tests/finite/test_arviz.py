@@ -9,6 +9,7 @@ from tests.references import problem
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [3, 12], ids=["feature space", "Gram space"])
 def test_the_log_likelihood_is_that_of_each_row_given_the_others(key, width):
     random = np.random.default_rng(0)

@@ -13,6 +13,7 @@ from jaxtp.finite.samplers.hmc import RoughHmc
 from jaxtp.finite.target import Target
 from jaxtp.nn.moments import Gram
 from tests import linear
+from tests.proposals import ticket_of
 
 MODEL = jaxtp.Model(jaxtp.MLP(2, "erf", 2.0, 0.5), jaxtp.InverseGamma(3.0, 2.0, 0.1))
 
@@ -68,7 +69,7 @@ def test_no_chain_holds_a_rows_by_rows_matrix(key, method):
 def test_nor_does_a_proposal_unless_it_is_wide(key, width, expected):
     target = target_of(203, width)
     shared = proposals.Proposals(key, target, 1)._shared(target.problem)
-    assert holds_a_square(proposals._record, shared, proposals._Ticket(0, 0)) == expected
+    assert holds_a_square(proposals._record, shared, ticket_of(key)) == expected
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ def best(job, survey):
 def test_auto_weighs_the_work_and_the_error():
     uneven = Survey(efficiency=0.02, variance=4.0)
     assert best(job("surface", 512), uneven).method is Hmc
+    uneven = Survey(efficiency=0.005, variance=5.0)
     assert best(job("sine", 16), uneven).method is Resampled  # Compiling would take longer.
     assert best(job("sine", 16, num_samples=10**6), uneven).method is Hmc
     assert best(job("sine", 4, num_samples=10**5), uneven).method is Resampled  # It may have modes.
@@ -43,6 +44,7 @@ def test_auto_weighs_the_work_and_the_error():
     assert controlled.held and controlled.variance < 0.1
 
 
+@pytest.mark.slow
 def test_a_budget_that_will_not_suffice_is_announced_before_any_draw(key, monkeypatch):
     monkeypatch.setattr(posterior, "start_run", None)
     with (

@@ -38,6 +38,7 @@ def test_references(name):
     )
 
 
+@pytest.mark.slow
 def test_padding_updates_and_other_containers_give_the_same_process():
     whole = jaxtp.condition(MODEL, X, Y)
     x, y = (np.concatenate([v, np.full(56, np.nan)]) for v in (X, Y))
@@ -113,6 +114,7 @@ def test_joint_draws_share_one_scale(key):
     assert stats.kstest((white**2).mean(0), stats.f(2, 4).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_joint_density_noise_and_numpyro(key):
     model, x, y, x_test = problem("mixed_two_outputs")
     limit = jaxtp.condition(model, x, y)
@@ -143,6 +145,7 @@ def test_repeated_rows_need_noise():
         jaxtp.condition(jaxtp.Model(MODEL.net, jaxtp.Fixed(1.0, 0.0)), x, y)
 
 
+@pytest.mark.slow
 def test_an_ill_conditioned_problem_is_answered_or_refused():
     model = jaxtp.Model(jaxtp.MLP(3, "relu", 2.0, 0.1), jaxtp.Fixed(1.0, 1e-8))
     x = np.linspace(-40, 40, 400)

@@ -57,6 +57,7 @@ def test_the_default_estimator_follows_twelve_periods():
     assert np.sqrt(np.mean(errors**2)) < 0.1 and fitted.log_evidence_ > 50
 
 
+@pytest.mark.slow
 def test_structure_that_only_all_the_rows_show_is_followed(monkeypatch):
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, size=(1300, 2))
@@ -104,6 +105,7 @@ def test_fixed_parameters_subsets_and_honesty():
         jaxtp.fit(START, X, Y, fixed=("noise",))
 
 
+@pytest.mark.slow
 def test_noise_free_data_fitted_on_a_subset_can_be_conditioned_on_whole():
     x = np.linspace(-1, 1, 1500)
     result = jaxtp.fit(START, x, 2 * x, max_rows=15)

@@ -12,6 +12,7 @@ from tests.references import problem
 MODEL, X, Y, X_TEST = problem("sine")
 
 
+@pytest.mark.slow
 def test_float32_on_years_is_refused_or_warned_of_and_the_remedy_works():
     model = jaxtp.Model(jaxtp.MLP(2, "tanh", 5, 5), jaxtp.InverseGamma(3, 2, 0.01))
     x = np.float32(2000 + np.arange(150) / 12)

@@ -8,6 +8,7 @@ from sklearn.linear_model import BayesianRidge
 
 import jaxtp
 from jaxtp.limit.fitting.copies import originals
+from jaxtp.regression import validation
 from jaxtp.regression.summary import describe_fit
 from jaxtp.sklearn import StudentTRegressor
 
@@ -59,6 +60,7 @@ def test_25_rows_of_10_features_get_calibrated_intervals_and_an_honest_report():
     assert claimed_error == pytest.approx(error, rel=0.15)
 
 
+@pytest.mark.slow
 def test_fitting_few_rows_of_many_features_does_not_make_predictions_worse():
     def nll(model, x, y):
         law = jaxtp.condition(model, x[:30], y[:30]).predict(x[30:], noisy=True)
@@ -85,6 +87,7 @@ def test_the_scales_part_as_far_as_the_data_support():
     assert one[0] > 10 * one[1:].max() and alike.max() < 1.5 * alike.min()
 
 
+@pytest.mark.slow
 def test_features_in_unlike_units_are_not_held_to_one_scale():
     x, y = waves(0, 40, noise=0.1)
     x_new, y_new = waves(1, 200, noise=0.1)
@@ -93,6 +96,7 @@ def test_features_in_unlike_units_are_not_held_to_one_scale():
     assert rmse(jaxtp.condition(model, x * units, y).predict(x_new * units).mean, y_new) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [np.float64, np.float32])
 def test_rows_entered_twice_count_once(digits):
     x, y = waves(0, 40)
@@ -159,3 +163,26 @@ def test_a_constant_feature_is_as_if_absent(unit):
     plain = jaxtp.condition(jaxtp.fit(START, x, y).model, x, y).predict(x_new)
     found = jaxtp.condition(jaxtp.fit(START, wider, y).model, wider, y).predict(wider_new)
     np.testing.assert_allclose([found.mean, found.std], [plain.mean, plain.std], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_refits_that_start_at_the_fit_score_as_those_from_the_start_do(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 3))
+    y = np.sin(2 * x[:, 0]) + 0.3 * x[:, 1] + 0.2 * random.normal(size=200)
+    fitted = StudentTRegressor(activation="erf", depth=1).fit(x, y).regressor_
+    climbs, highest_peak = [], validation.highest_peak
+    monkeypatch.setattr(validation, "highest_peak", lambda *a: climbs.append(1) or highest_peak(*a))
+
+    def loss():
+        law = validation.left_out(fitted.model, *fitted._data)
+        return -float(law.log_prob(fitted._data[1]).mean())
+
+    from_the_fit = loss()
+    assert not climbs
+    monkeypatch.setattr(validation, "_ROWS_A_SETTING_TO_CHOOSE", 1000)
+    from_the_start = loss()
+    assert len(climbs) == 5
+    monkeypatch.setattr(validation, "_ROWS_A_SETTING", 0)
+    flattery = from_the_start - loss()
+    assert abs(from_the_fit - from_the_start) < flattery / 4

@@ -149,6 +149,7 @@ def test_an_mlp_and_the_same_sequential_are_one_program():
     assert program(plain) == program(Sequential(*hidden, READOUT))
 
 
+@pytest.mark.slow
 def test_the_tangent_kernel_by_quadrature_and_in_a_chaotic_network():
     net, x = reference("dense")
     found = jaxtp.kernel(net, x, kind="ntk", method="quadrature")

@@ -9,11 +9,12 @@ import jaxtp
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp.distance.observables import Tangents
 from jaxtp.finite.problem import build_problem
-from jaxtp.finite.samplers import chains, proposals
+from jaxtp.finite.samplers import chains
 from jaxtp.finite.samplers.gibbs import Gibbs
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target
 from jaxtp.nn import stack
+from tests.proposals import proposal_with_control
 from tests.references import problem
 
 MODEL, X, Y, X_TEST = problem("sine")
@@ -30,7 +31,7 @@ def target_of(model, widths, keep_weights=False):
 
 def proposal(key, target):
     observed = target.problem.observing([Tangents()])
-    return proposals._record(proposals._Shared(key, key, observed), proposals._Ticket(0, 0))
+    return proposal_with_control(key, observed)
 
 
 def chain_step(method):

@@ -159,6 +159,7 @@ def test_own_draws_go_over_the_limit_or_over_exact_draws(key, ax):
             jaxtp.plot.posterior(*arguments, ax=ax, **options)
 
 
+@pytest.mark.slow
 def test_two_sets_of_draws_stand_side_by_side_with_one_legend(key, ax):
     model, x, y, x_test = problem("mixed_two_outputs")
     limit = jaxtp.condition(model, x, y)

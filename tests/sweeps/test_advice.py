@@ -40,6 +40,7 @@ def marginal_width(output):
     return int(re.search(r"width ([\d,]+)", advice(output)[-1])[1].replace(",", ""))
 
 
+@pytest.mark.slow
 def test_a_sweep_advises_on_the_whole_table_as_expand_does(command):
     swept, expanded = (command(*each, *TABLE, *TOLERANCE) for each in (SWEEP, ["expand"]))
     assert advice(swept) == advice(expanded) and len(advice(swept)) == 2
@@ -114,6 +115,7 @@ def printed_models(output):
     return [describe_model(eval(each, {"jaxtp": jaxtp})) for each in expressions]
 
 
+@pytest.mark.slow
 def test_each_command_prints_its_model_as_python(command, monkeypatch):
     prior = jaxtp.InverseGamma(3.0, 2.0, 0.1)
     model = describe_model(jaxtp.Model(jaxtp.MLP(1, "erf", 5.0, 1 / 3), prior))

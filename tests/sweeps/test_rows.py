@@ -150,6 +150,7 @@ def test_a_feature_that_is_constant_in_training_has_no_effect(sweep, unit):
     assert "left out: pressure" in sweep.output.err
 
 
+@pytest.mark.slow
 def test_expand_leaves_out_a_constant_feature(tmp_path, capsys):
     outputs = []
     for table in (TABLE, with_pressure(1)):

@@ -95,6 +95,7 @@ def test_several_outputs_are_averaged():
     assert study.table.nll[0] == pytest.approx(study.table.limit_nll[0], abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_spent_budget_gives_no_scores():
     table = sweep(MODEL, X, Y, X_TEST, widths=[1024], budget=1e-5).table
     assert table[list(SCORES)].isna().all(axis=None) and not table.nll_resolved[0]

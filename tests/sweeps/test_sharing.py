@@ -102,6 +102,7 @@ def test_files_that_are_open_elsewhere_do_not_stop_a_sweep(
     assert len(pd.read_csv(tmp_path / "results.csv")) == 1 and (tmp_path / "summary.json").exists()
 
 
+@pytest.mark.slow
 def test_workers_without_their_gpu_are_refused_once(tmp_path):
     arguments = "sweep", "--device", "gpu", "--workers", 2, "--widths", "4,8"
     error = run(*arguments, cwd=tmp_path, status=1, JAX_PLATFORMS="cpu").stderr

@@ -32,6 +32,7 @@ def widths_of(computed):
     return found
 
 
+@pytest.mark.slow
 def test_more_draws_give_what_a_new_folder_would_and_a_kill_loses_nothing(
     tmp_path, monkeypatch, computed
 ):
@@ -144,6 +145,7 @@ def as_the_release_stored(folder):
     write_archive(path, header, arrays)
 
 
+@pytest.mark.slow
 def test_collapsed_weights_are_not_taken_for_a_spent_budget(tmp_path, computed):
     """Their reason has the word "budget" in it, though no budget would mend them."""
     model, *data = problem("surface")

@@ -68,6 +68,11 @@ def _pinned(kernel: Array, rows: _Rows, columns: _Rows) -> Array:
     return kernel + jax.lax.stop_gradient(jnp.where(is_equal, correction, 0))
 
 
+def _apart(tree: Tree) -> Tree:
+    """Keeps XLA from compiling an activation's kernel again into each user of its values."""
+    return jax.lax.optimization_barrier(tree)
+
+
 def _rows_last(tree: Tree) -> Tree:
     return jax.tree.map(lambda each: jnp.moveaxis(each, 0, -1), tree)
 
@@ -128,7 +133,8 @@ class Recursion:
                 return self._through(layer, now, None), None
             layout = now.nngp.layout
             variances = layout.equal(now.nngp.entries)
-            return self._through(layer, now, (layout.on_left(variances), variances)), variances
+            after = self._through(layer, now, (layout.on_left(variances), variances))
+            return _apart(after), variances
 
         layout = self._layout(inputs)
         first = self._first(layout.own_products(inputs) / inputs.shape[-1], layout)
@@ -157,7 +163,7 @@ class Recursion:
                 return None, None
             variance = own.max(keepdims=True).ravel()
             twins = Between(variance * jnp.array([1, 1 - _NUDGE * eps], x.dtype), (variance,) * 2)
-            same, moved = layer.limit(twins, self._integration).entries
+            same, moved = _apart(layer.limit(twins, self._integration).entries)
             return None, jnp.where(same > 0, 1 - moved / same, 0) / _NUDGE
 
         inputs = scaled_inputs(self._net, x)
@@ -172,6 +178,8 @@ class Recursion:
         ) -> tuple[_Kernels, None]:
             ends = None if variances is None else _ends(now.nngp, *variances)
             after = self._through(layer, now, ends)
+            if ends is not None:
+                after = _apart(after)
             if layer.ends_positions:
                 after = jax.tree.map(lambda entries: entries.reshape(shape), after)
             return after, None

@@ -12,6 +12,7 @@ import jaxtp
 from jaxtp.nn.activations import _NAMED
 
 KINKED = ("relu", "leaky_relu", "abs", "elu")
+QUICK = ("erf", "relu")
 MIX = np.random.default_rng(1).normal(size=(5, 5))
 
 
@@ -32,7 +33,10 @@ def along_a_line(name):
     return derivatives
 
 
-@pytest.mark.parametrize("name", _NAMED)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in _NAMED],
+)
 @settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 10**6), has_bias=st.booleans(), scale=st.sampled_from([0.1, 1.0, 3.0]))
 def test_two_derivatives_at_repeated_opposite_and_parallel_rows(name, seed, has_bias, scale):

@@ -8,6 +8,7 @@ AWKWARD = np.array([[0.6, -0.8], [0.6, -0.8], [-0.6, 0.8], [0.3, 0.1], [0.0, 0.0
 MIX = np.random.default_rng(1).normal(size=(5, 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method"),
     [

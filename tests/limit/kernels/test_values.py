@@ -83,6 +83,7 @@ def routes(name):
     return compute
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLOSED)
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 10**6), st.floats(0.1, 2.5), st.sampled_from([0.0, 0.1, 1.0]))
