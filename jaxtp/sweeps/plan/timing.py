@@ -23,9 +23,9 @@ from jaxtp.sweeps.cell import Cell, Task
 from jaxtp.sweeps.executors.gpus import visible_gpus
 from jaxtp.sweeps.term import is_affordable
 
-_MEASURING_SECONDS = 3.0
+_MEASURING_SECONDS = 1.0
 _TELLING_SHARE = 0.1
-_RUNTIME_BYTES = 1.1e9  # Python, JAX, the compiled programs, and the plots.
+_RUNTIME_BYTES = 0.85e9  # Python, JAX, the compiled programs, and the plots.
 
 
 class Outlook(NamedTuple):
