@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxtp._core.devices import local_devices
+from jaxtp._core.devices import local_devices, use_platform
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.trees import Tree
@@ -99,6 +99,14 @@ def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
         jax.set_mesh(None) if has_mesh else contextlib.nullcontext(),
     ):
         yield np.dtype(name)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """For small differences, whatever the driver's precision. A TPU leaves them to the CPU."""
+    platform = "cpu" if local_devices()[0].platform == "tpu" else None
+    with use_platform(platform), driver_precision("float64"):
+        yield
 
 
 def or_float64(dtype: np.dtype) -> str:

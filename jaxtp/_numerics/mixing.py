@@ -39,6 +39,8 @@ def _bulk_and_tails(values: Series) -> tuple[Series, Series]:
 
 def _varying(series: Quantities) -> list[Series]:
     """Each quantity's chains, but for those that never differ: the constants of the model."""
+    if np.isnan(series).any():  # Ranks would hide it. With no quantities, every check fails.
+        return []
     return [values for values in np.moveaxis(series, 2, 0) if values.size and np.ptp(values)]
 
 

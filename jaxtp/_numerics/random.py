@@ -2,7 +2,7 @@
 
 On a CPU, each call of `jax.random` is a loop that takes a tenth of a second to compile. Here
 Threefry's rounds are written out, so that they fuse into one pass. That, and normals in float32,
-make a sweep more than twice as fast.
+make a wide network's draws more than twice as fast. The keys are Threefry's, as from `as_key`.
 """
 
 import math
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
+from jaxtp._core.checks import as_key
 from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array, Count, Key, Scalar, Shape
 from jaxtp._numerics.special import polynomial
@@ -127,7 +128,7 @@ _gamma_from.defjvps(
 def log_gamma_draw(key: Key, shape: Scalar) -> Scalar:
     """The logarithm of a draw from the Gamma law with this shape."""
     shape = jnp.asarray(shape)
-    proposals, first, second = normals(key, (3, _GAMMA_ATTEMPTS + 1), shape.dtype)
+    proposals, first, second = normals(as_key(key), (3, _GAMMA_ATTEMPTS + 1), shape.dtype)
     exponentials = (first**2 + second**2) / 2
     raised = _gamma_from(shape + 1, proposals[1:], exponentials[1:])
     return jnp.log(raised) - exponentials[0] / shape

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxtp._core.devices import map_batch
-from jaxtp._core.precision import driver_precision, to_host
+from jaxtp._core.precision import in_float64, to_host
 from jaxtp._core.trees import Tree, take_rows
 from jaxtp._core.types import PerDraw
 
@@ -35,7 +35,7 @@ def sum_by_group(
     chunks = np.pad(chunks, [(0, -len(chunks) % _CHUNKS_AT_ONCE), (0, 0)], constant_values=-1)
 
     totals: list[np.ndarray] = []
-    with driver_precision():
+    with in_float64():
         for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
             rows = chunks[start : start + _CHUNKS_AT_ONCE]
             batch = np.where(rows < 0, 0, weights[rows]), take_rows(draws, rows)

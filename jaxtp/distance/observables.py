@@ -14,7 +14,7 @@ from jaxtp._core.types import Array, Key, Scalar, Square, Targets
 from jaxtp._numerics.random import normals
 from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp.distance.joint.axes import AxisMatrix
-from jaxtp.finite.observables import ControlVariate, HiddenDraw, LayerDraw, Observable, Setting
+from jaxtp.finite.observables import Common, ControlVariate, HiddenDraw, LayerDraw, Observable
 from jaxtp.model.likelihoods.observations import Conditional
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.layers.base import Integration, Layer
@@ -158,8 +158,8 @@ class Tangents(ControlVariate):
             some, some, None if self.whitener is None else some, some if self.with_shape else None
         )
 
-    def of_layers(self, setting: Setting, layers: PerLayer[LayerDraw | None]) -> Tangent:
-        stack, points = setting.stack, setting.points
+    def of_layers(self, common: Common, layers: PerLayer[LayerDraw | None]) -> Tangent:
+        stack, points = common.stack, common.points
 
         def step(
             layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
@@ -177,7 +177,7 @@ class Tangents(ControlVariate):
 
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
-            given = setting.observations.given_kernel(kernel, joint=self.whitener is not None)
+            given = common.observations.given_kernel(kernel, joint=self.whitener is not None)
             values = Tangent(given.loc, given.scale, None)
             if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
@@ -186,7 +186,7 @@ class Tangents(ControlVariate):
             matrix = _whitened(self.whitener, points.train, kernel, given)
             return values._replace(scale_matrix=matrix)
 
-        inputs = gram_of(setting.inputs, points.anchors, crossed=stack.is_crossed)
+        inputs = gram_of(common.inputs, points.anchors, crossed=stack.is_crossed)
         first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
         last, _ = stack.fold(step, first, layers)
         _, tangent = jax.jvp(law, (last.limit,), (last.change,))

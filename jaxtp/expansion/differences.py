@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxtp._core.cores import count_cores, map_on_cores
-from jaxtp._core.devices import local_devices, on_accelerator, use_platform
-from jaxtp._core.precision import driver_precision
+from jaxtp._core.devices import on_accelerator
+from jaxtp._core.precision import in_float64
 from jaxtp._core.types import Array
 from jaxtp._numerics.special import reciprocal
 from jaxtp.expansion.steps import Derivatives
@@ -50,8 +50,7 @@ class Activated:
         count = 1 if on_accelerator() else count_cores()
         padded = np.pad(arguments, [(0, 0), (0, -len(rows) % count)], mode="edge")
         parts = [tuple(part) for part in np.split(padded, count, axis=1)]
-        platform = "cpu" if local_devices()[0].platform == "tpu" else None
-        with use_platform(platform), driver_precision("float64"):
+        with in_float64():
             values = map_on_cores(functools.partial(_pairs, self._activation), parts)
         return np.concatenate(values)[: len(rows)]
 

@@ -85,7 +85,7 @@ class Observable(eqx.Module):
         return np.zeros(0)
 
 
-class Layers(Observable):
+class KeptLayers(Observable):
     """Each layer's moments, of which control variates are made. They are never stored."""
 
     name = "layers for a control"
@@ -95,7 +95,7 @@ class Layers(Observable):
         return tuple(draw.layers)  # type: ignore[arg-type]
 
 
-class Setting(NamedTuple):
+class Common(NamedTuple):
     """What all the draws share. The fields are as in `HiddenDraw`."""
 
     inputs: Inputs
@@ -104,12 +104,12 @@ class Setting(NamedTuple):
     stack: Stack
 
 
-class ControlVariate(Layers):
-    """A function of `Layers` with mean zero. It is a program of its own, which all widths share.
+class ControlVariate(KeptLayers):
+    """A function of the layers with mean zero. It is a program of its own, which all widths share.
 
     It is left out where the sampler cannot give what it needs, or it would not repay its work.
     """
 
     @abc.abstractmethod
-    def of_layers(self, setting: Setting, layers: PerLayer[LayerDraw | None]) -> Kept:
+    def of_layers(self, common: Common, layers: PerLayer[LayerDraw | None]) -> Kept:
         """What to keep of one draw."""

@@ -14,7 +14,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import fresh, is_traced, namespace
 from jaxtp._core.types import Array, Inputs, Shape, Targets
-from jaxtp.finite.observables import Layers, Observable
+from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.limit.rows import training_data
 from jaxtp.model.likelihoods.base import Shared
 from jaxtp.model.likelihoods.observations import Observations
@@ -66,7 +66,7 @@ class Problem(eqx.Module):
     @property
     def is_controlled(self) -> bool:
         """Whether it records what a control variate needs."""
-        return any(isinstance(observable, Layers) for observable in self.observables)
+        return any(isinstance(observable, KeptLayers) for observable in self.observables)
 
     def count_observed(self) -> int:
         """Roughly how many numbers the observables keep of each draw."""

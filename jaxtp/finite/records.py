@@ -17,13 +17,13 @@ from jaxtp._core.types import Array, Key, PerDraw, Scalar
 from jaxtp._numerics.random import normals, split
 from jaxtp._numerics.roots import cholesky
 from jaxtp.finite.observables import (
+    Common,
     ControlVariate,
     HiddenDraw,
     Kept,
+    KeptLayers,
     LayerDraw,
-    Layers,
     Observable,
-    Setting,
 )
 from jaxtp.finite.problem import Problem
 from jaxtp.model.likelihoods.observations import Conditional, Observations
@@ -155,17 +155,19 @@ def _control(
     shared: tuple[ControlVariate, Problem, Stack], layers: tuple[LayerDraw | None, ...]
 ) -> Kept:
     control, problem, stack = shared
-    setting = Setting(problem.inputs, problem.points, problem.observations(), stack)
-    return control.of_layers(setting, list(layers))
+    common = Common(problem.inputs, problem.points, problem.observations(), stack)
+    return control.of_layers(common, list(layers))
 
 
 def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: Stack) -> Record:
     """`compute(problem)` on the host. Its own program knows of no control but for the layers."""
     observables = problem.observables
     record = compute(
-        problem.observing([Layers() if isinstance(each, Layers) else each for each in observables])
+        problem.observing(
+            [KeptLayers() if isinstance(each, KeptLayers) else each for each in observables]
+        )
     )
-    layers = cast(tuple[LayerDraw | None, ...], record.observed.pop(Layers.name, ()))
+    layers = cast(tuple[LayerDraw | None, ...], record.observed.pop(KeptLayers.name, ()))
     bare = dataclasses.replace(problem, observables=(), kept_widths=None)
     for each in observables:
         if isinstance(each, ControlVariate):

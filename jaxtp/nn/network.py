@@ -1,6 +1,5 @@
 """A network of any layers, described without a width, and how it is laid out for the fold."""
 
-import functools
 import itertools
 import math
 import typing
@@ -170,16 +169,6 @@ def finite_stack(net: Sequential, widths: tuple[int, ...] | Array) -> Stack:
     Widths in an array may be traced, so they decide no shape and part no run.
     """
     return _stack(net, len(widths), widths if isinstance(widths, tuple) else (0,) * len(widths))
-
-
-@functools.lru_cache
-def _outline(structure: jax.tree_util.PyTreeDef, widths: tuple[int, ...]) -> Stack:
-    return finite_stack(jax.tree.unflatten(structure, np.ones(structure.num_leaves)), widths)
-
-
-def outline_of(net: Sequential, widths: tuple[int, ...]) -> Stack:
-    """The same without the network's variances. It is quick to get, for shapes and costs."""
-    return _outline(jax.tree.structure(net), widths)
 
 
 def single_layers(net: Sequential) -> Iterator[Layer]:

@@ -22,7 +22,15 @@ from jaxtp._numerics.random import COLUMNS, Schedule, key_schedule, normal_rows
 from jaxtp.nn.moments import Gram, Root, gram_of
 
 FEW_ANCHORS = 12  # With fewer, starting each step of a draw takes longer than its arithmetic.
+_MANY_ANCHORS = 128
+_BLOCK = 64
+_LARGE_BLOCK = 256
 _ACCELERATOR_BLOCK = 4096  # A loop whose length is traced meets the host at every block.
+
+
+def least_block(anchors: int) -> int:
+    """A CPU draws a multiple of this many neurons."""
+    return _BLOCK if anchors >= FEW_ANCHORS else COLUMNS
 
 
 def block_sizes(anchors: int) -> tuple[int, ...]:
@@ -32,10 +40,8 @@ def block_sizes(anchors: int) -> tuple[int, ...]:
     and a narrow layer wastes most of it.
     """
     if on_accelerator():
-        return _ACCELERATOR_BLOCK, 256, 64
-    if anchors >= 128:
-        return 256, 64
-    return (64,) if anchors >= FEW_ANCHORS else (COLUMNS,)
+        return _ACCELERATOR_BLOCK, _LARGE_BLOCK, _BLOCK
+    return (_LARGE_BLOCK, _BLOCK) if anchors >= _MANY_ANCHORS else (least_block(anchors),)
 
 
 class Noise(NamedTuple):

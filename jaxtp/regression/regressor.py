@@ -17,7 +17,7 @@ from jaxtp.limit.fitting.parameters import varies
 from jaxtp.limit.fitting.runaway import Runaway
 from jaxtp.limit.process import Process, condition
 from jaxtp.model.laws.law import Law
-from jaxtp.model.laws.marginals import Marginals, as_probability
+from jaxtp.model.laws.marginals import Marginals, as_probability, as_values
 from jaxtp.model.model import Model
 from jaxtp.regression.scaling import Scaling
 from jaxtp.regression.validation import left_out
@@ -109,7 +109,8 @@ class Regressor:
         """
         with driver_precision():
             law = self._law(x)
-        tail = (1 - np.asarray(as_probability(level, "level"), np.float64)) / 2
+        levels = as_values(as_probability(level, "level"), law.loc.shape)
+        tail = (1 - np.asarray(levels, np.float64)) / 2
         on_host = Law.single(law.law, law.loc, law.scale)  # NumPy compiles nothing.
         lower, upper = on_host.quantile(np.asarray(tail)), on_host.quantile(np.asarray(1 - tail))
         summary = {"mean": law.mean, "std": law.std, "lower": lower, "upper": upper}

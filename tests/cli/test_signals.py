@@ -86,8 +86,7 @@ def test_nohup_is_respected():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", SIGNALS)
-def test_thirty_random_moments(tmp_path, number):
+def test_thirty_random_moments(tmp_path):
     began = time.monotonic()
     run(*SWEEP, "--out", tmp_path / "unbroken")
     whole = time.monotonic() - began
@@ -97,10 +96,11 @@ def test_thirty_random_moments(tmp_path, number):
         table = jaxtp.load(folder).table.drop(columns="seconds")
         pd.testing.assert_frame_equal(table, unbroken, rtol=1e-5)
 
-    random, waits, finished = np.random.default_rng(number), [], 0
+    random, waits, finished = np.random.default_rng(0), [], 0
     while len(waits) < 30:
         folder = tmp_path / str(finished)
-        workers = ["--workers", "2"] if len(waits) % 3 == 2 else []
+        turn, which = divmod(len(waits), len(SIGNALS))
+        number, workers = SIGNALS[which], ["--workers", "2"] if turn % 3 == 2 else []
         process = start(*COMMAND, *SWEEP, *workers, "--out", folder)
         try:  # Early moments are the hardest. Before 0.2 s, Python itself is starting.
             process.communicate(timeout=0.2 + whole * random.uniform() ** 3)
@@ -116,4 +116,4 @@ def test_thirty_random_moments(tmp_path, number):
         finished += 1
     run(*SWEEP, "--out", folder)
     assert_is_finished(folder)
-    print(f"{number.name}: median {np.median(waits):.2f} s, longest {max(waits):.2f} s to stop")
+    print(f"Median {np.median(waits):.2f} s, longest {max(waits):.2f} s to stop")

@@ -46,20 +46,23 @@ def test_a_prior_that_barely_has_a_mean(key, a, name, exact):
 def test_error_bars_hold_in_a_deep_narrow_network_or_it_is_not_resolved():
     model = jaxtp.Model(jaxtp.MLP(20, "relu", 2, 0, readout_bias_var=0), jaxtp.Fixed(1.0, 0.1))
 
-    def gaps(width):
+    def gaps(width, count):
         options = {"width": width, "marginals_only": True}
-        keys = jax.random.split(jax.random.key(0), 12)
+        keys = jax.random.split(jax.random.key(0), count)
         return [jaxtp.distance_to_limit(key, model, None, None, [1.0], **options) for key in keys]
 
-    assert all("vary so wildly" in gap.reasons[0] for gap in gaps(3))
+    assert all("vary so wildly" in gap.reasons[0] for gap in gaps(3, 12))
     # Each layer multiplies the variance by 2 χ²(k) / width, where k neurons are active.
     random, count = np.random.default_rng(0), 500_000
     f = np.abs(random.normal(size=count))
     for _ in range(20):
         f *= np.sqrt(2 * random.gamma(random.binomial(32, 0.5, count) / 2, 2) / 32)
     exact = np.mean(np.abs(np.sort(f) - stats.halfnorm.ppf((np.arange(count) + 0.5) / count)))
-    for gap in gaps(32):
-        assert gap.resolved and abs(gap.marginal.value - exact) < 4 * gap.marginal.se
+    wider = gaps(32, 100)
+    misses = np.abs([(gap.marginal.value - exact) / gap.marginal.se for gap in wider])
+    assert all(gap.resolved for gap in wider)
+    assert 0.8 < np.sqrt(np.mean(misses**2)) < 1.25 and np.mean(misses < 2) >= 0.9
+    assert np.sum(misses > 4) <= 1  # Their tails are heavy too: about one in a thousand is so far.
 
 
 def limit_and_draws(df, count, seed):

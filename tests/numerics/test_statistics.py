@@ -54,6 +54,7 @@ def test_each_kind_of_bad_chain_fails():
     assert not diagnose_chains("test", series * np.array([1, 1, 1, 4])[:, None, None]).ok
     assert not diagnose_chains("test", series[:, :10].repeat(100, axis=1)).ok
     assert not diagnose_chains("test", 0 * series).ok
+    assert not diagnose_chains("test", np.where(series > 3.5, np.nan, series)).ok
     assert "diverged" in diagnose_chains("test", series, divergences=500).problems[0]
 
 

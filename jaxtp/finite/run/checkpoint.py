@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxtp._core.trees import Tree, named_leaves
-from jaxtp.finite.observables import Layers
+from jaxtp.finite.observables import KeptLayers
 from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.samplers.base import AnySampler, State, Tally
 
@@ -61,7 +61,9 @@ def take_snapshot(sampler: AnySampler, progress: Progress[State]) -> Snapshot:
 def _empty_batch(sampler: AnySampler) -> Batch:
     """A batch with the entries that a run of this sampler has, of any shape."""
     problem, some = sampler.problem, np.zeros(0)
-    observed = {each.name: each.blank() for each in problem.observables if type(each) is not Layers}
+    observed = {
+        each.name: each.blank() for each in problem.observables if type(each) is not KeptLayers
+    }
     f = some if problem.joint else None
     steps = Steps(some, some) if sampler.records_steps else None
     record = Record(some, some, some, some, some, dict(observed), f, steps=steps)

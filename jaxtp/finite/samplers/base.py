@@ -14,7 +14,7 @@ from jaxtp._numerics.estimate import Estimate, count_groups
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import Diagnostics
-from jaxtp.finite.observables import Layers, Observable
+from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
 from jaxtp.finite.run.store import Store
@@ -178,7 +178,9 @@ class Sampler(abc.ABC, Generic[State]):
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         """Those that its draws can give, and that are worth their work."""
-        return [each for each in wanted if not isinstance(each, Layers) or self.target.control_pays]
+        return [
+            each for each in wanted if not isinstance(each, KeptLayers) or self.target.control_pays
+        ]
 
     def with_problem(self, problem: Problem) -> Self:
         """The same sampler, recording at other test points or with other observables."""

@@ -24,7 +24,7 @@ from jaxtp._numerics.random import random_source
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
-from jaxtp.finite.observables import Layers, Observable
+from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
 from jaxtp.finite.run.store import Store
@@ -133,7 +133,7 @@ class Weighted(Importance[None]):
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
         controlled = not needs_latents(self.target) or self.target.controls_held_proposals
-        return [each for each in wanted if controlled or not isinstance(each, Layers)]
+        return [each for each in wanted if controlled or not isinstance(each, KeptLayers)]
 
     def init(self) -> None:
         return None
@@ -209,7 +209,7 @@ class Resampled(Importance[Rounds]):
         if self.held or needs_latents(self.target):
             return super().observable_of(wanted)
         # They have no control variate, but with its layers they share a program with `Weighted`.
-        return [Layers() if isinstance(each, Layers) else each for each in wanted]
+        return [KeptLayers() if isinstance(each, KeptLayers) else each for each in wanted]
 
     def init(self) -> Rounds:
         return Rounds()

@@ -9,7 +9,6 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Count, Inputs
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
-from jaxtp._numerics.random import COLUMNS
 from jaxtp.nn.activations import Activation, is_continuous, roughly
 from jaxtp.nn.layers.base import (
     AnyMoments,
@@ -21,7 +20,7 @@ from jaxtp.nn.layers.base import (
     WideLaw,
     Work,
 )
-from jaxtp.nn.signals import Noise, Signal, Undrawn
+from jaxtp.nn.signals import Noise, Signal, Undrawn, least_block
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
 
@@ -78,7 +77,7 @@ class Elementwise(Streamed):
         return signal.summed(roughly(self.activation) if noise.rough else self.activation)
 
     def work(self, size: Size, points: Points) -> Work:
-        drawn = size.width + -size.width % COLUMNS
+        drawn = size.width + -size.width % least_block(points.anchors)
         each_pair = 100 if self.has_closed_form else _QUADRATURE_WORK
         gradient = 11 * points.train * math.prod(size.leaving)
         moments = points.total * points.anchors * size.moments_a_pair
