@@ -151,7 +151,7 @@ def test_a_deep_network_has_a_true_estimate_of_its_memory_and_skips_a_dear_term(
         plan = make_plan(jax.random.key(0), model, Split(*SINE), [256], [0], DistanceOptions())
         return plan.tasks[0]
 
-    assert 1.0e9 < peak_bytes(task(5)) < peak_bytes(task(50)) < 1.5e9  # It takes 1.0 and 1.3 GB.
+    assert 0.7e9 < peak_bytes(task(5)) < peak_bytes(task(50)) < 1.1e9  # It takes 0.7 and 0.8 GB.
     assert is_affordable(task(50).problem, 0.1) and not is_affordable(task(500).problem, 0.1)
     with pytest.raises(jaxtp.TooLargeError, match="past the limit of 1,000"):
         jaxtp.expand(jax.random.key(0), jaxtp.Model(jaxtp.MLP(1001), MODEL.prior), *SINE)

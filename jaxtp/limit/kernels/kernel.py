@@ -1,6 +1,7 @@
 """The kernel of the infinitely wide network."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -139,7 +140,8 @@ def check_kernel(result: Tree) -> Tree:
 def _is_finite(values: Array) -> bool:
     # A small array is summed on the host, which compiles nothing.
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.asarray(values).sum() if values.size < 2**20 else values.sum()))
+        total = np.asarray(values).sum() if values.size < 2**20 else values.sum()
+    return math.isfinite(float(total))
 
 
 def kernel(
