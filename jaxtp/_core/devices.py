@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 PLATFORMS = ("cpu", "gpu", "tpu")
 # The few cards that are made for it. Any other is taken to be slow, which only shortens a run.
 _FAST_IN_FLOAT64 = re.compile(r"\b(G?[PV]100S?|A100|A800|A30|G?H[12]00|G?B[12]00|MI\d{2,3}[AX]?)\b")
+_making_programs = threading.Lock()
 
 
 def local_devices() -> list[jax.Device]:
@@ -96,7 +98,8 @@ def map_batch(
     """
     size = count_rows(batch)
     lanes = max(count for count in range(1, count_lanes() + 1) if size % count == 0)
-    compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes]), at_once), shared)
+    with _making_programs:  # Two threads that each made their own would compile it twice.
+        compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes]), at_once), shared)
     if not _is_lone_cpu():
         return compiled(batch)
     each = size // lanes
