@@ -48,11 +48,6 @@ def yacht_sweep(uci):
     sweep("40 rows of yacht", "--data", uci / "yacht.csv", *flags)
 
 
-def workers(uci):
-    for count in (1, 2):
-        sweep(f"{count} workers", "--seeds", "0,1,2,3", "--workers", count)
-
-
 def startup(uci):
     programs = {
         "import jax": ["-c", "import jax"],
@@ -117,7 +112,7 @@ def power(uci):
     print(f"{len(x)} rows: NLL {nll:.2f}, RMSE {rmse:.2f}")
 
 
-COMMANDS = {job.__name__: job for job in (default_sweep, yacht_sweep, workers, startup)}
+COMMANDS = {job.__name__: job for job in (default_sweep, yacht_sweep, startup)}
 CALLS = {job.__name__: job for job in (widths, wide_distance, many_points, yacht_posterior, power)}
 
 
