@@ -4,14 +4,10 @@ Pass a checkout of the release as --release; both run in this environment, and t
 time is the median over the rounds, from the start of a fresh process.
 """
 
-import argparse
 import compileall
 import os
 import re
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import describe_machine, header, row
-from benchmarks.release import DISTANCES, HERE
+from benchmarks.release import DISTANCES, HERE, parsed, run
 
 EXAMPLE = re.search(r"```python\n(.*?)```", (HERE / "README.md").read_text(), re.S)[1]
 OTHER_WIDTHS = """
@@ -44,35 +40,6 @@ TARGETS = {
     "jaxtp fit of two erf layers on yacht": 2.5,
     "distance_to_limit at another width": 2,
 }
-
-
-class Ran(NamedTuple):
-    began: float
-    seconds: float
-    peak_gb: float
-    output: str
-
-
-def run(checkout, folder, *arguments, cache=None, cores=None):
-    """Run Python on a checkout's code. Commands keep their programs in `cache`, in the folder."""
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    if cache is not None:
-        environment["JAX_COMPILATION_CACHE_DIR"] = str(folder / cache)
-    command = [sys.executable, *map(str, arguments)]
-    if cores is not None:
-        command = ["taskset", "-c", ",".join(map(str, cores)), *command]
-    with tempfile.TemporaryFile("w+") as output:
-        began = time.time()
-        child = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=output, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.time() - began
-        if status:
-            raise SystemExit(f"This failed in {checkout}: {' '.join(command)}")
-        output.seek(0)
-        return Ran(began, seconds, usage.ru_maxrss * 1024 / 1e9, output.read())
 
 
 class Round(NamedTuple):
@@ -136,12 +103,7 @@ JOBS = {job.__name__: job for job in (waits, workers)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
-    parser.add_argument("--release", type=lambda text: Path(text).absolute(), default=HERE)
-    parser.add_argument("--uci", type=lambda text: Path(text).absolute(), default="uci")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = parsed(__doc__, JOBS, rounds=3, release=HERE)
     describe_machine()
     for checkout in (arguments.release, HERE):  # As installing them would.
         compileall.compile_dir(checkout / "jaxtp", quiet=1)

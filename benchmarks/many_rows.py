@@ -51,8 +51,8 @@ def run_job(checkout, arguments, driver, name, **options):
     with tempfile.NamedTemporaryFile("w") as file:
         json.dump([driver, entry, [array.tolist() for array in data], options], file)
         file.flush()
-        output, seconds, peak = process(checkout, "-c", JOB, file.name)
-    return json.loads(output), seconds, peak
+        ran = process(checkout, "-c", JOB, file.name)
+    return json.loads(ran.output), ran.seconds, ran.peak_gb
 
 
 def concrete(arguments):

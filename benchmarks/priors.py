@@ -14,8 +14,7 @@ from benchmarks.release import HERE, process
 
 def seconds_of(checkout, *flags):
     with tempfile.TemporaryDirectory() as out:
-        _, seconds, _ = process(checkout, "-m", "jaxtp", "sweep", "--out", out, *flags)
-    return seconds
+        return process(checkout, "-m", "jaxtp", "sweep", "--out", out, *flags).seconds
 
 
 def main():

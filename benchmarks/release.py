@@ -10,12 +10,14 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import describe_machine, header, row, timed
+from benchmarks.common import describe_machine, header, row
 
 HERE = Path(__file__).parent.parent
 DISTANCES = (
@@ -58,19 +60,39 @@ jaxtp.distance_to_limit(jax.random.key(0), model, x, y, x_test, width=256, num_s
 """
 
 
-def process(checkout, *arguments):
-    """Run Python on a checkout's code. Returns its output, its seconds and its peak GB."""
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": str(checkout)}
-        command = [sys.executable, *map(str, arguments)]
+class Ran(NamedTuple):
+    began: float
+    seconds: float
+    peak_gb: float
+    output: str
+
+
+def run(checkout, folder, *arguments, cache=None, cores=None):
+    """Run Python on a checkout's code. Commands keep their programs in `cache`, in the folder."""
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    if cache is not None:
+        environment["JAX_COMPILATION_CACHE_DIR"] = str(folder / cache)
+    command = [sys.executable, *map(str, arguments)]
+    if cores is not None:
+        command = ["taskset", "-c", ",".join(map(str, cores)), *command]
+    with tempfile.TemporaryFile("w+") as output:
+        began = time.time()
         child = subprocess.Popen(
-            command, cwd=checkout, env=environment, stdout=output, stderr=subprocess.DEVNULL
+            command, cwd=folder, env=environment, stdout=output, stderr=subprocess.DEVNULL
         )
-        (_, status, usage), seconds = timed(os.wait4, child.pid, 0)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.time() - began
         if status:
             raise SystemExit(f"This failed in {checkout}: {' '.join(command)}")
         output.seek(0)
-        return output.read(), seconds, usage.ru_maxrss * 1024 / 1e9
+        return Ran(began, seconds, usage.ru_maxrss * 1024 / 1e9, output.read())
+
+
+def process(checkout, *arguments):
+    """`run` in the checkout itself, with nothing cached."""
+    with tempfile.TemporaryDirectory() as cache:
+        return run(checkout, checkout, *arguments, cache=cache)
 
 
 def compare_sweeps(label, arguments, *flags):
@@ -79,10 +101,10 @@ def compare_sweeps(label, arguments, *flags):
         tables, seconds, peaks = [], [], []
         for checkout in (arguments.release, HERE):
             with tempfile.TemporaryDirectory() as out:
-                _, spent, peak = process(checkout, "-m", "jaxtp", "sweep", "--out", out, *flags)
+                ran = process(checkout, "-m", "jaxtp", "sweep", "--out", out, *flags)
                 tables.append(pd.read_csv(Path(out) / "results.csv"))
-            seconds.append(spent)
-            peaks.append(peak)
+            seconds.append(ran.seconds)
+            peaks.append(ran.peak_gb)
         old, new = tables
         scores = np.array(
             [(old[d] - new[d]) / np.hypot(old[f"{d}_se"], new[f"{d}_se"]) for d in DISTANCES]
@@ -98,10 +120,6 @@ def compare_sweeps(label, arguments, *flags):
         print(f"\n{table.drop(columns=['setting', 'layer_widths', 'seed']).to_string(index=False)}")
 
 
-def default_sweep(arguments):
-    compare_sweeps("jaxtp sweep", arguments)
-
-
 def yacht_sweep(arguments):
     flags = "--target", "resistance", "--rows", 40, "--widths", "16,64,256,1024,4096"
     compare_sweeps("40 rows of yacht", arguments, "--data", arguments.uci / "yacht.csv", *flags)
@@ -109,7 +127,10 @@ def yacht_sweep(arguments):
 
 def kernels(arguments):
     rounds = [
-        [json.loads(process(checkout, "-c", KERNELS)[0]) for checkout in (arguments.release, HERE)]
+        [
+            json.loads(process(checkout, "-c", KERNELS).output)
+            for checkout in (arguments.release, HERE)
+        ]
         for _ in range(arguments.rounds)
     ]
     header("Kernel", "Release s", "Now s", "Ratio")
@@ -125,20 +146,30 @@ def depth(arguments):
         ("now", HERE, (5, 50, 500)),
     ]:
         for layers in depths:
-            _, seconds, peak = process(checkout, "-c", DEEP, layers)
-            row(name, layers, seconds, peak)
+            ran = process(checkout, "-c", DEEP, layers)
+            row(name, layers, ran.seconds, ran.peak_gb)
 
 
-JOBS = {job.__name__: job for job in (default_sweep, yacht_sweep, kernels, depth)}
+JOBS = {job.__name__: job for job in (yacht_sweep, kernels, depth)}
+
+
+def parsed(description, jobs, rounds, release=None):
+    """The command line of a comparison. Without a default, the release must be named."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("jobs", nargs="*", default=list(jobs), help=", ".join(jobs))
+    parser.add_argument(
+        "--release",
+        type=lambda text: Path(text).absolute(),
+        default=release,
+        required=release is None,
+    )
+    parser.add_argument("--uci", type=lambda text: Path(text).absolute(), default="uci")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
-    parser.add_argument("--release", type=lambda text: Path(text).absolute(), required=True)
-    parser.add_argument("--uci", type=lambda text: Path(text).absolute(), default="uci")
-    parser.add_argument("--rounds", type=int, default=2)
-    arguments = parser.parse_args()
+    arguments = parsed(__doc__, JOBS, rounds=2)
     describe_machine()
     for job in arguments.jobs:
         JOBS[job](arguments)

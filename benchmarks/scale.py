@@ -39,10 +39,6 @@ def sweep(label, *flags):
     )
 
 
-def default_sweep(uci):
-    sweep("jaxtp sweep")
-
-
 def yacht_sweep(uci):
     flags = "--target", "resistance", "--rows", 40, "--widths", "16,64,256,1024,4096"
     sweep("40 rows of yacht", "--data", uci / "yacht.csv", *flags)
@@ -112,7 +108,7 @@ def power(uci):
     print(f"{len(x)} rows: NLL {nll:.2f}, RMSE {rmse:.2f}")
 
 
-COMMANDS = {job.__name__: job for job in (default_sweep, yacht_sweep, startup)}
+COMMANDS = {job.__name__: job for job in (yacht_sweep, startup)}
 CALLS = {job.__name__: job for job in (widths, wide_distance, many_points, yacht_posterior, power)}
 
 
