@@ -48,12 +48,17 @@ def test_what_is_no_key_is_refused(key):
         as_key(key)
 
 
-def test_the_noise_needs_no_bitcast_of_64_bits(key):
-    """A TPU emulates float64, and cannot compile such a bitcast."""
-    noise = jax.jit(lambda key: normals(key, (2, 2), np.dtype(np.float64)))
+def has_wide_bitcast(draw, key):
+    noise = jax.jit(lambda key: draw(key, (2, 2), np.dtype(np.float64)))
     text = jax.export.export(noise, platforms=["tpu"])(key).mlir_module()
     bitcasts = [line.partition(" : ")[2] for line in text.splitlines() if "bitcast_convert" in line]
-    assert not any("f64" in types or "i64" in types for types in bitcasts)
+    return any("f64" in types or "i64" in types for types in bitcasts)
+
+
+def test_the_noise_needs_no_bitcast_of_64_bits(key):
+    """A TPU emulates float64, and cannot compile such a bitcast. JAX's own normals make one."""
+    assert has_wide_bitcast(jax.random.normal, key)
+    assert not has_wide_bitcast(normals, key)
 
 
 def test_a_drivers_threads_share_their_compilations(compilations):

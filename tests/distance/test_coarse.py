@@ -31,4 +31,5 @@ def test_far_points_and_copies_overflow_nothing(far):
     found = coarse_transport(u, v, spread)
     assert np.isfinite([found.value, *found.sending, *found.receiving]).all()
     exact = ot.emd2(*np.full((2, 64), 1 / 64), cdist(u, v))
-    assert not found.converged or found.value == pytest.approx(exact, rel=0.05)
+    assert found.converged
+    assert found.value == pytest.approx(exact, rel=0.05)
