@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.commands import run
+from tests.examples import blocks
 
-EXAMPLE = re.search(
-    r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.S
-)[1]
+EXAMPLE = blocks([Path(__file__).parents[1] / "README.md"], "python")[0]
 COUNTING = """
 import jax
 programs = []

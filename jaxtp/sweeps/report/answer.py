@@ -73,15 +73,16 @@ def _heading(study: Study, setting: str) -> Iterator[str]:
 
 def advice(study: Study, setting: str, tolerance: float, distances: Sequence[str]) -> Iterator[str]:
     """How wide is wide enough by each of these distances."""
-    if advice_of(study, setting).is_part:
-        whole = advice_of(study, setting).term("marginal", tolerance)
+    advised = advice_of(study, setting)
+    if advised.is_part:
+        whole = advised.term("marginal", tolerance)
         assert whole is not None
         if whole.reason is not None:
             yield f"No advice on width: there is no 1/n term. {whole.reason}"
             return
     shape = shape_of(study, setting)
     for distance in distances:
-        term = advice_of(study, setting).term(distance, tolerance)
+        term = advised.term(distance, tolerance)
         if term is not None and scope_of(study.settings, setting) is not None:
             answer = needed_width(term, distance, tolerance, shape_note(shape.proportions))
         elif distance != "marginal" and shape.rows[distance].isna().all():
