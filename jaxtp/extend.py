@@ -10,7 +10,6 @@ from jaxtp.finite.target import Cost, Target
 from jaxtp.model.laws.standard import StandardLaw, StandardNormal
 from jaxtp.model.laws.student import StandardT
 from jaxtp.model.likelihoods.base import Likelihood
-from jaxtp.model.likelihoods.observations import Observations
 from jaxtp.model.priors.base import ScalePrior
 
 __all__ = [
@@ -24,7 +23,6 @@ __all__ = [
     "Likelihood",
     "Move",
     "Observable",
-    "Observations",
     "Option",
     "Record",
     "Sampler",

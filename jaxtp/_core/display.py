@@ -26,7 +26,9 @@ def numbers_of(value: object) -> str:
 def with_numbers(module: object, **replaced: object) -> str:
     """The `repr` of an Equinox module, with its arrays' values in place of their types."""
     assert dataclasses.is_dataclass(module)
-    shown = [field.name for field in dataclasses.fields(module) if field.repr]
+    fields = [field for field in dataclasses.fields(module) if field.repr]
+    shown = [field.name for field in fields if not field.kw_only]
+    shown += [f.name for f in fields if f.kw_only and getattr(module, f.name) != f.default]
     values = {name: getattr(module, name) for name in shown}
     entries = (f"{name}={numbers_of(value)}" for name, value in (values | replaced).items())
     return f"{type(module).__name__}({', '.join(entries)})"

@@ -53,11 +53,23 @@ def invert(lower: Square) -> Inverse:
     )
 
 
-def _spectrum(matrix: Square) -> tuple[PerPoint, Square]:
+class Axes(NamedTuple):
+    """A symmetric matrix's eigenvalues, none below zero, and its eigenvectors as columns."""
+
+    values: PerPoint
+    vectors: Square
+
+
+def axes_of(matrix: Square) -> Axes:
     """NaN for a matrix that is not finite. A GPU's solver may raise on one, so it gets none."""
     is_finite = jnp.isfinite(matrix + matrix.T).all()  # `eigh` forms this sum, which may overflow.
     values, vectors = jnp.linalg.eigh(jnp.where(is_finite, matrix, 0))
-    return jnp.where(is_finite, safe_sqrt(values), jnp.nan), vectors
+    return Axes(jnp.where(is_finite, jnp.maximum(values, 0), jnp.nan), vectors)
+
+
+def _spectrum(matrix: Square) -> tuple[PerPoint, Square]:
+    values, vectors = axes_of(matrix)
+    return safe_sqrt(values), vectors
 
 
 @jax.custom_jvp

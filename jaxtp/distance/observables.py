@@ -15,7 +15,7 @@ from jaxtp._numerics.random import normals
 from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp.distance.joint.axes import AxisMatrix
 from jaxtp.finite.observables import Common, ControlVariate, HiddenDraw, LayerDraw, Observable
-from jaxtp.model.likelihoods.observations import Conditional
+from jaxtp.model.conditioning.observations import Conditional
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.moments import Gram, gram_of, jitter
@@ -177,7 +177,9 @@ class Tangents(ControlVariate):
 
         def law(moments: Gram) -> Tangent:
             kernel = stack.readout.covariance(moments)
-            given = common.observations.given_kernel(kernel, joint=self.whitener is not None)
+            given = common.observations.on_kernel(kernel, self.whitener is not None).conditional(
+                None, ()
+            )
             values = Tangent(given.loc, given.scale, None)
             if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))

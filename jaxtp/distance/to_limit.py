@@ -56,7 +56,7 @@ def check_has_mean(problem: Problem) -> None:
     """Refuse laws so heavy-tailed that W₁ is not defined."""
     check_describable(problem)
     with driver_precision():
-        df = problem.model.prior.tail_order(problem.y.size)
+        df = problem.model.prior.tail_order(problem.observations().count)
     if df <= 1:
         raise JaxtpError(
             f"With {df:g} degrees of freedom there is no mean, and so no W₁. {LIGHTER_TAIL}"

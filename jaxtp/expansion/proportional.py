@@ -17,7 +17,7 @@ from jaxtp._core.types import Array
 from jaxtp.limit.kernels.kernel import kernel
 from jaxtp.limit.process import Process, condition
 from jaxtp.limit.rows import training_data
-from jaxtp.model.model import Model, check_model, check_noisy, noise_of
+from jaxtp.model.model import Model, check_closed_form, check_model, check_noisy, noise_of
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.network import limit_stack
 
@@ -36,7 +36,7 @@ class ProportionalProcess(Process):
 
 
 @jax.jit
-def _log_marginal(prior: ScalePrior, count: int, quadratic: Array) -> Array:
+def _log_marginal(prior: ScalePrior, count: float, quadratic: Array) -> Array:
     return prior.log_marginal(count, quadratic)
 
 
@@ -61,6 +61,7 @@ class _Action:
             ) from None
         self._values = values.clip(0)
         self._squares = (vectors.T @ data.y[:, 0]) ** 2
+        self._count = rows / model.likelihood.temperature
         self._prior = cast(model.prior, dtype)
         self._widths = np.array(widths, float)
 
@@ -73,7 +74,7 @@ class _Action:
         log_product = np.log(scales).sum(axis=-1).clip(-300, 300)
         diagonal = 1 + np.exp(log_product)[..., None] * self._values
         quadratic = np.sum(self._squares / diagonal, axis=-1)
-        log_evidence = np.asarray(_log_marginal(self._prior, len(self._values), quadratic), float)
+        log_evidence = np.asarray(_log_marginal(self._prior, self._count, quadratic), float)
         log_evidence = log_evidence - np.log(diagonal).sum(axis=-1) / 2
         return (scales - 1 - np.log(scales)) @ self._widths / 2 - log_evidence
 
@@ -110,6 +111,7 @@ def proportional_limit(
         ```
     """
     check_model(model)
+    check_closed_form(model, "proportional_limit")
     if is_traced(model, x, y):
         raise JaxtpError("proportional_limit runs on the host, and cannot be traced.")
     if not limit_stack(model.net, model.net.depth).is_plain:

@@ -16,8 +16,7 @@ from jaxtp._core.precision import cast, dot
 from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp._numerics.roots import whiten
 from jaxtp.distance.joint.axes import AxisMatrix
-from jaxtp.model.likelihoods.gram import condition_on_gram
-from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.model.priors.base import ScalePrior
 
 Columns = Float[Array, "rows outputs+test"]
@@ -124,11 +123,11 @@ def _shape_of(sigma2: ScalePrior, quadratic: Scalar) -> Scalar:
 
 @jax.jit
 def _linearised(
-    observations: Observations, kernel: Square, whitener: Float[Array, "axes test"]
+    observations: ClosedForm, kernel: Square, whitener: Float[Array, "axes test"]
 ) -> tuple[Readout, Square]:
     prior, y = observations.prior, observations.y
     train, test = len(y), len(kernel) - len(y)
-    given = condition_on_gram(prior, kernel[:train, :train], y, observations.noise)
+    given = observations.conditioned(kernel[:train, :train])
     _, spread = given.joint(kernel[train:, :train], kernel[train:, train:])
     inverse_root = whiten(given.lower, jnp.eye(train, dtype=kernel.dtype))
     precision = dot(inverse_root.T, inverse_root)
@@ -142,9 +141,9 @@ def _linearised(
         whitener=whitener,
         spread=spread.diagonal(),
         whitened_spread=dot(dot(whitener, spread), whitener.T),
-        scale=_slopes(lambda q: prior.updated(y.size, q).scale, quadratic),
-        log_marginal=_slopes(lambda q: prior.log_marginal(y.size, q), quadratic),
-        shape=_slopes(lambda q: _shape_of(prior.updated(y.size, q), q), quadratic),
+        scale=_slopes(lambda q: prior.updated(observations.count, q).scale, quadratic),
+        log_marginal=_slopes(lambda q: prior.log_marginal(observations.count, q), quadratic),
+        shape=_slopes(lambda q: _shape_of(prior.updated(observations.count, q), q), quadratic),
     )
     alpha = solved[:, : y.shape[1]]
     gradient = -readout.log_marginal.first * dot(alpha, alpha.T) - y.shape[1] / 2 * precision
@@ -152,7 +151,7 @@ def _linearised(
 
 
 def linearise(
-    observations: Observations, kernel: np.ndarray, whitener: np.ndarray
+    observations: ClosedForm, kernel: np.ndarray, whitener: np.ndarray
 ) -> tuple[Readout, np.ndarray]:
     """The readout of a kernel on the training and then the test points, and G = ∂ ln Z / ∂K′."""
     readout, gradient = _linearised(*cast((observations, kernel, whitener), observations.y.dtype))

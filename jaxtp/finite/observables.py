@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxtp._core.types import Array, Inputs, Key, Scalar
-from jaxtp.model.likelihoods.observations import Conditional, Observations
+from jaxtp.model.conditioning.observations import Conditional, Observations
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.moments import Gram
 from jaxtp.nn.stack import PerLayer, Stack

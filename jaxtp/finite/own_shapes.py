@@ -23,7 +23,8 @@ class DrawnLaws(NamedTuple):
 
 def check_describable(problem: Problem) -> None:
     """Refuse a prior whose draws' laws differ in a way that their records would not show."""
-    prior, count = problem.model.prior, problem.y.size
+    observations = problem.observations()
+    prior, count = observations.integrated, observations.count
     if not count or type(prior).own_shape is not ScalePrior.own_shape:
         return
     laws = (to_host(prior.updated(count, quadratic).standard_law) for quadratic in (0.0, 1.0))
@@ -38,12 +39,15 @@ def check_describable(problem: Problem) -> None:
 def shapes_about(problem: Problem, law: StandardLaw, base: float, shapes: Array) -> Shapes:
     """The laws at these shapes, as changes to `law`, which has the shape `base`."""
     low, high = float(shapes.min()), float(shapes.max())
-    return Shapes(problem.model.prior.shape_grid(problem.y.size, base, low, high), law)
+    return Shapes(
+        problem.model.prior.shape_grid(problem.observations().count, base, low, high), law
+    )
 
 
 def drawn_laws(problem: Problem, shapes: Array | None) -> DrawnLaws:
     """The laws of draws whose records have these shapes."""
-    prior, count = problem.model.prior, problem.y.size
+    observations = problem.observations()
+    prior, count = observations.integrated, observations.count
     if shapes is None:
         return DrawnLaws(prior.updated(count, 0.0).standard_law.tabulated())
     base = float(np.median(shapes))

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jaxtp._core.display import numbers_of
+from jaxtp._core.errors import JaxtpError
 from jaxtp._core.trees import join_rows, take_rows
 from jaxtp._core.types import Shape
 from jaxtp.finite.own_shapes import DrawnLaws
@@ -54,7 +55,9 @@ class Mixture:
         shape: Shape,
         order: Int[np.ndarray, " draws"],
         noisy: bool = False,
+        has_density: bool = True,
     ) -> None:
+        self._has_density = has_density
         self._law = Law(
             laws.standard, _StoredComponents(store, shape, noisy), store.count, laws.shapes
         )
@@ -99,6 +102,11 @@ class Mixture:
 
     def log_prob(self, value: ArrayLike) -> np.ndarray:
         """The log density."""
+        if not self._has_density:
+            raise JaxtpError(
+                "Under this likelihood a draw may leave f no variance, so the draws give it no "
+                "density. To score new observations, use noisy_predictive.log_prob(y)."
+            )
         return np.asarray(self._law.log_prob(as_values(value, self._shape)))
 
     def quantile(self, q: ArrayLike) -> np.ndarray:

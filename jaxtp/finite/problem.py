@@ -1,6 +1,7 @@
 """A checked request for draws from a finite network's posterior."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -8,17 +9,30 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import Width, as_inputs, as_widths
+from jaxtp._core.checks import Width, as_inputs, as_noise_scale, as_widths
 from jaxtp._core.columns import by_name, names_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import fresh, is_traced, namespace
-from jaxtp._core.types import Array, Inputs, Shape, Targets
+from jaxtp._core.trees import take_rows
+from jaxtp._core.types import Array, Inputs, PerPoint, Targets
 from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.limit.rows import training_data
-from jaxtp.model.likelihoods.base import Shared
-from jaxtp.model.likelihoods.observations import Observations
-from jaxtp.model.model import Model, check_model, check_noisy, noise_of
+from jaxtp.limit.variational import fit_stand_in
+from jaxtp.model.conditioning.closed_form import ClosedForm
+from jaxtp.model.conditioning.gram import tempered_count
+from jaxtp.model.conditioning.observations import Observations
+from jaxtp.model.conditioning.stand_in import StandIn
+from jaxtp.model.conditioning.whitened import Whitened
+from jaxtp.model.likelihoods.base import check_targets
+from jaxtp.model.model import (
+    Model,
+    check_model,
+    check_noisy,
+    count_outputs,
+    has_closed_form,
+    outputs_wanted,
+)
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.conjugate import Fixed
 from jaxtp.nn.finite_network import FiniteNetwork
@@ -32,12 +46,15 @@ from jaxtp.nn.network import (
     up_to_layer,
 )
 
+PARTICLES = 16
+
 
 class Problem(eqx.Module):
     """The model, the data as matrices, and what to record of each draw.
 
     `widths` is a leaf, so that `importance` compiles once for all widths. `kept_widths` repeats
-    it when the weights are kept, since their shapes must be known.
+    it when the weights are kept, since their shapes must be known. The limit has no widths.
+    A model with no closed form has a `stand_in`, and each record has this many `particles`.
     """
 
     model: Model
@@ -45,7 +62,10 @@ class Problem(eqx.Module):
     y: Targets
     x_test: Inputs
     widths: Int[Array, " depth"]
+    noise_scale: PerPoint | None = None
+    stand_in: StandIn | None = None
     observables: tuple[Observable, ...] = ()
+    particles: int = eqx.field(static=True, default=PARTICLES)
     joint: bool = eqx.field(static=True, default=True)
     kept_widths: tuple[int, ...] | None = eqx.field(static=True, default=None)
     outputs_axis: bool = eqx.field(static=True, default=True)
@@ -72,23 +92,35 @@ class Problem(eqx.Module):
         """Roughly how many numbers the observables keep of each draw."""
         return sum(each.count_numbers(len(self.widths), self.points) for each in self.observables)
 
+    def count_particle_numbers(self, points: int) -> int:
+        """Roughly how many a record works with for its particles, at this many points."""
+        return 0 if self.stand_in is None else 8 * self.particles * points * self.outputs
+
     @property
     def width_tuple(self) -> tuple[int, ...]:
         """The widths, outside `jit`."""
         return tuple(self.widths.tolist())
 
     @property
-    def shared_shapes(self) -> list[Shape]:
-        """The shapes of the latents that the limit shares with a finite network."""
-        return self.model.likelihood.shared_shapes(self.y.shape)
+    def width_in_words(self) -> str:
+        """The widest layer, for messages."""
+        return f"width {max(self.width_tuple):,}" if len(self.widths) else "infinite width"
 
-    def observations(self, shared: Shared = ()) -> Observations:
-        """What the targets say, given those latents."""
-        return self.model.likelihood.observe(self.model.prior, self.y, shared)
+    @property
+    def outputs(self) -> int:
+        """The network's."""
+        return count_outputs(self.model, self.y)
+
+    def observations(self) -> Observations:
+        """What the targets say."""
+        model = self.model
+        if self.stand_in is None:
+            return ClosedForm(model.prior, self.y, self.noise_scale, model.likelihood.temperature)
+        return Whitened(model, self.y, self.noise_scale, self.stand_in)
 
     def network(self, widths: tuple[int, ...]) -> FiniteNetwork:
         """The network in weight space."""
-        return FiniteNetwork(self.model.net, self.x.shape[1:], widths, self.y.shape[1])
+        return FiniteNetwork(self.model.net, self.x.shape[1:], widths, self.outputs)
 
     def at(self, x_test: Inputs, joint: bool) -> "Problem":
         """The same problem at other test points, with no observables."""
@@ -100,7 +132,22 @@ class Problem(eqx.Module):
 
     def for_sampling(self) -> "Problem":
         """The same problem, with its prior in the form that is quick in a sampler's steps."""
-        return self.with_prior(self.model.prior.for_sampling(self.y, noise_of(self.model)))
+        observations = self.observations()
+        if not isinstance(observations, ClosedForm) or not np.any(self.y):
+            return self
+        # The noise alone would give this quadratic form, and any kernel makes it less.
+        most = float(np.sum(np.square(self.y, dtype=float).sum(axis=1) / observations.noise))
+        without_a_row = tempered_count(self.y.size - self.outputs, observations.temperature)
+        counts = observations.count, without_a_row
+        return self.with_prior(self.model.prior.for_sampling(counts, most, self.y.dtype))
+
+    def on_rows(self, rows: slice) -> "Problem":
+        """The same problem with some of its training rows."""
+        x, y, noise_scale = take_rows((self.x, self.y, self.noise_scale), rows)
+        if (stand_in := self.stand_in) is not None:
+            precision, slope = stand_in.precision[rows], stand_in.slope[rows]
+            stand_in = dataclasses.replace(stand_in, precision=precision, slope=slope)
+        return dataclasses.replace(self, x=x, y=y, noise_scale=noise_scale, stand_in=stand_in)
 
     def with_prior(self, prior: ScalePrior) -> "Problem":
         """The same problem under another prior on σ²."""
@@ -125,29 +172,58 @@ def _hidden_layer_model(net: Sequential, layer: int) -> Model:
     return Model(up_to_layer(net, layer), Fixed(1.0, 1.0))
 
 
+def is_infinite(width: object) -> bool:
+    """Whether a caller asks for the limit."""
+    return isinstance(width, float) and width == math.inf
+
+
+def _as_row_noise(model: Model, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
+    if noise_scale is None:
+        return None
+    if not model.likelihood.needs_noise:
+        raise JaxtpError(f"noise_scale multiplies the noise, and {model.likelihood!r} has none.")
+    scale = as_noise_scale(noise_scale, rows)
+    if (exact := np.flatnonzero(scale == 0)).size:
+        raise JaxtpError(
+            f"noise_scale is zero in row {exact[0]} (counting from 0), but a finite network "
+            "cannot be conditioned on noise-free data."
+        )
+    return scale
+
+
 def build_problem(
     model: Model,
     x: ArrayLike | None,
     y: ArrayLike | None,
     x_test: ArrayLike,
-    width: Width,
+    width: Width | float,
     dtype: np.dtype,
     options: SamplerOptions,
     keep_weights: bool = False,
+    noise_scale: ArrayLike | None = None,
 ) -> Problem:
-    """Check a driver's arguments."""
+    """Check a driver's arguments, and fit any stand-in."""
     check_model(model)
     if is_traced(model, x, y, x_test):
         raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
     x_test = by_name(x_test, names_of(x), "x_test")
     shape = as_inputs(x_test, "x_test").shape[1:]
-    x, y, _, outputs_axis = training_data(x, y, options.out_size, shape)
+    out_size = options.out_size
+    if out_size is not None and outputs_wanted(model, out_size) == outputs_wanted(model, 1) > 1:
+        out_size = None  # The classes give the outputs, from one column of labels.
+    x, y, _, outputs_axis = training_data(x, y, out_size, shape)
+    check_targets(model.likelihood, y)
+    noise_scale = _as_row_noise(model, noise_scale, len(x))
     x_test = as_inputs(x_test, "x_test", like=x)
     if not len(x_test):
         raise JaxtpError("x_test has no rows: give at least one test point.")
     check_features(model.net, x)
-    widths = as_widths(width, model.net.depth)
-    check_shape(model.net, shape, widths)
+    widths: tuple[int, ...] = ()
+    if not is_infinite(width):
+        widths = as_widths(width, model.net.depth)
+        check_shape(model.net, shape, widths)
+    elif keep_weights:
+        raise JaxtpError("The limit has no weights to keep. Use keep_weights=False.")
     if len(x):
         check_noisy(model)
     if options.layer is not None:
@@ -155,13 +231,17 @@ def build_problem(
             raise JaxtpError("layer= is for the prior (x=None, y=None), without keep_weights.")
         model = _hidden_layer_model(model.net, options.layer)
         widths = widths[: model.net.depth]
+    x, y = x.astype(dtype), y.astype(dtype)
+    noise_scale = None if noise_scale is None else noise_scale.astype(dtype)
     return Problem(
         fresh(model),
-        x.astype(dtype),
-        y.astype(dtype),
+        x,
+        y,
         x_test.astype(dtype),
         widths=np.array(widths, np.int32),
+        noise_scale=noise_scale,
+        stand_in=None if has_closed_form(model) else fit_stand_in(model, x, y, noise_scale),
         joint=not options.marginals_only,
         kept_widths=widths if keep_weights else None,
-        outputs_axis=outputs_axis,
+        outputs_axis=outputs_axis or count_outputs(model, y) > 1,
     )

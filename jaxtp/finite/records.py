@@ -26,8 +26,7 @@ from jaxtp.finite.observables import (
     Observable,
 )
 from jaxtp.finite.problem import Problem
-from jaxtp.model.likelihoods.observations import Conditional, Observations
-from jaxtp.model.model import noise_of
+from jaxtp.model.conditioning.observations import Conditional, Factorised, Shared
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Parameters
 from jaxtp.nn.moments import Gram, jitter
@@ -116,14 +115,18 @@ def _observe(observable: Observable, key: Key, draw: HiddenDraw) -> Kept:
 def record_draw(
     key: Key,
     problem: Problem,
-    observations: Observations,
+    factorised: Factorised,
+    shared: Shared,
     kernel: Gram,
-    given: Conditional,
     layers: PerLayer[LayerDraw | None],
     stack: Stack,
-) -> Record:
-    """The record of a draw of the hidden layers. The arguments are as in `HiddenDraw`."""
-    sigma2_key, noise_key, *observer_keys = split(key, 2 + len(problem.observables))
+) -> tuple[Record, Conditional]:
+    """The record of a draw of the hidden layers, and the posterior that it is from.
+
+    The last arguments are as in `HiddenDraw`.
+    """
+    sigma2_key, noise_key, *observer_keys, choice_key = split(key, 3 + len(problem.observables))
+    given = factorised.conditional(choice_key, shared)
     sigma2 = jnp.exp(given.sigma2.sample_log(sigma2_key))
     f = None
     if given.spread is not None:
@@ -135,7 +138,7 @@ def record_draw(
         problem.x_test,
         problem.inputs,
         problem.points,
-        observations,
+        problem.observations(),
         kernel,
         given,
         sigma2,
@@ -146,9 +149,9 @@ def record_draw(
         observable.name: _observe(observable, own_key, draw)
         for observable, own_key in zip(problem.observables, observer_keys, strict=True)
     }
-    noise_scale = jnp.sqrt(given.sigma2.scale * noise_of(problem.model))
+    noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
     record = Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
-    return record._replace(own_shape=given.sigma2.own_shape)
+    return record._replace(own_shape=given.sigma2.own_shape), given
 
 
 def _control(

@@ -6,7 +6,6 @@ from jaxtp._core.precision import or_float64
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp.finite.problem import Problem
 from jaxtp.limit.kernels.kernel import kernel_diag
-from jaxtp.model.model import noise_of
 from jaxtp.nn.moments import relative_jitter
 
 _MAX_ROUNDING = 5e-3
@@ -20,7 +19,7 @@ def rounding_error(problem: Problem) -> float:
     # With the test points, it is the program that the distances' reference takes.
     diagonal = kernel_diag(problem.model.net, np.concatenate([problem.x, problem.x_test]))
     largest = np.asarray(diagonal)[: len(problem.x)].max()
-    return error * max(float(largest / noise_of(problem.model)), 1.0)
+    return error * max(float(largest / problem.observations().least_noise), 1.0)
 
 
 def rounding_problems(error: float, dtype: np.dtype) -> Reasons:

@@ -10,20 +10,24 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtp._core.types import Inputs, Key, Scalar, Shape
 from jaxtp._numerics.products import row_products
+from jaxtp._numerics.random import normal_arrays
 from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.outline import Outline, outline_of
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, record_draw
-from jaxtp.model.likelihoods.base import Shared
+from jaxtp.model.conditioning.observations import Shared
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
+from jaxtp.nn.moments import Gram
 from jaxtp.nn.network import finite_stack, scaled_inputs
 from jaxtp.nn.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 
-_SHARED_STREAM = 2**31  # Far beyond the keys of any split, which the hidden layers use.
+_SHARED_ROW = 2**31  # Of a key's normals. It is far beyond the counters of any split.
+_MANY_ROWS = 64
 _FEW_ROWS = 16  # With fewer, a network is no nearer to linear in its fluctuations.
 _GRADIENTS_A_DRAW = 8  # Roughly what a draw of a wide network costs.
 
@@ -33,6 +37,11 @@ class Latent(NamedTuple):
 
     hidden: PerLayer[Parameters]
     shared: Shared
+
+
+def sample_shared(key: Key, shapes: list[Shape], dtype: np.dtype) -> Shared:
+    """Shared latents from the prior. The same key may make the hidden layers too."""
+    return tuple(normal_arrays(key, np.uint32(_SHARED_ROW), shapes, dtype)) if shapes else ()
 
 
 class Cost(NamedTuple):
@@ -74,12 +83,26 @@ class Target(eqx.Module):
         hidden = sample_parameters(key, self.latent_shapes(), self.problem.x.dtype)
         return Latent(hidden, self.sample_shared(key))
 
-    def sample_shared(self, key: Key) -> Shared:
+    def sample_hidden_weights(self, key: Key) -> PerLayer[Parameters]:
+        """The hidden part of such a draw, in weight space."""
+        return self.problem.network(self.widths).sample(key, self.problem.x.dtype).hidden
+
+    @property
+    def _shared_size(self) -> int:
+        """The rows of the whitened latents: the training rows, or the readout's weights."""
+        return min(self.outline.features + 1, len(self.problem.x))
+
+    def _shared_shapes(self, particles: int) -> list[Shape]:
+        return self.problem.observations().shared_shapes(self._shared_size, particles)
+
+    def sample_shared(self, key: Key, particles: int = 1) -> Shared:
         """The shared part of such a draw."""
-        return tuple(
-            jax.random.normal(jax.random.fold_in(key, number), shape, self.problem.x.dtype)
-            for number, shape in enumerate(self.problem.shared_shapes, _SHARED_STREAM)
-        )
+        return sample_shared(key, self._shared_shapes(particles), self.problem.x.dtype)
+
+    def with_companions(self, key: Key, shared: Shared) -> Shared:
+        """The shared latents of a record."""
+        problem = self.problem
+        return problem.observations().with_companions(key, shared, problem.particles)
 
     def training_inputs(self) -> Inputs:
         """What the first layer sees at the training points."""
@@ -91,13 +114,15 @@ class Target(eqx.Module):
         return self.outline.features + 1 < len(self.problem.x)
 
     def log_evidence(self, latent: Latent) -> Scalar:
-        """ln p(y | latent). The hidden weights serve as a latent too."""
-        stack, observations = self.stack, self.problem.observations(latent.shared)
+        """ln p(y | latent), or its log weight if some is shared. Weights are a latent too."""
+        stack, observations = self.stack, self.problem.observations()
         features = stack.latent_features(latent.hidden, self.training_inputs())
         if self.in_feature_space:
-            return observations.log_weight_of_features(stack.readout.design(features))
-        kernel = stack.readout.covariance(row_products(features) / features.shape[1])
-        return observations.log_weight_of_kernel(kernel)
+            factorised = observations.on_features(stack.readout.design(features), joint=False)
+        else:
+            kernel = stack.readout.covariance(row_products(features) / features.shape[1])
+            factorised = observations.on_kernel(Gram(kernel, jnp.diag(kernel)), joint=False)
+        return factorised.log_weight(latent.shared)
 
     def gradient(self, latent: Latent) -> Latent:
         """The gradient of the log evidence."""
@@ -136,25 +161,27 @@ class Target(eqx.Module):
         `from_prior` is to be weighted, so its control variate needs no gradient.
         """
         problem, stack, train = self.problem, self.stack, len(self.problem.x)
-        weights_key, layers_key, record_key, readout_key = jax.random.split(key, 4)
+        weights_key, layers_key, record_key, readout_key, shared_key = jax.random.split(key, 5)
         if problem.kept_widths:
             latent = self._sample_weights(weights_key, latent)
         layer_keys = jax.random.split(layers_key, len(self.widths))
         last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent, from_prior))
         kernel = stack.readout.covariance(last.moments)
-        observations = problem.observations(latent.shared)
+        observations, shared = (
+            problem.observations(),
+            self.with_companions(shared_key, latent.shared),
+        )
         if self.in_feature_space:
-            given = observations.given_features(stack.readout.design(last.values), problem.joint)
+            factorised = observations.on_features(stack.readout.design(last.values), problem.joint)
         else:
-            given = observations.given_kernel(kernel, problem.joint)
-        record = record_draw(record_key, problem, observations, kernel, given, layers, stack)
+            factorised = observations.on_kernel(kernel, problem.joint)
+        record, given = record_draw(record_key, problem, factorised, shared, kernel, layers, stack)
         sigma2: Scalar
         if readout is not None:
             weights, sigma2 = readout.weights, jnp.exp(readout.log_sigma2)
         elif problem.kept_widths:
-            sigma2, noise = record.sigma2, observations.noise
-            scaled = observations.y / jnp.sqrt(sigma2)
-            weights = stack.readout.weights_given(readout_key, last.values[:train], scaled, noise)
+            sigma2, seen = record.sigma2, last.values[:train]
+            weights = observations.sample_readout(readout_key, stack.readout, seen, given, sigma2)
         else:
             return record
         f = jnp.sqrt(sigma2) * stack.readout.apply(weights, last.values[train:])
@@ -168,14 +195,30 @@ class Target(eqx.Module):
         """The work of the hidden layers."""
         return self.outline.work
 
+    def count_weights(self) -> int:
+        """The number that the network has."""
+        return self.problem.network(self.widths).count_weights()
+
     def count_kept_weights(self) -> int:
         """The number of weights that each record holds."""
-        return self.problem.network(self.widths).count_weights() if self.problem.kept_widths else 0
+        return self.count_weights() if self.problem.kept_widths else 0
 
     def conditioning_work(self) -> float:
         """The work of the evidence and its gradient, given the last layer's features."""
         small, large = sorted([len(self.problem.x), self.outline.features + 1])
-        return small**2 * (0.125 * large + 0.05 * small + 10) + 5e3
+        work = small**2 * (0.125 * large + 0.05 * small + 10) + 5e3
+        if self.problem.stand_in is None:
+            return work
+        factorising = small**2 * (0.2 * small if self.in_feature_space else 0.4 * small + 60)
+        return work + factorising + 60 * len(self.problem.x) * self.problem.outputs
+
+    def particle_work(self) -> float:
+        """What the particles add to a record."""
+        problem = self.problem
+        if problem.stand_in is None:
+            return 0.0
+        values = problem.particles * problem.points.total * problem.outputs
+        return values * (40 + 0.2 * self._shared_size)
 
     def record_work(self) -> float:
         """The work of `record`."""
@@ -183,6 +226,7 @@ class Target(eqx.Module):
         gradient = hidden.latent_gradient + self.conditioning_work()
         forward = 0.5 * gradient * problem.points.total / max(len(problem.x), 1)
         work = forward + kept * (30 + 0.1 * problem.points.total) + 2e4
+        work += self.particle_work()
         if problem.is_controlled:
             work += gradient + hidden.control
         return work
@@ -201,7 +245,7 @@ class Target(eqx.Module):
             numbers += 8 * points * problem.points.anchors
         if self.control_pays:
             numbers += 6 * points * (neurons + self.outline.moments * problem.points.anchors)
-        numbers += 2 * problem.count_observed()
+        numbers += 2 * problem.count_observed() + problem.count_particle_numbers(points)
         work = self.hidden_work().latent_gradient + self.conditioning_work()
         return Cost(work, numbers * problem.x.itemsize)
 
@@ -225,6 +269,20 @@ class Target(eqx.Module):
     def controls_held_proposals(self) -> bool:
         """Whether weighted proposals carry the prior's control variate although they are held."""
         return self.problem.x.ndim > 2 and self.control_pays
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether proposals can do without a latent, and without feature space."""
+        if self.problem.kept_widths or not self.outline.stack.is_plain:
+            return False
+        # On few rows, compiling for each width would cost more than feature space saves.
+        return not self.in_feature_space or len(self.problem.x) <= _MANY_ROWS
+
+    @property
+    def has_exact_proposals(self) -> bool:
+        """Whether they all have the same weight, as when there are no data."""
+        stand_in = self.problem.stand_in
+        return not len(self.problem.x) and (stand_in is None or stand_in.variance is None)
 
     @property
     def is_continuous(self) -> bool:

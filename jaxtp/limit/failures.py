@@ -9,7 +9,7 @@ from jaxtp._core.errors import PrecisionWarning
 from jaxtp._core.precision import is_traced
 from jaxtp._core.types import Array, Scalar
 from jaxtp.limit.rows import Rows
-from jaxtp.model.likelihoods import gram
+from jaxtp.model.conditioning import gram
 
 _MAGNIFIED = 100
 

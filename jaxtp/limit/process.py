@@ -22,10 +22,10 @@ from jaxtp.limit.failures import cause_of_failure, warn_of_rounding
 from jaxtp.limit.kernels.blocks import map_rows
 from jaxtp.limit.kernels.kernel import NUM_SAMPLES, Kernel, check_kernel
 from jaxtp.limit.rows import Rows, as_rows, cleaned, training_data
+from jaxtp.model.conditioning import gram
 from jaxtp.model.laws.joint import Joint
 from jaxtp.model.laws.marginals import Marginals, marginals_of
-from jaxtp.model.likelihoods import gram
-from jaxtp.model.model import Model, check_model, noise_of
+from jaxtp.model.model import Model, check_closed_form, check_model, noise_of
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.network import check_features
 
@@ -42,7 +42,7 @@ class Process(eqx.Module):
     """
 
     _prior: ScalePrior
-    _noise: Scalar  # Its variance over σ².
+    _noise: Scalar  # Its variance over σ² on a training row, which the temperature multiplies.
     _kernel: Kernel
     _rows: Rows
     _conditioned: gram.Conditioned
@@ -52,11 +52,21 @@ class Process(eqx.Module):
     _masked: bool = eqx.field(static=True)
     _features: Names = eqx.field(static=True)
     _targets: Names = eqx.field(static=True)
+    _temperature: float = eqx.field(static=True)
 
     @property
     def log_evidence(self) -> Scalar:
         """ln p(y | x)."""
-        return self._conditioned.log_evidence
+        log_evidence, rows = self._conditioned.log_evidence, self._rows
+        if self._temperature == 1:
+            return log_evidence
+        terms = gram.tempering_terms(rows.noise(self._noise), self._temperature)
+        return log_evidence + rows.y.shape[1] * jnp.sum(terms, where=rows.mask)
+
+    @property
+    def _new_noise(self) -> Scalar:
+        """The variance over σ² of a new observation's noise."""
+        return self._noise / self._temperature
 
     @property
     def sigma2(self) -> ScalePrior:
@@ -111,6 +121,7 @@ class Process(eqx.Module):
                 f"y has shape {np.shape(y)}, but the process has {self._rows.y.shape[1]} outputs."
             )
         require_room(len(rows.x) + len(self._rows.x), self._rows.x.dtype)
+        _check_temperable(rows, self._noise, self._temperature)
         updated = _checked(_update(self, rows))
         return updated if len(self._rows.x) else _named(updated, x, y)
 
@@ -147,6 +158,13 @@ def _test_noise(noisy: bool, noise_scale: ArrayLike | None, rows: int) -> PerPoi
     return as_noise_scale(noise_scale, rows) if noisy or noise_scale is not None else None
 
 
+def _check_temperable(rows: Rows, noise: Scalar, temperature: float) -> None:
+    if temperature == 1 or is_traced(rows, noise):
+        return
+    if np.any(rows.mask & (noise * rows.noise_scale == 0)):
+        raise JaxtpError("A row without noise has no density to temper. Use temperature=1.")
+
+
 def require_room(rows: int, dtype: np.dtype) -> None:
     """Refuse more training rows than fit in memory."""
     require_memory(
@@ -156,10 +174,16 @@ def require_room(rows: int, dtype: np.dtype) -> None:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(4, 5, 6))
 @usual_promotion()
 def _condition(
-    prior: ScalePrior, noise: Scalar, source: Kernel, rows: Rows, outputs_axis: bool, masked: bool
+    prior: ScalePrior,
+    noise: Scalar,
+    source: Kernel,
+    rows: Rows,
+    outputs_axis: bool,
+    masked: bool,
+    temperature: float,
 ) -> Process:
     dtype = float_dtype(rows.x, rows.y)
     prior, noise, source = cast((prior, noise, source), dtype)
@@ -167,12 +191,23 @@ def _condition(
     matrix = source.matrix(rows.x) if len(rows.x) else jnp.zeros((0, 0), dtype)
     if masked:
         matrix = jnp.where(rows.mask[:, None] & rows.mask, matrix, 0)
-    count = rows.mask.sum(dtype=dtype)
+    count = rows.mask.sum(dtype=dtype) / temperature
     conditioned = gram.condition_on_gram(prior, matrix, rows.y, rows.noise(noise), count)
     rounding = source.rounding(rows.x * rows.counted_inputs)
     ok = gram.is_accurate(conditioned, rounding)
     return Process(
-        prior, noise, source, rows, conditioned, rounding, ok, outputs_axis, masked, None, None
+        prior,
+        noise,
+        source,
+        rows,
+        conditioned,
+        rounding,
+        ok,
+        outputs_axis,
+        masked,
+        None,
+        None,
+        temperature,
     )
 
 
@@ -185,7 +220,7 @@ def _update(process: Process, new: Rows) -> Process:
         rows = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), old, new)
     cross = process._cross(new.x)
     among_new = process._kernel.matrix(new.x)
-    count = rows.mask.sum(dtype=new.x.dtype)
+    count = rows.mask.sum(dtype=new.x.dtype) / process._temperature
     conditioned = gram.extend(
         prior, process._conditioned, cross, among_new, new.y, new.noise(process._noise), count
     )
@@ -201,7 +236,7 @@ def _update(process: Process, new: Rows) -> Process:
 def _predict(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple[Marginals, Array]:
     loc, spread, diagonal = process._latent(x)
     if noise_scale is not None:
-        spread += process._noise * noise_scale.astype(spread.dtype)
+        spread += process._new_noise * noise_scale.astype(spread.dtype)
     scale2 = process.sigma2.scale * spread
     marginals = marginals_of(
         process.sigma2.standard_law, process._shaped(loc), scale2, process._targets
@@ -216,7 +251,7 @@ def _joint(process: Process, x: Inputs, noise_scale: PerPoint | None) -> tuple[J
     among = process._kernel.matrix(x)
     loc, spread = process._conditioned.joint(process._cross(x), among)
     if noise_scale is not None:
-        spread += process._noise * jnp.diag(noise_scale.astype(x.dtype))
+        spread += process._new_noise * jnp.diag(noise_scale.astype(x.dtype))
     law, scale_matrix = process.sigma2.standard_law, process.sigma2.scale * spread
     joint = Joint(law, process._shaped(loc), scale_matrix, process._targets)
     return joint, process._is_rounding(jnp.diag(spread), jnp.diag(among))
@@ -242,7 +277,9 @@ def _loo(process: Process) -> Marginals:
         spread = jnp.where(rows.mask, spread, outside_spread + process._noise * rows.noise_scale)
         others = process._shaped(jnp.where(rows.mask, others, others + 1)[:, None])
     quadratic = jnp.sum(conditioned.white**2) - jnp.sum(solved**2, axis=1) / precision
-    sigma2 = prior.updated(others * rows.y.shape[1], process._shaped(quadratic[:, None]))
+    count = others * rows.y.shape[1] / process._temperature
+    sigma2 = prior.updated(count, process._shaped(quadratic[:, None]))
+    spread += (process._new_noise - process._noise) * rows.noise_scale
     scale2 = sigma2.scale * process._shaped(spread[:, None])
     return marginals_of(sigma2.standard_law, process._shaped(loc), scale2, process._targets)
 
@@ -293,20 +330,17 @@ def condition(
         ```
     """
     check_model(model)
+    check_closed_form(model, "condition")
     source = Kernel(model.net, None, kernel_method, key, num_samples)
     data = training_data(x, y, out_size, mask=mask)
-    if model.likelihood.shared_shapes(data.y.shape):
-        raise JaxtpError(
-            f"The limit has no closed form under {model.likelihood!r}, which has shared latents. "
-            "sample_posterior can use it."
-        )
     rows = as_rows(data, noise_scale)
     if len(rows.x):
         check_features(model.net, rows.x)
     require_room(len(rows.x), float_dtype(rows.x, rows.y))
-    masked = mask is not None
+    masked, temperature = mask is not None, model.likelihood.temperature
+    _check_temperable(rows, noise_of(model), temperature)
     prior, noise = fresh((model.prior, noise_of(model)))
-    process = _condition(prior, noise, source, rows, data.outputs_axis, masked)
+    process = _condition(prior, noise, source, rows, data.outputs_axis, masked, temperature)
     return _named(_checked(process), x, y)
 
 

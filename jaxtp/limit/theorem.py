@@ -9,6 +9,7 @@ from jaxtp._core.checks import as_data
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import driver_precision
 from jaxtp.limit.kernels.kernel import kernel
+from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.model import Model, check_model, check_noisy, noise_of
 from jaxtp.model.priors.conjugate import InverseGamma
 
@@ -50,6 +51,8 @@ def theorem_conditions(model: Model, x: ArrayLike, y: ArrayLike) -> TheoremCondi
     check_model(model)
     if not isinstance(model.prior, InverseGamma):
         raise JaxtpError("The conditions concern an InverseGamma prior, and no other.")
+    if model.likelihood != Gaussian():
+        raise JaxtpError("The conditions concern Gaussian noise at a temperature of one.")
     check_noisy(model)
     x, y, _, _ = as_data(x, y)
     with driver_precision() as dtype:

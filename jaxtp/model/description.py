@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
-from jaxtp.model.likelihoods.gaussian import Gaussian
+from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.model import Model
 from jaxtp.model.priors import conjugate  # noqa: F401 (It registers the built-in priors.)
 from jaxtp.model.priors.base import ScalePrior
@@ -19,7 +19,7 @@ Description: TypeAlias = dict[str, Any]  # A model as JSON values.
 
 def describe_model(model: Model) -> Description:
     """The model as JSON values. An activation without a name is described as `None`."""
-    if type(model.likelihood) is not Gaussian:
+    if model.likelihood != Gaussian():
         raise JaxtpError(
             f"Sweeps and saved models know only Gaussian noise, and not {model.likelihood!r}."
         )

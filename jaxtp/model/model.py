@@ -2,11 +2,12 @@
 
 import equinox as eqx
 
+from jaxtp._core.checks import MAX_WIDTH, as_count
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import is_traced
-from jaxtp._core.types import Scalar
+from jaxtp._core.types import Array, PerPoint, Scalar, Targets
 from jaxtp.model.likelihoods.base import Likelihood
-from jaxtp.model.likelihoods.gaussian import Gaussian
+from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
 from jaxtp.nn.network import Sequential, check_net
@@ -18,7 +19,7 @@ class Model(eqx.Module):
     Args:
         net: The network g.
         prior: The law of σ² and the size of the noise: `InverseGamma`, `Fixed` or `ScaleMixture`.
-        likelihood: How y comes from f. `None` means `jaxtp.likelihoods.Gaussian()`.
+        likelihood: How y comes from f: one of `jaxtp.likelihoods`. `None` means Gaussian noise.
     """
 
     net: Sequential
@@ -40,20 +41,62 @@ class Model(eqx.Module):
             )
         if not isinstance(likelihood, Likelihood | None):
             raise JaxtpError(
-                f"likelihood must be one such as jaxtp.likelihoods.Gaussian(), got {likelihood!r}."
+                f"likelihood must be one such as jaxtp.likelihoods.Bernoulli(), got {likelihood!r}."
             )
         self.net = net
         self.prior = prior
         self.likelihood = Gaussian() if likelihood is None else likelihood
+        if self.likelihood.needs_noise and not prior.has_noise:
+            raise JaxtpError(
+                f"{self.likelihood!r} needs a noise variance: give Fixed(variance, noise_var). "
+                "For labels or counts, give the Model a likelihood from jaxtp.likelihoods."
+            )
 
     def __repr__(self) -> str:
-        own = "" if type(self.likelihood) is Gaussian else f", likelihood={self.likelihood!r}"
+        own = "" if self.likelihood == Gaussian() else f", likelihood={self.likelihood!r}"
         return f"Model(net={self.net!r}, prior={self.prior!r}{own})"
 
 
+def has_closed_form(model: Model) -> bool:
+    """Whether f and σ² can be integrated out, as under Gaussian noise."""
+    return type(model.likelihood) is Gaussian
+
+
+def check_closed_form(model: Model, name: str) -> None:
+    """Refuse a model that has none, for the function of this name."""
+    if not has_closed_form(model):
+        raise JaxtpError(
+            f"{name} needs Gaussian noise: under {model.likelihood!r} the limit has no closed "
+            "form. sample_posterior(..., width=math.inf) draws from it exactly."
+        )
+
+
 def noise_of(model: Model) -> Scalar:
-    """The variance of the noise on an observation, over σ²."""
-    return model.likelihood.noise_ratio(model.prior)
+    """The variance over σ² of the Gaussian noise that a training row is conditioned with."""
+    return model.likelihood.temperature * model.prior.noise_ratio
+
+
+def count_outputs(model: Model, y: Targets) -> int:
+    """The network's, for these targets."""
+    return model.likelihood._count_outputs(y.shape[1])
+
+
+def outputs_wanted(model: Model, out_size: object) -> int:
+    """The same with no targets, from a caller's `out_size`. Classes decide it if there are any."""
+    size, least = as_count(out_size, "out_size", most=MAX_WIDTH), model.likelihood._count_outputs(1)
+    if least > 1 and size not in (1, least):
+        raise JaxtpError(f"out_size is {size}, but {model.likelihood!r} has {least} outputs.")
+    return max(size, least)
+
+
+def log_likelihoods(
+    model: Model, y: Targets, f: Targets, sigma2: Scalar, noise_scale: PerPoint | None = None
+) -> PerPoint:
+    """ln p(y | f) of each training row, over the temperature."""
+    noise_var: Array = sigma2 * model.prior.noise_ratio
+    if noise_scale is not None:
+        noise_var = noise_var * noise_scale[:, None]
+    return model.likelihood._of_rows(y, f, noise_var) / model.likelihood.temperature
 
 
 def check_model(model: object) -> None:
@@ -64,7 +107,7 @@ def check_model(model: object) -> None:
 
 def check_noisy(model: Model) -> None:
     """Refuse zero noise, under which the weights of a finite network have no density."""
-    if not is_traced(noise := noise_of(model)) and noise == 0:
+    if model.likelihood.needs_noise and not is_traced(noise := noise_of(model)) and noise == 0:
         raise JaxtpError(
             "A finite network cannot be conditioned on noise-free data. "
             "Give a positive noise_ratio or noise_var."

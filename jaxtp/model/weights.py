@@ -15,7 +15,15 @@ from jaxtp._core.memory import require_memory
 from jaxtp._core.precision import cast, float_dtype
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Inputs, Key
-from jaxtp.model.model import Model, check_model, check_noisy
+from jaxtp.model.likelihoods.base import check_targets
+from jaxtp.model.model import (
+    Model,
+    check_model,
+    check_noisy,
+    count_outputs,
+    log_likelihoods,
+    outputs_wanted,
+)
 from jaxtp.nn.finite_network import FiniteNetwork, unstack
 from jaxtp.nn.layers.base import Parameters
 from jaxtp.nn.network import Sequential, check_net, check_shape, count_activations
@@ -40,7 +48,8 @@ def sample_weights(
 ) -> Weights:
     """Draw the whitened weights and ln σ² of a finite network from the prior.
 
-    `in_size` is the number of features or, for sequences and images, the shape of one row.
+    `in_size` is the number of features or, for sequences and images, the shape of one row. A
+    `Categorical` likelihood sets `out_size`.
 
     Example:
         ```python
@@ -54,7 +63,7 @@ def sample_weights(
         as_count(each, "in_size") for each in (in_size if is_listed(in_size) else [in_size])
     )
     check_shape(model.net, shape, widths)
-    network = FiniteNetwork(model.net, shape, widths, as_count(out_size, "out_size"))
+    network = FiniteNetwork(model.net, shape, widths, outputs_wanted(model, out_size))
     dtype = float_dtype()
     require_memory(
         dtype.itemsize * network.count_weights(),
@@ -158,14 +167,16 @@ def log_density(
         inputs, targets, _, _ = as_data(x, y)
         _check_weights(model.net, weights, inputs)
         _, readout_bias = weights.layers[-1]
-        if targets.shape[1] != readout_bias.shape[-1]:
+        check_targets(model.likelihood, targets)
+        if (outputs := count_outputs(model, targets)) != readout_bias.shape[-1]:
             raise JaxtpError(
-                f"y has {targets.shape[1]} outputs, but the weights have {readout_bias.shape[-1]}."
+                f"y has {outputs} outputs, but the weights have {readout_bias.shape[-1]}."
             )
     dtype = float_dtype(inputs, _first_weights(weights))
     model, weights, inputs, targets = cast((model, weights, inputs, targets), dtype)
     total = _log_standard_normal(weights.layers) + model.prior.log_prob_log(weights.log_sigma2)
     if inputs is not None and targets is not None:
         g = _forward(model.net, weights.layers, inputs, model.net.depth)
-        total += model.likelihood.log_prob(model.prior, targets, g, weights.log_sigma2)
+        f, sigma2 = jnp.exp(weights.log_sigma2 / 2) * g, jnp.exp(weights.log_sigma2)
+        total += log_likelihoods(model, targets, f, sigma2).sum()
     return jnp.asarray(total)

@@ -29,7 +29,7 @@ def first_method(options: SamplerOptions) -> type[AnySampler]:
 
 
 def _defeats_chains(target: Target) -> bool:
-    return min(target.widths) < _NARROW or not target.is_continuous
+    return min(target.widths, default=math.inf) < _NARROW or not target.is_continuous
 
 
 def _threshold(job: Job) -> float:
@@ -58,20 +58,20 @@ def _cheapest(job: Job, survey: Survey) -> Forecast:
 
 def forecast_of(job: Job, method: type[AnySampler], survey: Survey) -> Forecast:
     """How the job would run. `method` is its `first_method`."""
-    if not len(job.target.problem.x):  # Proposals from the prior are exact draws of it.
+    if job.target.has_exact_proposals:
         return Weighted.forecast(job, survey)
     return _cheapest(job, survey) if job.options.method == AUTO else method.forecast(job, survey)
 
 
 def choose_sampler(key: Key, job: Job, report: Report = silent) -> AnySampler:
     """The sampler for a job, after a pilot run if the choice depends on one."""
-    problem, options = job.target.problem, job.options
+    target, options = job.target, job.options
     method, survey = first_method(options), EVEN
-    if len(problem.x):
-        require_room(method, problem, options)
+    if not target.has_exact_proposals:
+        require_room(method, target, options)
         least = _threshold(job) if options.method == AUTO else method.pilot_threshold(job)
         if least is not None:
             survey = pilot(key, job.target, options, least, report)
     forecast = forecast_of(job, method, survey)
-    require_room(forecast.method, problem, options)
+    require_room(forecast.method, target, options)
     return forecast.method.prepare(key, job, forecast)

@@ -3,8 +3,14 @@
 from typing import NamedTuple
 
 from jaxtp._core.options.sampling import SamplerOptions
+from jaxtp.finite.limit_target import LimitTarget
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.target import Target
+
+
+def target_of(problem: Problem) -> Target:
+    """That of a problem, at its own widths or in the limit."""
+    return Target(problem, problem.width_tuple) if len(problem.widths) else LimitTarget.of(problem)
 
 
 class Job(NamedTuple):
@@ -17,7 +23,7 @@ class Job(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, options: SamplerOptions, for_distance: bool) -> "Job":
         """That of a problem, at its own widths."""
-        return cls(Target(problem, problem.width_tuple), options, for_distance)
+        return cls(target_of(problem), options, for_distance)
 
     @property
     def is_controlled(self) -> bool:

@@ -16,7 +16,6 @@ from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import EVEN, Survey
 from jaxtp.finite.samplers.proposals import Proposals, proposal_cost
 from jaxtp.finite.target import Target
-from jaxtp.model.model import noise_of
 
 _PILOT_EFFECTIVE = 30
 _PILOT_SHARE = 0.03
@@ -54,7 +53,7 @@ def _halved(target: Target) -> Target:
     """A smaller problem of the same kind."""
     problem = target.problem
     if len(problem.x) > 128:
-        problem = dataclasses.replace(problem, x=problem.x[::2], y=problem.y[::2])
+        problem = problem.on_rows(slice(None, None, 2))
     widths = tuple(width // 2 if width > 64 else width for width in target.widths)
     return Target(dataclasses.replace(problem, widths=np.array(widths, np.int32)), widths)
 
@@ -70,13 +69,15 @@ def glance(target: Target) -> Survey:
         return EVEN
     problem = dataclasses.replace(target.problem.training(), kept_widths=None)
     whole = small = target.with_problem(problem)
-    while proposal_cost(small).work > _GLANCE_WORK and (
-        len(small.problem.x) > 128 or max(small.widths) > 64
+    while (
+        small.widths
+        and proposal_cost(small).work > _GLANCE_WORK
+        and (len(small.problem.x) > 128 or max(small.widths) > 64)
     ):
         small = _halved(small)
     count = int(np.clip(32 * _GLANCE_WORK / proposal_cost(small).work, 32, 2048))
     values = Proposals(as_key(jax.random.key(0)), small, _PILOT_BATCH).log_evidences(0, count)
-    variance = float(values.var()) * _crowding(whole) / _crowding(small)
+    variance = float(values.var()) * (1 if small is whole else _crowding(whole) / _crowding(small))
     ess = statistics.weight_ess(statistics.normalised(values))
     if small is whole and ess >= _PILOT_EFFECTIVE / 3:
         return Survey(ess / count, variance)
@@ -87,9 +88,9 @@ def worst_case(target: Target) -> Survey:
     """A survey that is almost always too gloomy, and takes no work."""
     if not len(target.problem.x):
         return EVEN
-    problem, prior = target.problem, target.problem.model.prior
-    surprise = float(np.fmax(np.mean(problem.y**2) / prior.scale, 1)) ** 2  # A vague one has none.
-    variance = (
-        problem.y.shape[1] ** 2 * _crowding(target) * surprise / float(noise_of(problem.model))
-    )
+    problem, observations = target.problem, target.problem.observations()
+    sharpness = (problem.outputs * observations.surprise) ** 2 / observations.least_noise
+    variance = _crowding(target) * sharpness
+    if problem.stand_in is not None:  # Its misfit adds a little for each value.
+        variance += 0.01 * len(problem.x) * problem.outputs
     return Survey(math.exp(-variance), variance)

@@ -60,6 +60,6 @@ def foresee_shortfall(job: Job, method: type[AnySampler]) -> str | None:
 def warn_of_budget(job: Job) -> None:
     """Warn the caller of a driver, before it starts, if its budget will not suffice."""
     method = first_method(job.options)
-    require_room(method, job.target.problem, job.options)
+    require_room(method, job.target, job.options)
     if (shortfall := foresee_shortfall(job, method)) is not None:
         warnings.warn(shortfall, SamplerWarning, stacklevel=3)

@@ -158,7 +158,7 @@ def _there_and_back(
 def require_room_to_anneal(target: Target) -> None:
     """Refuse a target whose runs do not fit in memory."""
     needed = _RUNS * target.with_problem(target.problem.training()).gradient_cost().bytes
-    what = f"Annealing at width {max(target.widths):,} with {len(target.problem.x):,} rows"
+    what = f"Annealing at {target.problem.width_in_words} with {len(target.problem.x):,} rows"
     require_memory(needed, what, "Use log_evidence=False, fewer rows, or a smaller width.")
 
 

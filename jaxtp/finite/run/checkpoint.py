@@ -67,7 +67,8 @@ def _empty_batch(sampler: AnySampler) -> Batch:
     f = some if problem.joint else None
     steps = Steps(some, some) if sampler.records_steps else None
     record = Record(some, some, some, some, some, dict(observed), f, steps=steps)
-    if problem.model.prior.updated(problem.y.size, 1.0).own_shape is not None:
+    observations = problem.observations()
+    if observations.integrated.updated(observations.count, 1.0).own_shape is not None:
         record = record._replace(own_shape=some)
     return Batch(record, some, some)
 

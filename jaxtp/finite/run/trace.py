@@ -10,17 +10,19 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.trees import Tree, take_rows
 from jaxtp._core.types import Key, PerPoint
 from jaxtp.finite.observables import HiddenDraw, Observable
+from jaxtp.finite.outcomes import Outcomes
 from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.predictive import Mixture
 from jaxtp.finite.records import Record
 from jaxtp.finite.run.store import Store
+from jaxtp.model.likelihoods.base import Likelihood
 
 
 class LeftOut(Observable):
     """The log density of each training row, given the hidden layers and the other rows.
 
     Leave-one-out estimates from it have the same mean as from ln p(yᵢ | weights), and far lighter
-    tails, since the readout and σ² are integrated out.
+    tails, since the readout and σ² are integrated out. With no closed form, it is ln p(yᵢ | fᵢ).
     """
 
     name = "left_out"
@@ -31,18 +33,30 @@ class LeftOut(Observable):
 
 
 class Trace(NamedTuple):
-    """The training data, the draws' standard laws, their records, and the order by chain."""
+    """The training data, the draws' standard laws, their records, and the order by chain.
+
+    `likelihood` is `None` where there is a closed form.
+    """
 
     x: Float[np.ndarray, "rows features"]
     y: Float[np.ndarray, " rows *outputs"]
     laws: DrawnLaws
     store: Store
     order: Int[np.ndarray, " draws"]
+    likelihood: Likelihood | None = None
 
     def mixture(self, noisy: bool = False) -> Mixture:
-        """The marginal laws of f, or of new observations if `noisy`."""
-        points = next(self.store.blocks(lambda record: record.scale[:0])).shape[1]
-        return Mixture(self.store, self.laws, (points, *self.y.shape[1:]), self.order, noisy)
+        """The marginal laws of f, or of f plus Gaussian noise if `noisy`."""
+        _, points, outputs = next(self.store.blocks(lambda record: record.loc[:0])).shape
+        shape = (points, outputs) if self.y.ndim == 2 or outputs > 1 else (points,)
+        return Mixture(self.store, self.laws, shape, self.order, noisy, self.likelihood is None)
+
+    def outcomes(self) -> Mixture | Outcomes:
+        """The marginal laws of new observations."""
+        if self.likelihood is None:
+            return self.mixture(noisy=True)
+        _, points = next(self.store.blocks(lambda record: record.scale[:0])).shape
+        return Outcomes(self.likelihood, self.store, (points, *self.y.shape[1:]))
 
     def column(self, pick: Callable[[Record], Tree]) -> Tree:
         """A part of every record, with chains end to end."""
@@ -83,7 +97,7 @@ def inference_data(
     if len(trace.x):
         groups["constant_data"]["x"] = trace.x
         groups["observed_data"] = {"y": trace.y}
-    outputs = ["output"] if trace.y.ndim == 2 else []
+    outputs = ["output"] if trace.mixture()._shape[1:] else []
     each = [*[[], ["position"], ["down", "across"]][x_test.ndim - 2], "feature"]
     dims = {"f": ["point", *outputs], "x": ["row", *each], "x_test": ["point", *each]}
     # A row's outputs are left out together, so only the data have an axis for them.

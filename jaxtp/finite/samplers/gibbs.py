@@ -1,7 +1,8 @@
 """The paper's Algorithm 1: all the weights given σ², and then σ² given the weights.
 
 NumPyro's NUTS moves the hidden weights with the readout integrated out, and the readout is drawn
-exactly given them. Moving both at once would need steps as small as the noise.
+exactly given them. Moving both at once would need steps as small as the noise. The steps of σ² are
+for plain Gaussian noise. Under any other likelihood, NUTS moves the shared latents too.
 """
 
 import math
@@ -16,11 +17,12 @@ from jaxtp._core.options.sampling import WARMUP, SamplerOptions
 from jaxtp._core.types import Array, Count, Key, Scalar, Targets
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.records import ReadoutDraw, Record
+from jaxtp.finite.samplers.base import AnySampler, Forecast
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
 from jaxtp.finite.samplers.step_size import StepSize
 from jaxtp.finite.samplers.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate, typical_steps
 from jaxtp.finite.target import Cost, Latent, Target
-from jaxtp.model.likelihoods.observations import Observations
+from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.model.priors.conjugate import known_at
 
 Flat = Float[Array, " weights"]
@@ -33,7 +35,7 @@ _SIGMA2_ROUNDS = 3
 
 
 def update_sigma2(
-    key: Key, observations: Observations, readout: ReadoutDraw, g: Targets
+    key: Key, observations: ClosedForm, readout: ReadoutDraw, g: Targets
 ) -> ReadoutDraw:
     """Two exact steps of σ², interleaved: each is good where the other is slow.
 
@@ -54,7 +56,10 @@ def update_sigma2(
 
 def _move_readout(key: Key, target: Target, latent: Latent, readout: ReadoutDraw) -> ReadoutDraw:
     """A few rounds of the readout given σ², and σ² given it. They are cheap beside a tree."""
-    observations, layer = target.problem.observations(latent.shared), target.stack.readout
+    observations, layer = (
+        ClosedForm(target.problem.model.prior, target.problem.y),
+        target.stack.readout,
+    )
     features = target.stack.features(latent.hidden, target.training_inputs())
 
     def one_round(number: Count, readout: ReadoutDraw) -> ReadoutDraw:
@@ -112,10 +117,10 @@ def _nuts(key: Key, target: Target, latent: Latent, size: Scalar, depth: Count) 
 
 
 class GibbsChain(NamedTuple):
-    """The latent in weight space, the readout with ln σ², and the size of the steps."""
+    """The latent in weight space, any readout with ln σ², and the size of the steps."""
 
     latent: Latent
-    readout: ReadoutDraw
+    readout: ReadoutDraw | None
     step_size: StepSize
 
 
@@ -129,7 +134,7 @@ class Gibbs(Chains[GibbsChain]):
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
         work = target.hidden_work().weight_gradient + target.conditioning_work()
         # NUTS holds two vectors for each level of its tree, and several states.
-        numbers = 50 * target.problem.network(target.widths).count_weights()
+        numbers = 50 * target.count_weights()
         one_chain = numbers * target.problem.x.itemsize + target.gradient_cost().bytes
         return Cost(work, options.chain_count * one_chain)
 
@@ -137,29 +142,51 @@ class Gibbs(Chains[GibbsChain]):
     def iteration_work(cls, job: Job, survey: Survey) -> float:
         return 3 * typical_steps(survey) * cls.cost(job.target, job.options).work
 
+    @classmethod
+    def prepare(cls, key: Key, job: Job, forecast: Forecast) -> AnySampler:
+        observations = job.target.problem.observations()
+        is_plain = isinstance(observations, ClosedForm) and observations.is_plain
+        return (cls if is_plain else TreesAlone)(key, job.target, cls._with_chains_counted(job))
+
     @staticmethod
     def start(key: Key, target: Target, num_warmup: int) -> GibbsChain:
         weights_key, sigma2_key = jax.random.split(key)
         problem = target.problem
         weights = problem.network(target.widths).sample(weights_key, problem.x.dtype)
         readout = ReadoutDraw(weights.readout, problem.model.prior.sample_log(sigma2_key))
-        latent = Latent(weights.hidden, target.sample_shared(key))
-        return GibbsChain(latent, readout, StepSize.first())
+        return GibbsChain(Latent(weights.hidden, ()), readout, StepSize.first())
 
     @staticmethod
     def move(key: Key, target: Target, chain: GibbsChain, clock: Clock) -> Move[GibbsChain]:
+        assert chain.readout is not None
         nuts_key, readout_key = jax.random.split(key)
-        size = jnp.minimum(chain.step_size.at(clock), _LARGEST_STEP)
-        # Early trees, far from the posterior and with tiny steps, are cut short.
-        most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
-        depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
         known = known_at(target.problem.model.prior, jnp.exp(chain.readout.log_sigma2))
         given = target.with_problem(target.problem.with_prior(known))
-        tree = _nuts(nuts_key, given, chain.latent, size, depth.astype(int))
-        readout = _move_readout(readout_key, target, tree.latent, chain.readout)
-        after = GibbsChain(tree.latent, readout, chain.step_size.tuned(clock, tree.acceptance))
-        return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)
+        moved = TreesAlone.move(nuts_key, given, chain, clock)
+        readout = _move_readout(readout_key, target, moved.chain.latent, chain.readout)
+        return moved._replace(chain=moved.chain._replace(readout=readout))
 
     @staticmethod
     def record(key: Key, target: Target, chain: GibbsChain) -> Record:
         return target.record(key, chain.latent, chain.readout)
+
+
+class TreesAlone(Gibbs):
+    """The same where σ² has no exact step. It is integrated out, or is a shared latent."""
+
+    @staticmethod
+    def start(key: Key, target: Target, num_warmup: int) -> GibbsChain:
+        latent = Latent(target.sample_hidden_weights(key), target.sample_shared(key))
+        return GibbsChain(latent, None, StepSize.first())
+
+    @staticmethod
+    def move(key: Key, target: Target, chain: GibbsChain, clock: Clock) -> Move[GibbsChain]:
+        size = jnp.minimum(chain.step_size.at(clock), _LARGEST_STEP)
+        # Early trees, far from the posterior and with tiny steps, are cut short.
+        most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
+        depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
+        tree = _nuts(key, target, chain.latent, size, depth.astype(int))
+        after = GibbsChain(
+            tree.latent, chain.readout, chain.step_size.tuned(clock, tree.acceptance)
+        )
+        return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)

@@ -29,7 +29,7 @@ from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import Batch
 from jaxtp.finite.run.store import Store
 from jaxtp.finite.samplers.base import AnySampler, Forecast, Sampler, State, Step, Summary, Tally
-from jaxtp.finite.samplers.proposals import Numbers, Proposals, needs_latents, proposal_cost
+from jaxtp.finite.samplers.proposals import Numbers, Proposals, proposal_cost
 from jaxtp.finite.target import Cost, Target
 
 MIN_EFFICIENCY = 1 / 2000
@@ -124,7 +124,7 @@ class Weighted(Importance[None]):
     def forecast(cls, job: Job, survey: Survey) -> Forecast:
         target, draws = job.target, job.options.num_samples
         work = draws * proposal_cost(target).work
-        held, variance = needs_latents(target), 1 / survey.efficiency
+        held, variance = not target.can_stream, 1 / survey.efficiency
         if controlled := target.controls_held_proposals:
             work += draws * target.hidden_work().control
         if controlled or not held:  # The prior's control variate leaves the noise of the weights.
@@ -132,7 +132,7 @@ class Weighted(Importance[None]):
         return Forecast(cls, work, variance, held)
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
-        controlled = not needs_latents(self.target) or self.target.controls_held_proposals
+        controlled = self.target.can_stream or self.target.controls_held_proposals
         return [each for each in wanted if controlled or not isinstance(each, KeptLayers)]
 
     def init(self) -> None:
@@ -197,7 +197,7 @@ def _resampling(job: Job, survey: Survey, controlled: bool) -> Forecast:
     if controlled:
         each += job.control_work
         variance /= target.control_gain
-    held = controlled or needs_latents(target)
+    held = controlled or not target.can_stream
     collapses = survey.efficiency < MIN_EFFICIENCY
     return Forecast(Resampled, search + draws * each, variance, held, search, collapses)
 
@@ -206,7 +206,7 @@ class Resampled(Importance[Rounds]):
     """Equally weighted draws. The budget limits the search even when the method is named."""
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
-        if self.held or needs_latents(self.target):
+        if self.held or not self.target.can_stream:
             return super().observable_of(wanted)
         # They have no control variate, but with its layers they share a program with `Weighted`.
         return [KeptLayers() if isinstance(each, KeptLayers) else each for each in wanted]

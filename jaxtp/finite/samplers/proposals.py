@@ -25,13 +25,12 @@ from jaxtp.finite.records import (
     record_draw,
     record_in_chunks,
 )
-from jaxtp.finite.target import Cost, Latent, Target
+from jaxtp.finite.target import Cost, Latent, Target, sample_shared
 from jaxtp.nn.network import finite_stack
 from jaxtp.nn.signals import FEW_ANCHORS, block_sizes
 from jaxtp.nn.stack import count_entries
 
 Numbers = Int[np.ndarray, " draws"]
-_MANY_ROWS = 64
 _TINY_AT_ONCE = 16
 
 
@@ -56,8 +55,10 @@ def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
         train_keys, own_keys[:-1], net, widths, problem.inputs, problem.points, rough=True
     )
     stack, observations = finite_stack(net, widths), problem.observations()
-    given = observations.given_kernel(kernel, problem.joint)
-    return record_draw(own_keys[-1], problem, observations, kernel, given, layers, stack)
+    shapes = observations.shared_shapes(len(problem.x), problem.particles)
+    shared = sample_shared(proposal_key, shapes, problem.x.dtype)
+    factorised = observations.on_kernel(kernel, problem.joint)
+    return record_draw(own_keys[-1], problem, factorised, shared, kernel, layers, stack)[0]
 
 
 def _record(shared: _Shared, ticket: _Ticket) -> Record:
@@ -66,27 +67,15 @@ def _record(shared: _Shared, ticket: _Ticket) -> Record:
         return _streamed(proposal_key, slot_key, shared.source)
     target, problem = shared.source, shared.source.problem
     if problem.kept_widths:
-        weights = problem.network(target.widths).sample(proposal_key, problem.x.dtype)
-        latent = Latent(weights.hidden, target.sample_shared(proposal_key))
+        hidden = target.sample_hidden_weights(proposal_key)
     else:
-        latent = target.sample_latent(proposal_key)
+        hidden = target.sample_latent(proposal_key).hidden
+    latent = Latent(hidden, target.sample_shared(proposal_key, problem.particles))
     return target.record(slot_key, latent, from_prior=shared.from_prior)
 
 
 def _log_evidence(shared: _Shared, proposal: KeyWords) -> Scalar:
     return _record(shared, _Ticket(proposal, proposal)).log_evidence
-
-
-def needs_latents(target: Target) -> bool:
-    """Whether proposals are held whole: for their latents, their weights, or feature space."""
-    if (
-        target.problem.shared_shapes
-        or target.problem.kept_widths
-        or not target.outline.stack.is_plain
-    ):
-        return True
-    # On few rows, compiling for each width would cost more than feature space saves.
-    return target.in_feature_space and len(target.problem.x) > _MANY_ROWS
 
 
 def _streamed_cost(target: Target) -> Cost:
@@ -96,7 +85,11 @@ def _streamed_cost(target: Target) -> Cost:
     if problem.is_controlled:
         # Each layer's moments are held until the observables have seen them.
         numbers += 2 * len(target.widths) * points * problem.points.anchors
-    return Cost(target.hidden_work().draw + 3e3, numbers * problem.x.itemsize)
+    work = target.hidden_work().draw + 3e3
+    if problem.stand_in is not None:
+        numbers += problem.count_particle_numbers(points)
+        work += len(problem.x) ** 2 * (0.3 * len(problem.x) + 80) + target.particle_work()
+    return Cost(work, numbers * problem.x.itemsize)
 
 
 def _held_cost(target: Target) -> Cost:
@@ -106,7 +99,7 @@ def _held_cost(target: Target) -> Cost:
 
 def proposal_cost(target: Target, held: bool = False) -> Cost:
     """The cost of one proposal at all the target's points. `held` is as in `Proposals`."""
-    return _held_cost(target) if held or needs_latents(target) else _streamed_cost(target)
+    return _held_cost(target) if held or not target.can_stream else _streamed_cost(target)
 
 
 class Proposals:
@@ -122,7 +115,7 @@ class Proposals:
         self._wanted = wanted
         self._proposal_key, self._slot_key = folded(key, 0), folded(key, 1)
         self._target = target
-        self._held = held or needs_latents(target)
+        self._held = held or not target.can_stream
         self._problem = target.problem
         self._stack = (
             target.stack
@@ -131,7 +124,8 @@ class Proposals:
         )
         self._training = target.problem.training()
         self.record_cost = proposal_cost(target, held)
-        self.weighing_cost = proposal_cost(target.with_problem(self._training), held)
+        self._weighed = target.with_problem(self._training)
+        self.weighing_cost = proposal_cost(self._weighed, held)
 
     @functools.cached_property
     def record_batch(self) -> int:
@@ -144,7 +138,8 @@ class Proposals:
         return batch_size(self.weighing_cost.bytes, self.weighing_cost.work, self._wanted)
 
     def _shared(self, problem: Problem) -> _Shared:
-        source = self._target.with_problem(problem) if self._held else problem
+        target = self._weighed if problem is self._training else self._target
+        source = target.with_problem(problem) if self._held else problem
         # Where it changes nothing it is left false, so that both uses share a compilation.
         from_prior = self._weighted and self._held and problem.is_controlled
         return _Shared(source, from_prior)
@@ -153,7 +148,8 @@ class Proposals:
         """Weigh the proposals with these numbers, which needs the training points alone."""
         shared, size = self._shared(self._training), self.weighing_batch
         keys = fold_on_host(self._proposal_key, np.arange(start, stop + (start - stop) % size))
-        is_tiny = not self._held and len(self._training.x) < FEW_ANCHORS
+        is_tiny = len(self._training.x) < FEW_ANCHORS and self._training.stand_in is None
+        is_tiny = is_tiny and not self._held
         batches = [
             map_batch(_log_evidence, shared, batch, _TINY_AT_ONCE if is_tiny else None)
             for batch in keys.reshape(-1, size, 2)

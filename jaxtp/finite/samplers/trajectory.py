@@ -142,6 +142,8 @@ def _is_rough_gradient_close(key: Key, target: Target) -> Bool[Array, ""]:
 
 def may_be_rough(target: Target) -> bool:
     """Whether gradients in float32 would save time."""
+    if not target.widths:  # The limit's gradient is a product with a vector, and gains nothing.
+        return False
     return target.problem.x.dtype == np.float64 and target.gradient_cost().work >= _ROUGH_WORK
 
 

@@ -26,7 +26,7 @@ from jaxtp.limit.fitting.runaway import Runaway, describe_runaway, find_runaway
 from jaxtp.limit.fitting.search import Objective, noisier
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS, try_finer_starts
 from jaxtp.limit.process import condition, require_room
-from jaxtp.model.model import Model, check_model
+from jaxtp.model.model import Model, check_closed_form, check_model
 from jaxtp.nn.network import check_features
 
 FIT_ROWS = 2000
@@ -169,6 +169,7 @@ def fit(
         ```
     """
     check_model(model)
+    check_closed_form(model, "fit")
     x, y, _, _ = as_data(x, y)
     check_features(model.net, x)
     if not len(x):

@@ -1,1 +1,1 @@
-"""How the targets come from f, and conditioning on them given a kernel."""
+"""How the targets come from f, a file for each kind."""

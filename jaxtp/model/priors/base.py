@@ -1,6 +1,7 @@
 """What a prior on σ² is."""
 
 import abc
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
@@ -74,11 +75,11 @@ class ScalePrior(eqx.Module):
         """The law of σ z at unit scale. If it depends on `quadratic`, define `own_shape`."""
 
     @abc.abstractmethod
-    def updated(self, count: Array | int, quadratic: Array | float) -> Self:
+    def updated(self, count: Array | float, quadratic: Array | float) -> Self:
         """The posterior."""
 
     @abc.abstractmethod
-    def log_marginal(self, count: Array | int, quadratic: Array) -> Array:
+    def log_marginal(self, count: Array | float, quadratic: Array) -> Array:
         """The log density of the values, with σ² integrated out."""
 
     @abc.abstractmethod
@@ -95,12 +96,12 @@ class ScalePrior(eqx.Module):
         values = {each.name: np.asarray(getattr(self, each.name)).tolist() for each in self.options}
         return {"prior": self.name, **values}
 
-    def tail_order(self, count: int) -> float:
+    def tail_order(self, count: float) -> float:
         """The order from which σ has no moments, given this many values."""
         return float(self.updated(count, 0.0).standard_law.df)
 
-    def for_sampling(self, y: Targets, noise: Scalar) -> Self:
-        """The same, in a form that is quick to update with these targets under any kernel."""
+    def for_sampling(self, counts: Sequence[float], most: float, dtype: np.dtype) -> Self:
+        """The same, quick to update with these counts of values and a sum of squares to `most`."""
         return self
 
     def failure(self) -> str | None:
@@ -115,7 +116,7 @@ class ScalePrior(eqx.Module):
         """
         return None
 
-    def shape_grid(self, count: int, base: float, low: float, high: float) -> ShapeGrid:
+    def shape_grid(self, count: float, base: float, low: float, high: float) -> ShapeGrid:
         """The standard laws given `count` values, at the shapes from `low` to `high` and `base`."""
         raise NotImplementedError
 
@@ -124,8 +125,20 @@ class ScalePrior(eqx.Module):
         raise NotImplementedError
 
     def log_prob_log(self, log_sigma2: Scalar) -> Scalar:
-        """The log density of ln σ². Only `log_density` needs it."""
-        raise JaxtpError(f"log_density needs {type(self).__name__} to define log_prob_log.")
+        """The log density of ln σ². Only `log_density` and other likelihoods need it."""
+        raise JaxtpError(
+            f"log_density needs {type(self).__name__} to define log_prob_log, and so does a "
+            "likelihood that is not Gaussian."
+        )
+
+    def on_line(self, place: Scalar) -> tuple[Scalar, Scalar]:
+        """ln σ² at a place on a line that covers its support, and the log density of that place."""
+        return place, self.log_prob_log(place)
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether it states a noise, even one of zero."""
+        return True
 
     def numpyro_site(self, name: str) -> Scalar:
         """σ² as a site of a NumPyro model. Only `numpyro_model` needs it."""

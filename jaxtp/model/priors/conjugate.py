@@ -56,11 +56,11 @@ class InverseGamma(ScalePrior):
     def standard_law(self) -> StandardT:
         return StandardT(2 * self.a)
 
-    def updated(self, count: Array | int, quadratic: Array | float) -> Self:
+    def updated(self, count: Array | float, quadratic: Array | float) -> Self:
         values = self.a + count / 2, self.b + quadratic / 2
         return eqx.tree_at(lambda prior: (prior.a, prior.b), self, values)
 
-    def log_marginal(self, count: Array | int, quadratic: Array) -> Array:
+    def log_marginal(self, count: Array | float, quadratic: Array) -> Array:
         return (
             log_gamma_ratio(self.a, count / 2)
             - (self.a + count / 2) * jnp.log1p(quadratic / (2 * self.b))
@@ -93,7 +93,7 @@ class Fixed(ScalePrior):
 
     Args:
         variance: σ².
-        noise_var: The variance of the noise.
+        noise_var: The variance of the noise. Labels and counts need none.
     """
 
     name = "fixed"
@@ -101,16 +101,20 @@ class Fixed(ScalePrior):
     noise_field = "noise_var"
 
     variance: Scalar
-    noise_var: Scalar
+    noise_var: Scalar | None
 
-    def __init__(self, variance: ArrayLike, noise_var: ArrayLike) -> None:
+    def __init__(self, variance: ArrayLike, noise_var: ArrayLike | None = None) -> None:
         self.variance = as_parameter(variance, "variance", positive=True)
-        self.noise_var = as_parameter(noise_var, "noise_var")
+        self.noise_var = None if noise_var is None else as_parameter(noise_var, "noise_var")
 
     @property
     def noise_ratio(self) -> Scalar:
         """The noise variance over σ²."""
-        return self.noise_var / self.variance
+        return 0 * self.variance if self.noise_var is None else self.noise_var / self.variance
+
+    @property
+    def has_noise(self) -> bool:
+        return self.noise_var is not None
 
     @property
     def mean(self) -> Array:
@@ -125,10 +129,10 @@ class Fixed(ScalePrior):
     def standard_law(self) -> StandardNormal:
         return StandardNormal()
 
-    def updated(self, count: Array | int, quadratic: Array | float) -> Self:
+    def updated(self, count: Array | float, quadratic: Array | float) -> Self:
         return self
 
-    def log_marginal(self, count: Array | int, quadratic: Array) -> Array:
+    def log_marginal(self, count: Array | float, quadratic: Array) -> Array:
         return -0.5 * (quadratic / self.variance + count * jnp.log(2 * math.pi * self.variance))
 
     def sample_log(self, key: Key) -> Scalar:

@@ -1,6 +1,7 @@
 """A prior on σ² from any NumPyro distribution."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
@@ -70,8 +71,8 @@ class ScaleMixture(ScalePrior):
     law: VarianceLaw
     noise_ratio: Scalar
     # A posterior has the number of values and the sum of their squares.
-    _data: tuple[Array | int, Array | float] | None
-    _tables: dict[int, Tables]
+    _data: tuple[Array | float, Array | float] | None
+    _tables: dict[float, Tables]
 
     def __init__(
         self,
@@ -126,14 +127,14 @@ class ScaleMixture(ScalePrior):
             values["num_nodes"] = self.law.num_nodes
         return values
 
-    def _seen(self) -> tuple[Array | int, Array]:
+    def _seen(self) -> tuple[Array | float, Array]:
         count, quadratic = self._data or (0, 0.0)
         return count, jnp.asarray(quadratic, float_dtype(self.noise_ratio))
 
-    def _tables_at(self, count: Array | int) -> Tables | None:
-        return self._tables.get(count) if isinstance(count, int) else None
+    def _tables_at(self, count: Array | float) -> Tables | None:
+        return self._tables.get(count) if isinstance(count, int | float) else None
 
-    def _log_density(self, count: Array | int, quadratic: Array) -> Array:
+    def _log_density(self, count: Array | float, quadratic: Array) -> Array:
         if (tables := self._tables_at(count)) is not None:
             return tables.log_marginal.at(tables.place(quadratic))
         return _log_marginal(self.law, count, quadratic)
@@ -156,7 +157,7 @@ class ScaleMixture(ScalePrior):
     def standard_law(self) -> StandardMixture:
         return StandardMixture.of(self.law, *self._seen())
 
-    def tail_order(self, count: int) -> float:
+    def tail_order(self, count: float) -> float:
         return float(self.law.tail_order(float_dtype())) + count
 
     @property
@@ -164,10 +165,10 @@ class ScaleMixture(ScalePrior):
         count, quadratic = self._seen()
         return None if isinstance(count, int) and not count else jnp.log(quadratic + 1e-30)
 
-    def shape_grid(self, count: int, base: float, low: float, high: float) -> ShapeGrid:
+    def shape_grid(self, count: float, base: float, low: float, high: float) -> ShapeGrid:
         return shape_grid(self.law, count, base, low, high)
 
-    def updated(self, count: Array | int, quadratic: Array | float) -> Self:
+    def updated(self, count: Array | float, quadratic: Array | float) -> Self:
         if self._data is not None:
             count, quadratic = self._data[0] + count, self._data[1] + quadratic
         is_blank = self._data is None
@@ -178,16 +179,11 @@ class ScaleMixture(ScalePrior):
             is_leaf=lambda x: is_blank and x is None,
         )
 
-    def for_sampling(self, y: Targets, noise: Scalar) -> Self:
-        if not y.size or not np.any(y):
-            return self
-        # The noise alone would give this quadratic form, and any kernel makes it less.
-        most = float(np.sum(np.square(y, dtype=float)) / noise)
-        counts = y.size, y.size - y.shape[1]  # The second leaves a row out.
-        tables = {count: tables_for(self.law, count, most, y.dtype) for count in counts}
+    def for_sampling(self, counts: Sequence[float], most: float, dtype: np.dtype) -> Self:
+        tables = {count: tables_for(self.law, count, most, dtype) for count in counts}
         return eqx.tree_at(lambda prior: prior._tables, self, tables)
 
-    def log_marginal(self, count: Array | int, quadratic: Array) -> Array:
+    def log_marginal(self, count: Array | float, quadratic: Array) -> Array:
         if self._data is None:
             return self._log_density(count, quadratic)
         before, squares = self._seen()
@@ -224,6 +220,9 @@ class ScaleMixture(ScalePrior):
         inside = support(value)
         density = self.distribution.log_prob(jnp.where(inside, value, support.feasible_like(value)))
         return jnp.where(inside, density + log_value - math.log(self.law.power), -jnp.inf)
+
+    def on_line(self, place: Scalar) -> tuple[Scalar, Scalar]:
+        return self.law.log_sigma2(place), self.law.log_density(place)
 
     def numpyro_site(self, name: str) -> Scalar:
         import numpyro

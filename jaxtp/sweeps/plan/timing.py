@@ -14,7 +14,7 @@ from jaxtp.distance.held_out import SHARE_OF_WORK
 from jaxtp.distance.to_limit import measuring_bytes
 from jaxtp.expansion.expand import expansion_bytes
 from jaxtp.finite.cost.choice import forecast_of
-from jaxtp.finite.cost.job import Job
+from jaxtp.finite.cost.job import Job, target_of
 from jaxtp.finite.cost.memory import estimate_memory, require_room
 from jaxtp.finite.cost.pilot import glance, worst_case
 from jaxtp.finite.cost.shortfall import foresee_shortfall, shortfall_of, within_budget
@@ -58,7 +58,7 @@ def _seconds(task: Task, forecast: Forecast) -> float:
 
 def peak_bytes(task: Task) -> float:
     """Roughly the most memory that a process takes for this cell, and its 1/n term."""
-    sampling = estimate_memory(task.method, task.problem, task.options)
+    sampling = estimate_memory(task.method, target_of(task.problem), task.options)
     measuring = measuring_bytes(task.problem, task.options)
     has_term = is_affordable(task.problem, task.options.budget)
     expanding = expansion_bytes(task.problem) if has_term else 0
@@ -70,7 +70,7 @@ def outlook_of(task: Task) -> Outlook:
     job = _job(task)
     try:
         with driver_precision(task.problem.x.dtype):
-            require_room(task.method, task.problem, task.options)
+            require_room(task.method, target_of(task.problem), task.options)
             forecast = forecast_of(job, task.method, glance(job.target))
     except JaxtpError as error:
         return Outlook(0.0, f"but it would fail here: {reason_of(error)}")
@@ -95,7 +95,7 @@ def shortfalls(tasks: list[Task]) -> Iterator[tuple[Cell, str]]:
         shortfall = None
         # A cell that cannot run will say why itself.
         with contextlib.suppress(JaxtpError), driver_precision(task.problem.x.dtype):
-            require_room(task.method, task.problem, task.options)
+            require_room(task.method, target_of(task.problem), task.options)
             shortfall = foresee_shortfall(_job(task), task.method)
         if shortfall is not None:
             yield task.cell, shortfall

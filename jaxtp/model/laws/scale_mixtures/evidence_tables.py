@@ -43,7 +43,7 @@ def _values_and_slopes(law: VarianceLaw, count: Scalar, nodes: Array) -> tuple[A
     return jax.lax.map(at, nodes)
 
 
-def tables_for(law: VarianceLaw, count: int, most: float, dtype: np.dtype) -> Tables:
+def tables_for(law: VarianceLaw, count: float, most: float, dtype: np.dtype) -> Tables:
     """The tables for this many values, whose squares sum to at most `most`."""
     nodes = spline_nodes(math.log(most) - _SPAN, int(_SPAN / STEP) + 4)
     found = _values_and_slopes(law, np.array(count, dtype), nodes.astype(dtype))

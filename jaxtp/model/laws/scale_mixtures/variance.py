@@ -75,14 +75,18 @@ class VarianceLaw(eqx.Module):
         """ln σ² at a place on the line."""
         return self.in_dtype(v.dtype)._point(v).log_sigma2
 
+    def log_density(self, v: Array) -> Array:
+        """That of a place on the line."""
+        own = self.in_dtype(v.dtype)
+        point = own._point(v)
+        return own.distribution.log_prob(point.value).astype(v.dtype) + point.log_slope
+
     def rule(self, factor: Factor, dtype: np.dtype, depth: float = DEPTH) -> LineRule:
         """The rule for the prior's mean of exp(factor)."""
         own = self.in_dtype(dtype)
 
         def integrand(v: PerNode) -> PerNode:
-            point = own._point(v)
-            log_prior = own.distribution.log_prob(point.value).astype(dtype) + point.log_slope
-            return log_prior + factor(point.log_sigma2)
+            return own.log_density(v) + factor(own.log_sigma2(v))
 
         rule = rule_for(integrand, dtype, self.num_nodes, depth)
         low = self.distribution.support.lower_bound

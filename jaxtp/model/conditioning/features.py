@@ -15,7 +15,7 @@ from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Scalar, Square, Targets
 from jaxtp._numerics.products import cross_product
 from jaxtp._numerics.roots import cholesky, invert, whiten
-from jaxtp.model.likelihoods.gram import Solution, Sums, evidence_of
+from jaxtp.model.conditioning.gram import Solution, Sums, evidence_of
 from jaxtp.model.priors.base import ScalePrior
 
 Design = Float[Array, "rows features"]
@@ -91,11 +91,11 @@ class OnFeatures(eqx.Module):
 
 
 def condition_on_features(
-    prior: ScalePrior, design: Design, y: Targets, noise: Scalar
+    prior: ScalePrior, design: Design, y: Targets, noise: Scalar, rows: float
 ) -> OnFeatures:
-    """Condition on `y` of shape (k, outputs), given H and τ."""
+    """Condition on `y` of shape (k, outputs), given H and τ. σ² sees this many `rows`."""
     noise = jnp.asarray(noise, design.dtype)
     ridge = _ridge(design, noise, y)
     sums = _differentiable_sums(design, noise, y, ridge)
-    log_evidence, sigma2 = evidence_of(prior, len(y), y.shape[1], sums)
+    log_evidence, sigma2 = evidence_of(prior, rows, y.shape[1], sums)
     return OnFeatures(ridge.lower, ridge.mean, noise, log_evidence, sigma2)

@@ -4,7 +4,7 @@ With A = K_DD + diag(noise) = L Lᵀ, the values L⁻¹ Y are independent N(0, �
 evidence and the posterior of σ², and K itself is never inverted.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp._numerics.roots import add_diagonal, cholesky, invert, whiten
 from jaxtp.model.priors.base import ScalePrior
 
+Number = TypeVar("Number", bound=Array | int)
 Cross = Float[Array, "test train"]
 
 
@@ -58,15 +59,26 @@ class Solution(NamedTuple):
     quadratic: Scalar
 
 
-def left_out_log_density(prior: ScalePrior, solution: Solution) -> PerPoint:
-    """The log density of each row of Y given the other rows."""
+def tempered_count(count: Number, temperature: float) -> Number | float:
+    """How many of these rows or values σ² sees."""
+    return count if temperature == 1 else count / temperature
+
+
+def tempering_terms(noise: Array, temperature: float) -> Array:
+    """What a value adds to the log evidence, if its `noise` is the true one times `temperature`."""
+    return (jnp.log(noise) - jnp.log(noise / temperature) / temperature) / 2
+
+
+def left_out_log_density(prior: ScalePrior, solution: Solution, temperature: float) -> PerPoint:
+    """The log density of each row of Y given the other rows, but for any `tempering_terms`."""
     rows, outputs = solution.solved.shape
     own = jnp.sum(solution.solved**2, axis=1) / solution.precision
+    count = tempered_count((rows - 1) * outputs, temperature)
 
     def of_row(square: Scalar) -> Scalar:
         # Where one row holds nearly all of the sum, rounding can take the rest below zero.
-        others = prior.updated((rows - 1) * outputs, jnp.maximum(solution.quadratic - square, 0))
-        return others.log_marginal(outputs, square)
+        others = prior.updated(count, jnp.maximum(solution.quadratic - square, 0))
+        return others.log_marginal(tempered_count(outputs, temperature), square)
 
     return jax.vmap(of_row)(own) + outputs / 2 * jnp.log(solution.precision)
 
@@ -103,7 +115,7 @@ class Conditioned(eqx.Module):
 
 
 def evidence_of(
-    prior: ScalePrior, rows: Scalar | int, outputs: int, sums: Sums
+    prior: ScalePrior, rows: Scalar | float, outputs: int, sums: Sums
 ) -> tuple[Scalar, ScalePrior]:
     """The log evidence, and the posterior of σ²."""
     count = rows * outputs
@@ -112,7 +124,7 @@ def evidence_of(
 
 
 def _conditioned(
-    prior: ScalePrior, lower: Square, white: Targets, rows: Scalar | int, sums: Sums
+    prior: ScalePrior, lower: Square, white: Targets, rows: Scalar | float, sums: Sums
 ) -> Conditioned:
     return Conditioned(lower, white, *evidence_of(prior, rows, white.shape[1], sums))
 
@@ -122,7 +134,7 @@ def condition_on_gram(
     gram: Square,
     y: Targets,
     noise: PerPoint | Scalar,
-    rows: Scalar | None = None,
+    rows: Scalar | float | None = None,
 ) -> Conditioned:
     """Condition on `y` of shape (k, outputs), given K_DD.
 

@@ -1,0 +1,207 @@
+"""Fitting a likelihood's Gaussian stand-in in the limit.
+
+At the variational fixed point, each row's precision and slope are its likelihood's curvature and
+slope, averaged over the stand-in's own posterior. The averages take first derivatives alone, by
+Stein's identity, so a likelihood may have a kink.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jaxtyping import Float
+from scipy.special import ndtri
+
+from jaxtp._core.errors import NumericalError
+from jaxtp._core.precision import cast, in_float64, to_host
+from jaxtp._core.types import Inputs, PerPoint, Scalar, Targets
+from jaxtp.limit.kernels.kernel import kernel
+from jaxtp.model.conditioning.stand_in import StandIn, VarianceMap
+from jaxtp.model.model import Model, count_outputs, log_likelihoods
+from jaxtp.model.priors.base import ScalePrior
+from jaxtp.model.priors.conjugate import Fixed
+from jaxtp.nn.moments import relative_jitter
+from jaxtp.nn.network import Sequential
+
+_NODES = 64
+_LANDMARKS = 1024
+_MOST_ROUNDS = 40
+_MOST_STEPS = 12
+_MOST_HALVINGS = 40
+_SETTLED = 0.03  # The change in the logarithms of the precisions at which the rounds end.
+_WIDENING = 1.15  # Of the posterior of σ². A proposal that is too narrow costs more.
+
+
+@functools.cache
+def normal_nodes(outputs: int) -> Float[np.ndarray, "nodes outputs"]:
+    """Equally weighted points with the standard normal law's first three moments."""
+    half = max(_NODES // 2, outputs)
+    sizes = ndtri(0.5 + (np.arange(half) + 0.5) / (2 * half))
+    random = np.random.default_rng(0)
+    signed = random.permuted(np.tile(sizes, (outputs, 1)), axis=1).T
+    left, _, right = np.linalg.svd(signed * random.choice([-1, 1], signed.shape), False)
+    nodes = math.sqrt(half) * left @ right
+    return np.vstack([nodes, -nodes])
+
+
+class Rows(NamedTuple):
+    """The targets, with the model that they are seen through."""
+
+    model: Model
+    y: Targets
+    noise_scale: PerPoint | None
+
+
+class _Averages(NamedTuple):
+    """Of the log likelihood under independent normal f: its sum, and each row's derivatives."""
+
+    total: Scalar
+    slope: Targets
+    curvature: PerPoint
+
+
+@jax.jit
+def _averages(rows: Rows, sigma2: Scalar, mean: Targets, std: PerPoint) -> _Averages:
+    def total(f: Targets) -> Scalar:
+        return log_likelihoods(rows.model, rows.y, f, sigma2, rows.noise_scale).sum()
+
+    nodes = normal_nodes(mean.shape[1])[:, None]
+    totals, slopes = jax.vmap(jax.value_and_grad(total))(mean + std[:, None] * nodes)
+    seen = mean.shape[1] - rows.model.likelihood._unseen_outputs
+    curvature = -jnp.mean(slopes * nodes, axis=0).sum(axis=1) / (seen * std)
+    return _Averages(totals.mean(), slopes.mean(axis=0), curvature)
+
+
+def _features(net: Sequential, x: Inputs) -> Float[np.ndarray, "rows features"]:
+    """H with H Hᵀ near the kernel. With many rows, it spans that of some of them."""
+    chosen = np.random.default_rng(0).permutation(len(x))[:_LANDMARKS]
+    cross = np.asarray(kernel(net, x, x[chosen]))
+    values, vectors = np.linalg.eigh(cross[chosen])
+    kept = values > 1e-11 * values[-1]
+    return cross @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+class _Fit(NamedTuple):
+    """The stand-in at one σ², the mean of the features' coefficients, and the evidence's bound."""
+
+    precision: np.ndarray
+    slope: np.ndarray
+    coefficients: np.ndarray
+    bound: float
+
+
+class _Fitter:
+    """Fits at one σ² after another, each of which starts where the last ended."""
+
+    def __init__(self, rows: Rows, features: np.ndarray, jitter: float) -> None:
+        self._rows, self._features, self._jitter = rows, features, jitter
+        outputs = count_outputs(rows.model, rows.y)
+        self._seen = outputs - rows.model.likelihood._unseen_outputs
+        self._mean = np.zeros((features.shape[1], outputs))  # Of σ times the coefficients.
+        self._precision = np.ones(len(features))
+
+    def _ascend(
+        self, sigma2: float, covariance: np.ndarray, std: np.ndarray
+    ) -> tuple[float, _Averages]:
+        """Move the mean uphill, by steps like Newton's. It gives the height, and the averages."""
+
+        def at(mean: np.ndarray) -> tuple[float, _Averages]:
+            found = to_host(_averages(self._rows, np.array(sigma2), self._features @ mean, std))
+            return float(found.total) - np.sum(mean**2) / (2 * sigma2), found
+
+        height, averages = at(self._mean)
+        for _ in range(_MOST_STEPS):
+            gradient = self._features.T @ averages.slope - self._mean / sigma2
+            step = covariance @ gradient
+            if not np.sum(step * gradient) > 1e-2:
+                break
+            for _ in range(_MOST_HALVINGS):
+                new_height, new_averages = at(self._mean + step)
+                if new_height > height + np.sum(step * gradient) / 4:
+                    self._mean, height, averages = self._mean + step, new_height, new_averages
+                    break
+                step = step / 2
+        return height, averages
+
+    def _floor(self, sigma2: float, curvature: np.ndarray) -> float:
+        """A precision so small that it changes little, and yet outweighs the jitter."""
+        negligible = 0.01 / (sigma2 * np.sum(self._features**2) + 1e-30)
+        return max(min(negligible, 1.0), 1e3 * self._jitter * float(curvature.clip(0).mean()))
+
+    def fit(self, sigma2: float) -> _Fit:
+        """That at this σ²."""
+        features, size = self._features, self._features.shape[1]
+        for _ in range(_MOST_ROUNDS):
+            matrix = features.T @ (self._precision[:, None] * features) + np.eye(size) / sigma2
+            lower = np.linalg.cholesky(matrix)
+            root = scipy.linalg.solve_triangular(lower, np.eye(size), lower=True)
+            variances = np.sum((features @ root.T) ** 2, axis=1) + 1e-12 * sigma2
+            height, averages = self._ascend(sigma2, root.T @ root, np.sqrt(variances))
+            if not (np.isfinite(height) and np.isfinite(averages.curvature).all()):
+                raise NumericalError(
+                    f"The log_prob of {self._rows.model.likelihood!r}, or its derivative, is NaN "
+                    "or infinite at some f. It must be finite for every real f."
+                )
+            wanted = np.maximum(averages.curvature, self._floor(sigma2, averages.curvature))
+            # A change matters as far as it would change the variance of that row's f.
+            change = np.abs(wanted - self._precision) * variances
+            if change.max() < _SETTLED:
+                break
+            self._precision = np.sqrt(wanted * self._precision)
+        log_det = 2 * np.log(np.diag(lower)).sum() + size * math.log(sigma2)
+        divergence = np.sum(root**2) / sigma2 - size + log_det
+        slope = averages.slope + self._precision[:, None] * (features @ self._mean)
+        return _Fit(self._precision, slope, self._mean, height - self._seen * divergence / 2)
+
+
+@jax.jit
+def _on_line(prior: ScalePrior, place: Scalar) -> tuple[Scalar, Scalar]:
+    return prior.on_line(place)
+
+
+def _variance_map(prior: ScalePrior, fitter: _Fitter | None) -> VarianceMap:
+    """The mode and the width of σ²'s posterior, as the evidence's bound gives it."""
+
+    @functools.cache
+    def log_posterior(place: float) -> float:
+        log_sigma2, log_density = map(float, _on_line(prior, np.array(place)))
+        if fitter is None or not math.isfinite(log_density):
+            return log_density
+        return log_density + fitter.fit(math.exp(log_sigma2)).bound
+
+    # Climb in steps that grow, and then in steps that shrink until they span the peak's width.
+    centre, step = 0.0, 1.0
+    for _ in range(64):
+        below, here, above = (log_posterior(centre + side * step) for side in (-1, 0, 1))
+        if max(below, above) > here and abs(centre) < 60:
+            centre += math.copysign(step, above - below)
+        elif (drop := 2 * here - below - above) > 4:
+            step /= 2
+        else:
+            centre += step * float(np.clip((above - below) / (2 * drop + 1e-12), -1, 1))
+            break
+    width = min(_WIDENING * step / math.sqrt(max(2 * here - below - above, 1e-12)), 4.0)
+    return VarianceMap(np.array(centre), np.array(width))
+
+
+def fit_stand_in(model: Model, x: Inputs, y: Targets, noise_scale: PerPoint | None) -> StandIn:
+    """That of a model on these rows, in the precision of `x`."""
+    dtype, prior = x.dtype, model.prior
+    with in_float64():
+        rows: Rows = to_host(cast(Rows(model, y, noise_scale), np.dtype(np.float64)))
+        fitter = None
+        if len(x):
+            fitter = _Fitter(rows, _features(model.net, x.astype(float)), relative_jitter(dtype))
+        variance, sigma2 = None, float(prior.variance) if isinstance(prior, Fixed) else 1.0
+        if not isinstance(prior, Fixed):
+            variance = _variance_map(rows.model.prior, fitter)
+            sigma2 = math.exp(_on_line(rows.model.prior, variance.centre)[0])
+        precision, slope = np.zeros(0), np.zeros((0, count_outputs(model, y)))
+        if fitter is not None:
+            precision, slope, _, _ = fitter.fit(sigma2)
+    found = StandIn(precision, slope, np.array(sigma2), variance)
+    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), found)

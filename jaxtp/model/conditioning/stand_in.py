@@ -1,0 +1,48 @@
+"""A Gaussian stand-in for a likelihood. It only whitens, so a poor one costs time and no truth."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxtp._core.types import PerPoint, Scalar, Targets
+from jaxtp.model.priors.base import ScalePrior
+
+_BEND = 0.3
+
+
+class VarianceMap(NamedTuple):
+    """Takes a standard normal latent to σ², about as its posterior lies.
+
+    The map bends outwards, so that the weights stay bounded however heavy the prior's tails are.
+    `centre` and `width` are on the line of `ScalePrior.on_line`.
+    """
+
+    centre: Scalar
+    width: Scalar
+
+    def at(self, prior: ScalePrior, latent: Scalar) -> tuple[Scalar, Scalar]:
+        """σ², and the log weight that gives it the prior's law."""
+        place = self.centre + self.width * jnp.sinh(_BEND * latent) / _BEND
+        log_sigma2, log_density = prior.on_line(place)
+        log_slope = jnp.log(self.width * jnp.cosh(_BEND * latent))
+        log_normal = -(latent**2 + jnp.log(2 * jnp.pi)) / 2
+        return jnp.exp(log_sigma2), log_density + log_slope - log_normal
+
+
+class StandIn(eqx.Module):
+    """Each row's log likelihood is about slope · f − precision ‖f‖² / 2.
+
+    Attributes:
+        precision: One for all the outputs of a row, so that one factorisation serves them.
+        slope: At f = 0.
+        sigma2: The σ² at which it was fitted.
+        variance: How σ² is drawn, unless it is fixed.
+        nugget: The jitter of a kernel whose errors are more than rounding, relative to its size.
+    """
+
+    precision: PerPoint
+    slope: Targets
+    sigma2: Scalar
+    variance: VarianceMap | None
+    nugget: float = eqx.field(static=True, default=0.0)
