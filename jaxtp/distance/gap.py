@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ FIRST_DISTANCES = ("marginal", "max_marginal", "coupling", "sinkhorn", "sinkhorn
 _BOUNDS = ("joint_lower", "joint_upper")
 JOINT_DISTANCES = (*_BOUNDS, "sinkhorn_signed")
 DISTANCES = FIRST_DISTANCES + JOINT_DISTANCES
+TOTAL_VARIATION = "total_variation"  # Only labels and counts have it.
 USERS_DRAWS = "user"  # The method of those that `compare` scores.
 NOT_CONVERGED = Reason(
     Cause.NOT_CONVERGED, "Sinkhorn did not converge. Lower num_transport_samples."
@@ -53,6 +54,11 @@ class Gap:
         mean_shift_se: Its errors.
         std_shift: The same for the standard deviation. Below zero, the spread is too small.
         std_shift_se: Its errors.
+        total_variation: For labels and counts: that between the two laws of a new observation,
+            averaged over the test points. For two classes it is the mean change in a probability.
+        probability_shift: For labels: the probabilities less the reference's, at each test point.
+        probability_shift_se: Its errors.
+        limit_probabilities: The reference's.
     """
 
     marginal: Estimate
@@ -76,6 +82,10 @@ class Gap:
     mean_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
     std_shift: np.ndarray | None = dataclasses.field(default=None, compare=False)
     std_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    total_variation: Estimate | None = None
+    probability_shift: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    probability_shift_se: np.ndarray | None = dataclasses.field(default=None, compare=False)
+    limit_probabilities: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     def __repr__(self) -> str:
         method, ess = self.diagnostics.method, self.diagnostics.ess
@@ -86,19 +96,25 @@ class Gap:
         if self.joint_lower is not None:
             lines.append(f"  joint, at all the test points together: {self._joint_in_words()}")
         lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
+        if self.total_variation is not None:
+            lines.append(
+                "Total variation between the laws of a new observation, on average: "
+                f"{self._in_words(TOTAL_VARIATION)}"
+            )
         if method == USERS_DRAWS:
             spread = "" if self.spread_error is None else f", and the spread by {self.spread_error}"
             lines.append(f"The mean is off by {self.mean_error}{spread}.")
         by = "" if method == USERS_DRAWS else f" by {method}"
         lines.append(f"From {self.num_samples:,} draws{by}, worth {ess:,.0f} independent ones.")
         lines += [f"The mean of {name}: {estimate}" for name, estimate in self.observed.items()]
-        doubts = [self.unresolved.get(name, ()) for name in _BOUNDS if vars(self)[name] is not None]
+        shown = [name for name in (*_BOUNDS, TOTAL_VARIATION) if vars(self)[name] is not None]
+        doubts = [self.unresolved.get(name, ()) for name in shown]
         return "\n".join([*lines, *dict.fromkeys(itertools.chain(self.reasons, *doubts))])
 
     def _joint_in_words(self) -> str:
         lower = self._in_words("joint_lower")
         if self.joint_upper is None:
-            return f"at least {lower}, with no upper bound from draws of f alone"
+            return f"at least {lower}, with no upper bound"
         is_exact = self.joint_lower == self.joint_upper
         return lower if is_exact else f"from {lower} to {self._in_words('joint_upper')}"
 
@@ -113,14 +129,15 @@ class Gap:
 
     def is_resolved(self, distance: str) -> bool:
         """Whether this distance is present, clear of its own noise, and from sound draws."""
-        if distance not in DISTANCES:
-            raise unknown("distance", distance, DISTANCES)
+        if distance not in (*DISTANCES, TOTAL_VARIATION):
+            raise unknown("distance", distance, (*DISTANCES, TOTAL_VARIATION))
         return vars(self)[distance] is not None and distance not in self.unresolved
 
 
 def estimates_of(gap: Gap) -> dict[str, Estimate | None]:
     """Every figure of a gap, by the name of its column in a sweep."""
-    return {name: vars(gap)[name] for name in DISTANCES} | gap.observed
+    names = DISTANCES if gap.total_variation is None else (*DISTANCES, TOTAL_VARIATION)
+    return {name: vars(gap)[name] for name in names} | gap.observed
 
 
 class Finding(NamedTuple):
@@ -163,6 +180,15 @@ class ByPoint(NamedTuple):
     errors: np.ndarray
 
 
+class Discrete(NamedTuple):
+    """The figures of labels and counts, as in `Gap`."""
+
+    total_variation: Finding
+    probability_shift: np.ndarray | None = None
+    probability_shift_se: np.ndarray | None = None
+    limit_probabilities: np.ndarray | None = None
+
+
 def make_gap(
     findings: Mapping[str, Finding],
     by_point: ByPoint,
@@ -172,14 +198,19 @@ def make_gap(
     *,
     missed_rtol: Reasons = (),
     observed: Mapping[str, Estimate] | None = None,
+    discrete: Discrete | None = None,
 ) -> Gap:
     """Put together a finding for each of `DISTANCES`. The sampler's problems count against all."""
     marginal, max_marginal = findings["marginal"], findings["max_marginal"]
     assert marginal.estimate is not None and max_marginal.estimate is not None
     unresolved = {}
-    for name in DISTANCES:
-        estimate, doubts = findings[name]
-        if estimate == marginal.estimate:  # In one dimension, the bounds too.
+    findings = {name: findings[name] for name in DISTANCES}
+    if discrete is not None:
+        findings[TOTAL_VARIATION] = discrete.total_variation
+    for name, (estimate, doubts) in findings.items():
+        if (
+            estimate == marginal.estimate or name == TOTAL_VARIATION
+        ):  # In one dimension, the bounds too.
             doubts = missed_rtol + doubts
         if estimate is not None:
             doubts = diagnostics.problems + doubts
@@ -189,6 +220,9 @@ def make_gap(
     if has_cause(findings["sinkhorn"].doubts, Cause.NOT_CONVERGED):
         diagnostics = diagnostics.noting(NOT_CONVERGED)
     mean, std = shifts
+    of_outcomes: dict[str, Any] = {}
+    if discrete is not None:
+        of_outcomes = discrete._asdict() | {TOTAL_VARIATION: discrete.total_variation.estimate}
     return Gap(
         marginal=marginal.estimate,
         max_marginal=max_marginal.estimate,
@@ -211,6 +245,7 @@ def make_gap(
         mean_shift_se=mean.errors,
         std_shift=None if std is None else std.values,
         std_shift_se=None if std is None else std.errors,
+        **of_outcomes,
     )
 
 

@@ -14,7 +14,7 @@ from jaxtp._core.types import Array, Key, Scalar, Square, Targets
 from jaxtp._numerics.random import normals
 from jaxtp._numerics.roots import cholesky, symmetric_root
 from jaxtp.distance.joint.axes import AxisMatrix
-from jaxtp.finite.observables import Common, ControlVariate, HiddenDraw, LayerDraw, Observable
+from jaxtp.finite.observables import Common, ControlVariate, Held, HiddenDraw, LayerDraw, Observable
 from jaxtp.model.conditioning.observations import Conditional
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.layers.base import Integration, Layer
@@ -138,13 +138,36 @@ class _Linearised(NamedTuple):
     change: Gram
 
 
-class Tangents(ControlVariate):
-    """The first-order change of the limit's location and scale along a draw's fluctuation.
+def linearised_kernel(common: Common, layers: PerLayer[LayerDraw | None]) -> _Linearised:
+    """The limit's kernel, and its first-order change along a draw's fluctuation.
 
     Each layer's moments minus their expectation have mean zero under the prior, and so they have
     under the posterior once their `shift` is taken off. Carrying them linearly through the limit's
-    later layers keeps that, so the tangents have mean zero exactly.
+    later layers keeps that, so the change has mean zero exactly.
     """
+
+    def step(
+        layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
+    ) -> tuple[_Linearised, None]:
+        def expected(moments: Gram) -> Gram:
+            return layer.limit(moments, Integration())
+
+        limit, change = jax.jvp(expected, (now.limit,), (now.change,))
+        if drawn is not None:
+            fluctuation = jax.tree.map(jnp.subtract, drawn.after, expected(drawn.before))
+            if drawn.shift is not None:
+                fluctuation = jax.tree.map(jnp.subtract, fluctuation, drawn.shift)
+            change = jax.tree.map(jnp.add, change, fluctuation)
+        return _Linearised(limit, change), None
+
+    stack = common.stack
+    inputs = gram_of(common.inputs, common.points.anchors, crossed=stack.is_crossed)
+    last, _ = stack.fold(step, _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs)), layers)
+    return _Linearised(*jax.jvp(stack.readout.covariance, (last.limit,), (last.change,)))
+
+
+class Tangents(ControlVariate):
+    """The first-order change of the limit's location and scale along a draw's fluctuation."""
 
     name = "tangents"
     per_point = True
@@ -158,38 +181,17 @@ class Tangents(ControlVariate):
             some, some, None if self.whitener is None else some, some if self.with_shape else None
         )
 
-    def of_layers(self, common: Common, layers: PerLayer[LayerDraw | None]) -> Tangent:
-        stack, points = common.stack, common.points
-
-        def step(
-            layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
-        ) -> tuple[_Linearised, None]:
-            def expected(moments: Gram) -> Gram:
-                return layer.limit(moments, Integration())
-
-            limit, change = jax.jvp(expected, (now.limit,), (now.change,))
-            if drawn is not None:
-                fluctuation = jax.tree.map(jnp.subtract, drawn.after, expected(drawn.before))
-                if drawn.shift is not None:
-                    fluctuation = jax.tree.map(jnp.subtract, fluctuation, drawn.shift)
-                change = jax.tree.map(jnp.add, change, fluctuation)
-            return _Linearised(limit, change), None
-
-        def law(moments: Gram) -> Tangent:
-            kernel = stack.readout.covariance(moments)
-            given = common.observations.on_kernel(kernel, self.whitener is not None).conditional(
-                None, ()
-            )
+    def of_layers(self, common: Common, held: Held) -> Tangent:
+        def law(kernel: Gram) -> Tangent:
+            factorised = common.observations.on_kernel(kernel, joint=self.whitener is not None)
+            given = factorised.conditional(None, ())
             values = Tangent(given.loc, given.scale, None)
             if (shape := given.sigma2.own_shape) is not None:
                 values = values._replace(own_shape=jnp.broadcast_to(shape, given.scale.shape))
             if self.whitener is None:
                 return values
-            matrix = _whitened(self.whitener, points.train, kernel, given)
+            matrix = _whitened(self.whitener, common.points.train, kernel, given)
             return values._replace(scale_matrix=matrix)
 
-        inputs = gram_of(common.inputs, points.anchors, crossed=stack.is_crossed)
-        first = _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs))
-        last, _ = stack.fold(step, first, layers)
-        _, tangent = jax.jvp(law, (last.limit,), (last.change,))
-        return tangent
+        limit, change = linearised_kernel(common, held.layers)
+        return jax.jvp(law, (limit,), (change,))[1]

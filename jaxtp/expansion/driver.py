@@ -13,19 +13,18 @@ from jaxtp._core.memory import batch_size
 from jaxtp._core.options.expansion import ExpansionOptions
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import Report
-from jaxtp._core.reasons import Cause, Reason, Reasons
+from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.trees import count_rows, take_rows
+from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.running_mean import Mean, RunningMean
-from jaxtp.distance.reference import Reference
+from jaxtp.distance.gap import TOTAL_VARIATION
 from jaxtp.expansion.cost import GROUPS, Sizes, batch_bytes, block_shape, block_work
 from jaxtp.expansion.effects import Effects, completed
-from jaxtp.expansion.layer_sums import Share, weighted_sum
-from jaxtp.expansion.marginal import marginal_term
-from jaxtp.expansion.preparation import Prepared
+from jaxtp.expansion.layer_sums import Share
 from jaxtp.expansion.sources import NeuronBatch, Request, draw_batch
+from jaxtp.expansion.terms import Gauge, LayerShares, Summed, Terms
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.problem import Problem
-from jaxtp.model.laws.scale_mixtures.shapes import Shapes
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
@@ -35,14 +34,6 @@ _LEAST_GROWTH = 1.1  # A smaller round is not worth drawing.
 _MOST_GROWTH = 8
 
 
-class LayerShares(NamedTuple):
-    """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel."""
-
-    shares: list[Share]
-    kernels: list[list[Mean]] | None
-    missed_rtol: Reasons
-
-
 class _Run:
     """The draws so far."""
 
@@ -50,14 +41,15 @@ class _Run:
         self,
         random: np.random.Generator,
         problem: Problem,
-        prepared: Prepared,
+        gauge: Gauge,
         keep_kernels: bool,
     ) -> None:
         self._random = random
-        self._prepared = prepared
+        self._gauge = gauge
+        self._prepared = prepared = gauge.prepared
         self._train = len(problem.x)
         self.shape = block_shape(Sizes.of(problem))
-        self.block_work = block_work(Sizes.of(problem), problem.y.shape[1])
+        self.block_work = gauge.work_factor * block_work(Sizes.of(problem), problem.outputs)
         size = batch_bytes(Sizes.of(problem), problem.x.dtype)
         self._at_once = batch_size(size, _MOST_BATCH_WORK / 4, GROUPS)
         self.shares: dict[int, Share] = {}
@@ -74,7 +66,7 @@ class _Run:
         # A layer at a time, so that the sums and the results are not all held at once.
         return [[each.result() for each in self.kernels.pop(0)] for _ in range(len(self.kernels))]
 
-    def _carried(self, layer: int, batch: NeuronBatch, blocks: int) -> Effects:
+    def _carried(self, layer: int, group: int, batch: NeuronBatch, blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
         prepared = self._prepared
         for above, mean in enumerate(prepared.mean_changes(layer, batch.means), layer):
@@ -82,6 +74,7 @@ class _Run:
                 on_train = np.asarray(mean)[: self._train, : self._train]
                 sums = self.kernels[above]
                 sums[layer] = sums[layer].including(on_train.astype(np.float64), blocks)
+        self._gauge.take(layer, group, mean)
         return completed(batch.means.effects, mean, prepared.gradient, prepared.readout)
 
     def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
@@ -91,11 +84,12 @@ class _Run:
         source = self._prepared.sources[layer]
         request = Request(source, self._prepared.readout, np.array(blocks, np.int32), self.shape)
         effects, probed = [], []
+        self._gauge.prepare_round(layer, blocks)
         for start in range(0, GROUPS, self._at_once):
             batches = to_host(map_batch(draw_batch, request, keys[start : start + self._at_once]))
             for index in range(count_rows(batches)):
                 batch = take_rows(batches, index)
-                effects.append(to_host(self._carried(layer, batch, blocks)))
+                effects.append(to_host(self._carried(layer, start + index, batch, blocks)))
                 probed.append(take_rows(batch.probed, slice(blocks * self.shape.probes)))
                 advance(blocks)
         share = Share.of(effects, probed, blocks)
@@ -107,17 +101,12 @@ class _Run:
         self.shares[layer] = share if earlier is None else earlier.merged(share)
 
 
-def _allotted(shares: list[Share], reference: Reference, total: float) -> np.ndarray:
+def _allotted(shares: list[Share], gauge: Gauge, total: float) -> np.ndarray:
     """The blocks to add to each layer, for about this total, so that the noise is least."""
-    scale = reference.marginals.scale.reshape(shares[0].effects.mean.loc.shape[1:])
-    noises = []
-    for effects, _, blocks in shares:
-        spread = (effects.mean.square[..., None] + effects.loc_variance) / (2 * scale)
-        variance = effects.mean.loc.var(axis=0).mean() + spread.var(axis=0).mean()
-        noises.append(math.sqrt(variance * blocks))
+    have = np.array([share.blocks for share in shares])
+    noises = np.sqrt(have * gauge.variances(shares))
     # A layer that seems quiet may not have shown its tail yet.
     needs = np.maximum(noises, np.mean(noises) / 4)
-    have = np.array([share.blocks for share in shares])
     lacking = np.maximum(total * needs / needs.sum() - have, 0)
     return np.ceil(lacking * (total - have.sum()) / lacking.sum()).astype(int)
 
@@ -129,26 +118,48 @@ def _first_blocks(problem: Problem) -> int:
 def least_budget(problem: Problem) -> float:
     """The budget that the first round takes, which is drawn whatever the budget."""
     depth = problem.model.net.depth
-    drawing = depth * _first_blocks(problem) * block_work(Sizes.of(problem), problem.y.shape[1])
+    drawing = depth * _first_blocks(problem) * block_work(Sizes.of(problem), problem.outputs)
     carrying = depth * (depth - 1) / 2 * _CARRY_WORK
     roots = depth * Sizes.of(problem).channel ** 3 / 4
     return (GROUPS * (drawing + carrying) + roots) / work_of(1, GROUPS)
 
 
+class _Need(NamedTuple):
+    """The factor by which the work must grow for a figure to meet `rtol`."""
+
+    growth: float
+    name: str
+    estimate: Estimate
+
+
+def _greatest_need(summed: Summed, rtol: float) -> _Need:
+    marginal = summed.marginal
+    if max(marginal.mean.se, marginal.noise) <= marginal.rounding:
+        return _Need(0.0, "marginal", marginal.mean)
+
+    def need(name: str, estimate: Estimate, noise: float) -> _Need:
+        # Noise at each point also lifts the mean of their sizes, by about its square.
+        value, se = estimate
+        return _Need(max((se / value / rtol) ** 2, (noise / value) ** 2 / rtol), name, estimate)
+
+    needs = [need("marginal", marginal.mean, marginal.noise)]
+    if (discrete := summed.total_variation) is not None:
+        needs.append(need(TOTAL_VARIATION, discrete.estimate, discrete.noise))
+    return max(needs)
+
+
 def draw_to_precision(
     random: np.random.Generator,
     problem: Problem,
-    prepared: Prepared,
-    reference: Reference,
-    shapes: Shapes | None,
+    gauge: Gauge,
     options: ExpansionOptions,
     report: Report,
-) -> LayerShares:
-    """Draw until `marginal` meets `rtol`, or the budget is spent."""
-    run = _Run(random, problem, prepared, options.keep_kernels)
-    depth = len(prepared.sources)
+) -> Terms:
+    """Draw until `marginal` and any `total_variation` meet `rtol`, or the budget is spent."""
+    run = _Run(random, problem, gauge, options.keep_kernels)
+    depth = problem.model.net.depth
     allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)
-    most_at_once = max(int(_MOST_BATCH_WORK / run.block_work), 4)
+    most_at_once = max(int(gauge.work_factor * _MOST_BATCH_WORK / run.block_work), 4)
     adding = np.full(depth, _first_blocks(problem))
     done, expected, note = 0.0, float(adding.sum()), "first estimate"
 
@@ -162,23 +173,18 @@ def draw_to_precision(
             for start in range(0, blocks, most_at_once):
                 run.draw(layer, min(blocks - start, most_at_once), advance)
         shares = list(run.shares.values())
-        effects = weighted_sum([share.effects for share in shares], np.ones(depth))
-        marginal = marginal_term(reference, shapes, effects)
-        value, se = marginal.mean
-        if max(se, marginal.noise) <= marginal.rounding:
-            return LayerShares(shares, run.finish_kernels(), ())
-        # Noise at each point also lifts the mean of their sizes, by about its square.
-        growth = max((se / value / options.rtol) ** 2, (marginal.noise / value) ** 2 / options.rtol)
+        so_far = gauge.terms(LayerShares(shares, None, ())).summed(np.ones(depth))
+        growth, name, estimate = _greatest_need(so_far, options.rtol)
         if growth <= 1:
-            return LayerShares(shares, run.finish_kernels(), ())
+            return gauge.terms(LayerShares(shares, run.finish_kernels(), ()))
         if allowed < _LEAST_GROWTH * done:
             reason = Reason(
                 Cause.MISSED_RTOL,
-                f"The budget was spent with marginal at {marginal.mean}. rtol={options.rtol:g} "
+                f"The budget was spent with {name} at {estimate}. rtol={options.rtol:g} "
                 f"needs about {growth:.2g} times the work. Raise budget, or rtol.",
                 remedies=("budget",),
             )
-            return LayerShares(shares, run.finish_kernels(), (reason,))
+            return gauge.terms(LayerShares(shares, run.finish_kernels(), (reason,)))
         wanted = min(done * _MARGIN * growth, allowed)
-        adding = _allotted(shares, reference, min(wanted, done * _MOST_GROWTH))
-        expected, note = max(wanted, done + adding.sum()), f"marginal ≈ {value:.3g} / n"
+        adding = _allotted(shares, gauge, min(wanted, done * _MOST_GROWTH))
+        expected, note = max(wanted, done + adding.sum()), f"{name} ≈ {estimate.value:.3g} / n"

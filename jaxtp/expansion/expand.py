@@ -13,18 +13,17 @@ from jaxtp._core.memory import available_memory, require_memory
 from jaxtp._core.options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOptions
 from jaxtp._core.options.option import takes
 from jaxtp._core.options.sampling import SamplerOptions
-from jaxtp._core.precision import driver_precision
+from jaxtp._core.precision import cast, driver_precision, in_float64, to_host
 from jaxtp._core.progress import Report, show_progress
 from jaxtp._core.types import Key
 from jaxtp._numerics.random import random_source
-from jaxtp.distance.reference import count_axes, reference_of
+from jaxtp.distance.reference import count_axes
 from jaxtp.distance.to_limit import limit_of
-from jaxtp.expansion.accuracy import biases
+from jaxtp.expansion.closed_form import ClosedGauge
 from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Sizes, needed_bytes
 from jaxtp.expansion.driver import draw_to_precision
-from jaxtp.expansion.joint import SHAPE_REACH
-from jaxtp.expansion.preparation import prepare
-from jaxtp.expansion.results import Expansion, Terms
+from jaxtp.expansion.paired import PairedGauge
+from jaxtp.expansion.results import Expansion
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.model import Model, check_model
 from jaxtp.nn.layers.base import Points
@@ -84,12 +83,13 @@ def problem_of(
     x_test: ArrayLike,
     dtype: np.dtype,
     options: ExpansionOptions,
+    noise_scale: ArrayLike | None = None,
 ) -> Problem:
     """Check the arguments of `expand`."""
     check_model(model)
     check_expandable(model)
     sampler = SamplerOptions(out_size=options.out_size)
-    return build_problem(model, x, y, x_test, width=1, dtype=dtype, options=sampler)
+    return build_problem(model, x, y, x_test, 1, dtype, sampler, noise_scale=noise_scale)
 
 
 def expansion_of(
@@ -98,23 +98,17 @@ def expansion_of(
     """The 1/n term of a checked problem, whose widths are ignored."""
     check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
-    _check_size(problem, options.keep_kernels)
+    _check_size(problem, options.keep_kernels and problem.stand_in is None)
     random = random_source(key)
-    kept_probes = problem.model.net.depth * GROUPS * KEPT_PROBES
-    reference = reference_of(problem, limit_of(problem), count_axes(problem, kept_probes))
-    assert reference.frames is not None
-    shapes = None
-    if reference.sigma2 is not None:
-        near = np.asarray(reference.sigma2.own_shape) + np.array([-SHAPE_REACH, SHAPE_REACH])
-        shapes = reference.shapes(problem, near)
-    frame = reference.frames.followed._replace(shapes=shapes)
-    prepared = prepare(problem, frame, report)
-    drawn = draw_to_precision(random, problem, prepared, reference, shapes, options, report)
-    shape = problem.shaped(frame.loc).shape
-    seed = int(random.integers(2**63))
-    return Expansion(
-        Terms(drawn, reference, frame, shape, seed, biases(problem), prepared.steepness)
-    )
+    if (limit := limit_of(problem)) is not None:
+        gauge = ClosedGauge(int(random.spawn(1)[0].integers(2**63)), problem, limit, report)
+        return Expansion(draw_to_precision(random, problem, gauge, options, report))
+    # Its differences need float64. The stand-in's tilt would give the wrong kernels.
+    with in_float64():
+        problem = to_host(cast(problem, np.dtype(np.float64)))
+        options = dataclasses.replace(options, keep_kernels=False)
+        paired = PairedGauge(random, problem, report)
+        return Expansion(draw_to_precision(random, problem, paired, options, report))
 
 
 @takes(ExpansionOptions)
@@ -125,6 +119,7 @@ def expand(
     y: ArrayLike | None,
     x_test: ArrayLike,
     *,
+    noise_scale: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
     progress: bool = True,
     **options: object,
@@ -140,6 +135,7 @@ def expand(
         x: Training inputs. `x=None, y=None` means the prior.
         y: Training targets.
         x_test: Where to compare the two laws of f: at most 1,024 points.
+        noise_scale: Multiplies each training row's noise variance.
         dtype: `float64`, or `float32`, which is the default on a TPU.
         progress: Whether to show progress.
         **options: Those of `ExpansionOptions`.
@@ -153,7 +149,7 @@ def expand(
     key = as_key(key)
     checked = ExpansionOptions.of(options)
     with driver_precision(dtype) as dtype, show_progress("Expanding", progress) as report:
-        problem = problem_of(model, x, y, x_test, dtype, checked)
+        problem = problem_of(model, x, y, x_test, dtype, checked, noise_scale)
         expansion = expansion_of(key, problem, checked, report)
     for reason in expansion.reasons:
         warnings.warn(reason, SamplerWarning, stacklevel=2)

@@ -87,10 +87,10 @@ def joint_term(
     assert reference.frames is not None
     hidden = reference.frames.exact.scales[len(frame.scales) :]
     if frame.is_line:
-        both = _coefficient(on_a_line(marginal)["joint_lower"], 1)
+        both = coefficient(on_a_line(marginal)["joint_lower"], 1)
         return {"joint_lower": both, "joint_upper": _with_short_axes(both, hidden)}
     limit = Limit(frame, reference.marginals.table)
-    of_marginals = _coefficient(best_lower(marginal, []), 1)
+    of_marginals = coefficient(best_lower(marginal, []), 1)
     obstacle = flux_obstacle(frame)
     if obstacle is not None and not frame.dim:
         return {"joint_lower": of_marginals, "joint_upper": Finding.absent(obstacle)}
@@ -99,7 +99,7 @@ def joint_term(
         basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
         if obstacle is None:
             flux = flux_bound(flux_of(random, frame, draws, refine=False, groups=GROUPS))
-            upper = _with_short_axes(_coefficient(flux, width), hidden)
+            upper = _with_short_axes(coefficient(flux, width), hidden)
         else:
             upper = Finding.absent(obstacle)
         lower = best_lower(marginal, [Halves(*(scaled(half, width) for half in basis.result()))])
@@ -121,7 +121,7 @@ def _with_short_axes(upper: Finding, scales: np.ndarray) -> Finding:
     )
 
 
-def _coefficient(finding: Finding, width: float) -> Finding:
+def coefficient(finding: Finding, width: float) -> Finding:
     """A stand-in's bound times its width, with advice that suits `expand`."""
     assert finding.estimate is not None
     return Finding(scaled(finding.estimate, width), (_NOISY,) if finding.doubts else ())

@@ -42,3 +42,8 @@ class Share(NamedTuple):
             other.probed,
         )
         return Share(weighted_sum([self.effects, other.effects], weights), probed, blocks)
+
+
+def summed_effects(shares: Sequence[Share], weights: np.ndarray) -> Effects:
+    """The layers' effects, each times its weight."""
+    return weighted_sum([share.effects for share in shares], weights)

@@ -11,7 +11,6 @@ from jaxtp._core.progress import Report
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Square
 from jaxtp._numerics.special import reciprocal
-from jaxtp.distance.joint.axes import Frame
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.neurons import NeuronLaw, neuron_law
 from jaxtp.expansion.readout import Readout, linearise
@@ -20,6 +19,7 @@ from jaxtp.expansion.sources import Matrices, Means, Source
 from jaxtp.expansion.steps import Derivatives, Linear, carry_up
 from jaxtp.finite.problem import Problem
 from jaxtp.limit.kernels.kernel import check_kernel
+from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.nn.activations import Activation
 from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Integration, Layer
@@ -145,8 +145,10 @@ def _to_device(tree: Tree, dtype: np.dtype) -> Tree:
     return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, dtype)), tree)
 
 
-def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
-    """The sources of a problem's 1/n term, along the axes of this frame."""
+def prepare(
+    problem: Problem, observations: ClosedForm, whitener: np.ndarray, report: Report
+) -> Prepared:
+    """The sources of a problem's 1/n term given these targets, along the whitener's axes."""
     net, dtype = problem.model.net, problem.x.dtype
     stack = limit_stack(net, net.depth)
     ascent = _Ascent(np.asarray(problem.inputs, np.float64), stack.is_crossed, dtype)
@@ -158,7 +160,7 @@ def prepare(problem: Problem, frame: Frame, report: Report) -> Prepared:
             ascent.through_linear(layer)
 
     kernel = np.asarray(ascent.moments.entries)
-    readout, gradient = linearise(problem.observations(), kernel, frame.whitener)
+    readout, gradient = linearise(observations, kernel, whitener)
     to_kernel = Linear(np.full(kernel.shape, ascent.gain), np.zeros(kernel.shape))
     last = on_device = _to_device(to_kernel, dtype)
     steps_left = list(ascent.steps)

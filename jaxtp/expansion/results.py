@@ -4,7 +4,6 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,39 +11,18 @@ from jaxtyping import Float
 from jaxtp._core.checks import Width, as_parameter, as_widths
 from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
 from jaxtp._core.reasons import Cause, Reason, Reasons
-from jaxtp._core.types import Array, Shape
+from jaxtp._core.types import Array
 from jaxtp._numerics.estimate import Estimate, mean_of_repeats, scaled
 from jaxtp._numerics.running_mean import Mean
-from jaxtp.distance.gap import JOINT_DISTANCES, Finding, judged
-from jaxtp.distance.joint.axes import Frame
+from jaxtp.distance.gap import JOINT_DISTANCES, TOTAL_VARIATION, Finding, judged
 from jaxtp.distance.rates import WidthEstimate
-from jaxtp.distance.reference import Reference
-from jaxtp.expansion.driver import LayerShares
-from jaxtp.expansion.joint import joint_term, summed_probes
-from jaxtp.expansion.layer_sums import weighted_sum
-from jaxtp.expansion.marginal import marginal_term
+from jaxtp.expansion.layer_sums import summed_effects
 from jaxtp.expansion.prediction import PREDICTED, Prediction
+from jaxtp.expansion.terms import Terms
 from jaxtp.expansion.widths import min_width_of, predicted_width, width_to_part_points
 
 PerMean = Float[np.ndarray, " points *outputs"]
 Kernels = Float[np.ndarray, "depth train train"]
-
-
-class Terms(NamedTuple):
-    """The layers' shares, and the limit that they are changes to.
-
-    `shape` is that of a mean, and `seed` chooses the points of the joint upper bound.
-    `biases` are the reasons why the shares may be off by more than their errors.
-    `steepness` is as in `width_to_part_points`.
-    """
-
-    drawn: LayerShares
-    reference: Reference
-    frame: Frame
-    shape: Shape
-    seed: int
-    biases: Reasons
-    steepness: float
 
 
 class Shifts:
@@ -60,6 +38,9 @@ class Shifts:
         mean_shift_se: Its errors.
         std_shift: The shift in the standard deviation of f; `None` if the limit has no variance.
         std_shift_se: Its errors.
+        total_variation: For labels and counts: that between the two laws of a new observation.
+        probability_shift: For labels: the shift in the probabilities, shaped like a mean.
+        probability_shift_se: Its errors.
         reasons: Why it is not `resolved`, if it is not.
     """
 
@@ -70,6 +51,9 @@ class Shifts:
     mean_shift_se: PerMean
     std_shift: PerMean | None
     std_shift_se: PerMean | None
+    total_variation: Estimate | None
+    probability_shift: PerMean | None
+    probability_shift_se: PerMean | None
     reasons: Reasons
 
     def __init__(self, terms: Terms, widths: tuple[int, ...], reasons: Reasons) -> None:
@@ -78,25 +62,22 @@ class Shifts:
         # The sums are taken at a narrowest width of one, where they stand far above rounding.
         self._unit = 1 / min(widths)
         self._weights = min(widths) / np.array(widths)
-        effects = weighted_sum([share.effects for share in terms.drawn.shares], self._weights)
-        self._effects = effects
-        self._marginal = marginal_term(terms.reference, terms.frame.shapes, effects)
-
-        self.marginal = scaled(self._marginal.mean, self._unit)
-        self.max_marginal = scaled(self._marginal.largest, self._unit)
-        self.log_evidence_shift = mean_of_repeats(np.asarray(effects.log_evidence) * self._unit)
-        self.mean_shift, self.mean_shift_se = self._with_errors(effects.mean.loc)
+        summed = terms.summed(self._weights)
+        self._marginal = summed.marginal
+        self.marginal = scaled(summed.marginal.mean, self._unit)
+        self.max_marginal = scaled(summed.marginal.largest, self._unit)
+        self.log_evidence_shift = mean_of_repeats(summed.log_evidence * self._unit)
+        self.mean_shift, self.mean_shift_se = self._with_errors(summed.mean)
         self.std_shift = self.std_shift_se = None
-        if math.isfinite(ratio := float(terms.frame.law.variance)):
-            scale = terms.reference.marginals.scale.reshape(terms.frame.loc.shape)
-            std = math.sqrt(ratio) * scale
-            variance = effects.loc_variance + ratio * effects.mean.square[..., None]
-            if (shapes := terms.frame.shapes) is not None:
-                slope, bend = shapes.slopes(shapes.variance)
-                by_shape = slope * effects.mean.own_shape + bend * effects.shape_variance / 2
-                variance += np.multiply.outer(by_shape, scale**2)
-                variance += slope * effects.square_with_shape[..., None]
-            self.std_shift, self.std_shift_se = self._with_errors(variance / (2 * std))
+        if summed.std is not None:
+            self.std_shift, self.std_shift_se = self._with_errors(summed.std)
+        self.total_variation = self.probability_shift = self.probability_shift_se = None
+        if summed.total_variation is not None:
+            self.total_variation = scaled(summed.total_variation.estimate, self._unit)
+            _, shift, errors, _ = summed.total_variation.figures(terms.shape)
+            if shift is not None and errors is not None:
+                self.probability_shift = shift * self._unit
+                self.probability_shift_se = errors * self._unit
         self.reasons = reasons
 
     def _with_errors(self, groups: Array) -> tuple[PerMean, PerMean]:
@@ -115,21 +96,12 @@ class Shifts:
     @functools.cached_property
     def marginal_by_layer(self) -> tuple[Estimate, ...]:
         """`marginal` if that hidden layer alone were finite. The layers' effects may cancel."""
-        terms = self._terms
-        alone = (
-            marginal_term(terms.reference, terms.frame.shapes, share.effects).mean
-            for share in terms.drawn.shares
-        )
+        alone = (self._terms.summed(own).marginal.mean for own in np.eye(len(self._widths)))
         return tuple(scaled(each, 1 / n) for each, n in zip(alone, self._widths, strict=True))
 
     @functools.cached_property
     def _joint(self) -> dict[str, Finding]:
-        terms = self._terms
-        probed = summed_probes(terms.drawn.shares, self._weights)
-        random = np.random.default_rng(terms.seed)
-        return joint_term(
-            random, terms.reference, terms.frame, self._effects, probed, self._marginal
-        )
+        return self._terms.joint(self._weights, self._marginal)
 
     def _bound(self, name: str) -> Estimate | None:
         estimate = self._joint[name].estimate
@@ -148,10 +120,14 @@ class Shifts:
         return self._bound("joint_upper")
 
     @property
+    def _distances(self) -> tuple[str, ...]:
+        return PREDICTED if self.total_variation is None else (*PREDICTED, TOTAL_VARIATION)
+
+    @property
     def unresolved(self) -> dict[str, Reasons]:
         """The reasons against each distance that is absent or not resolved, by its name."""
         own = {name: finding.doubts for name, finding in self._joint.items()}
-        against = {name: self.reasons + own.get(name, ()) for name in PREDICTED}
+        against = {name: self.reasons + own.get(name, ()) for name in self._distances}
         return {name: reasons for name, reasons in against.items() if reasons}
 
     def _kernels(self, part: Callable[[Mean, int], Array]) -> Kernels | None:
@@ -163,7 +139,7 @@ class Shifts:
     def kernel_shift(self) -> Kernels | None:
         """For each hidden layer, the shift in the mean of Cˡ on the training rows.
 
-        It is `None` without `keep_kernels`.
+        It is `None` without `keep_kernels`, and under a likelihood other than Gaussian noise.
         """
         return self._kernels(lambda share, width: share.mean / width)
 
@@ -187,7 +163,8 @@ class Expansion(Shifts):
     def __init__(self, terms: Terms) -> None:
         depth = len(terms.drawn.shares)
         super().__init__(terms, (1,) * depth, terms.biases + terms.drawn.missed_rtol)
-        usual = min_width_of(self._effects, terms.reference, self.marginal.value, depth)
+        effects = summed_effects(terms.drawn.shares, self._weights)
+        usual = min_width_of(effects, terms.scale, self.marginal.value, depth)
         self.min_width = max(usual, width_to_part_points(terms.steepness))
 
     def __repr__(self) -> str:
@@ -216,8 +193,8 @@ class Expansion(Shifts):
         For the joint W₁, that of `joint_upper` is enough, and that of `joint_lower` is needed.
         It warns if the answer is below `min_width`, or the distance is not resolved.
         """
-        if distance not in PREDICTED:
-            raise unknown("distance", distance, PREDICTED)
+        if distance not in self._distances:
+            raise unknown("distance", distance, self._distances)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
         if (constant := getattr(self, distance)) is None:
             raise JaxtpError(f"There is no {distance}. {self.unresolved[distance][-1]}")
@@ -243,7 +220,7 @@ def prediction_of(expansion: Expansion, proportions: tuple[int, ...]) -> Predict
     shifts = Shifts(expansion._terms, proportions, reasons=())
     constants = {
         name: scaled(estimate, min(proportions))
-        for name in PREDICTED
+        for name in shifts._distances
         if (estimate := getattr(shifts, name)) is not None
         and name not in shifts.unresolved
         and not judged(name, estimate).doubts

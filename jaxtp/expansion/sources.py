@@ -73,7 +73,8 @@ class NeuronBatch(NamedTuple):
 
 
 @jax.jit  # So that it is traced once, for its shapes and for the loop.
-def _draw_block(request: Request, key: Key, index: Count) -> NeuronBatch:
+def _draw_block(request: Request, key: Key, index: Count) -> tuple[NeuronBatch, Array]:
+    """What a block shows, and its probes as first-order changes in K′."""
     source, readout, shape = request.source, request.readout, request.shape
     moments, layout = source.moments, source.layout
     shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
@@ -95,7 +96,13 @@ def _draw_block(request: Request, key: Key, index: Count) -> NeuronBatch:
     effects, probed = effects_of_probes(readout, in_kernel, jnp.sign(for_trace))
     effects = effects._replace(evidence_variance=dot(tilts, ell))
     fluctuation = Fluctuation.of(carried.probes, carried.mean)
-    return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed)
+    return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed), in_kernel
+
+
+def draw_probe(request: Request, key: Key) -> Square:
+    """A change in K′ with the covariance of one neuron's."""
+    _, probes = _draw_block(request, key, np.int32(0))
+    return probes[0]
 
 
 def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
@@ -104,7 +111,7 @@ def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
     per_block = request.shape.probes
 
     def add(index: Count, total: NeuronBatch) -> NeuronBatch:
-        new = _draw_block(request, key, index)
+        new, _ = _draw_block(request, key, index)
         place = index * per_block % KEPT_PROBES
         means = jax.tree.map(lambda old, more: old + more / request.blocks, total.means, new.means)
         probed = jax.tree.map(
@@ -115,7 +122,7 @@ def draw_batch(request: Request, words: UInt32[Array, " 2"]) -> NeuronBatch:
         return NeuronBatch(means, probed)
 
     empty = jax.tree.map(
-        jnp.zeros_like, jax.eval_shape(lambda: _draw_block(request, key, np.int32(0)))
+        jnp.zeros_like, jax.eval_shape(lambda: _draw_block(request, key, np.int32(0))[0])
     )
     slots = jax.tree.map(lambda leaf: leaf.repeat(KEPT_PROBES // per_block, axis=0), empty.probed)
     return jax.lax.fori_loop(np.int32(0), request.blocks, add, empty._replace(probed=slots))

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxtp._core.errors import JaxtpError, SamplerWarning
 from jaxtp._numerics.estimate import Estimate
-from jaxtp.expansion.prediction import PREDICTED, Prediction
+from jaxtp.expansion.prediction import Prediction
 from jaxtp.expansion.results import Expansion, Shifts, prediction_of
 from jaxtp.expansion.widths import width_from
 
@@ -15,12 +15,13 @@ QUESTIONS = {
     "joint_upper": "Joint W₁ within {tolerance:g} of the limit, by the upper bound",
     "joint_lower": "Joint W₁ within {tolerance:g} of the limit, by the lower bound",
     "marginal": "Marginals within {tolerance:g} of the limit",
+    "total_variation": "Predictions within {tolerance:g} of the limit's, in total variation",
 }
 _CLEAR = 3  # In standard errors.
 
 
 def _distances(shifts: Shifts) -> dict[str, Estimate | None]:
-    return {name: getattr(shifts, name) for name in PREDICTED}
+    return {name: getattr(shifts, name) for name in shifts._distances}
 
 
 def _constants(expansion: Expansion) -> Iterator[str]:
@@ -95,6 +96,8 @@ def describe_expansion(
     lines = [] if heading is None else [heading]
     prediction = prediction_of(expansion, (1,) * depth)
     for distance, question in QUESTIONS.items():
+        if distance not in expansion._distances:
+            continue
         answer = needed_width(prediction, distance, tolerance)
         lines.append(f"{question.format(tolerance=tolerance)}: {answer}")
     with warnings.catch_warnings(action="ignore", category=SamplerWarning):  # The text says it.

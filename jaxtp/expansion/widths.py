@@ -7,18 +7,16 @@ import numpy as np
 from jaxtp._core.errors import MAX_PREDICTED_WIDTH, JaxtpError
 from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.rates import Z_95, WidthEstimate
-from jaxtp.distance.reference import Reference
 from jaxtp.expansion.effects import Effects
 from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH, Prediction
 
 
-def min_width_of(effects: Effects, reference: Reference, marginal: float, depth: int) -> int:
+def min_width_of(effects: Effects, scale: np.ndarray, marginal: float, depth: int) -> int:
     """The width from which the later terms are small, given the effects at equal widths.
 
     Each of four sizes, over the width, must be small. The two factors are fitted to sampled
     distances, on the safe side: `benchmarks.min_width` checks them.
     """
-    scale = reference.marginals.scale.reshape(effects.loc_variance.shape[1:])
     tilt = math.sqrt(max(float(np.mean(effects.evidence_variance)), 0))
     location = float(np.mean(effects.loc_variance / scale**2))
     spread = float(np.mean(effects.square_variance[..., None] / scale**2 / scale**2))

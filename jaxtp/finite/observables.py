@@ -1,13 +1,15 @@
 """What a caller can have kept of each draw, beyond what every record holds."""
 
 import abc
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxtp._core.types import Array, Inputs, Key, Scalar
-from jaxtp.model.conditioning.observations import Conditional, Observations
+from jaxtp.model.conditioning.observations import Conditional, Observations, Shared
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.moments import Gram
 from jaxtp.nn.stack import PerLayer, Stack
@@ -84,6 +86,24 @@ class Observable(eqx.Module):
         """Empty arrays in the structure of what it keeps, into which a checkpoint is read."""
         return np.zeros(0)
 
+    def at_points(self, rows: np.ndarray) -> "Observable":
+        """The same for a chunk of the test points, if it holds something for each."""
+        return self
+
+    def joined(self, parts: Sequence[Kept], count: int) -> Kept:
+        """What it keeps of some draws at `count` test points, from what it kept of each chunk."""
+        if not self.per_point:
+            return parts[0]
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces, axis=1)[:, :count], *parts)
+
+
+class Held(NamedTuple):
+    """What a control variate needs of a draw: its layers, and its particles' latents if any."""
+
+    layers: PerLayer[LayerDraw | None]
+    shared: Shared = ()
+    noise: Array | None = None
+
 
 class KeptLayers(Observable):
     """Each layer's moments, of which control variates are made. They are never stored."""
@@ -92,7 +112,9 @@ class KeptLayers(Observable):
     is_figure = False
 
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
-        return tuple(draw.layers)  # type: ignore[arg-type]
+        if (particles := draw.given.particles) is None:
+            return Held(draw.layers)  # type: ignore[return-value]
+        return Held(draw.layers, particles.shared, particles.noise)  # type: ignore[return-value]
 
 
 class Common(NamedTuple):
@@ -111,5 +133,5 @@ class ControlVariate(KeptLayers):
     """
 
     @abc.abstractmethod
-    def of_layers(self, common: Common, layers: PerLayer[LayerDraw | None]) -> Kept:
+    def of_layers(self, common: Common, held: Held) -> Kept:
         """What to keep of one draw."""

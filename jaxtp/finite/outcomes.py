@@ -16,7 +16,6 @@ from jaxtp._core.checks import as_floats, check_finite
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import in_float64
 from jaxtp._core.types import Array, Key, PerDraw, Shape, Targets
-from jaxtp._numerics.random import normals
 from jaxtp.finite.observables import HiddenDraw, Observable
 from jaxtp.finite.run.store import Store
 from jaxtp.model.laws.marginals import as_probability, as_values
@@ -40,7 +39,7 @@ class Probabilities(Observable):
     def observe(self, key: Key, draw: HiddenDraw) -> Targets:
         particles = draw.given.particles
         assert particles is not None
-        noise = draw.given.scale[:, None] * normals(key, particles.loc.shape, particles.loc.dtype)
+        noise = draw.given.scale[:, None] * particles.noise
         both = self.likelihood.probabilities(
             jnp.stack([particles.loc + noise, particles.loc - noise])
         )

@@ -15,7 +15,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import fresh, is_traced, namespace
 from jaxtp._core.trees import take_rows
-from jaxtp._core.types import Array, Inputs, PerPoint, Targets
+from jaxtp._core.types import Array, Inputs, PerPoint, Shape, Targets
 from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.limit.rows import training_data
 from jaxtp.limit.variational import fit_stand_in
@@ -110,6 +110,11 @@ class Problem(eqx.Module):
     def outputs(self) -> int:
         """The network's."""
         return count_outputs(self.model, self.y)
+
+    @property
+    def mean_shape(self) -> Shape:
+        """That of a mean of f, as the caller gets it."""
+        return (len(self.x_test), self.outputs) if self.outputs_axis else (len(self.x_test),)
 
     def observations(self) -> Observations:
         """What the targets say."""

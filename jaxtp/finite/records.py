@@ -19,6 +19,7 @@ from jaxtp._numerics.roots import cholesky
 from jaxtp.finite.observables import (
     Common,
     ControlVariate,
+    Held,
     HiddenDraw,
     Kept,
     KeptLayers,
@@ -154,12 +155,10 @@ def record_draw(
     return record._replace(own_shape=given.sigma2.own_shape), given
 
 
-def _control(
-    shared: tuple[ControlVariate, Problem, Stack], layers: tuple[LayerDraw | None, ...]
-) -> Kept:
+def _control(shared: tuple[ControlVariate, Problem, Stack], held: Held) -> Kept:
     control, problem, stack = shared
     common = Common(problem.inputs, problem.points, problem.observations(), stack)
-    return control.of_layers(common, list(layers))
+    return control.of_layers(common, held)
 
 
 def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: Stack) -> Record:
@@ -170,12 +169,13 @@ def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: S
             [KeptLayers() if isinstance(each, KeptLayers) else each for each in observables]
         )
     )
-    layers = cast(tuple[LayerDraw | None, ...], record.observed.pop(KeptLayers.name, ()))
+    held = cast(Held, record.observed.pop(KeptLayers.name, ()))
     bare = dataclasses.replace(problem, observables=(), kept_widths=None)
     for each in observables:
         if isinstance(each, ControlVariate):
+            at_once = count_rows(held) if problem.stand_in is None else None
             shared = each, bare, stack
-            record.observed[each.name] = map_batch(_control, shared, layers, count_rows(layers))
+            record.observed[each.name] = map_batch(_control, shared, held, at_once)
     return jax.device_get(record)
 
 
@@ -188,23 +188,21 @@ def record_in_chunks(
         return _controlled(compute, problem, stack)
     # The last chunk is filled up with the first points again, so that all have one shape.
     chunks = np.arange(count + -count % CHUNK_POINTS).reshape(-1, CHUNK_POINTS) % count
-    parts = [
-        _controlled(compute, dataclasses.replace(problem, x_test=problem.x_test[rows]), stack)
-        for rows in chunks
-    ]
 
-    def joined(*pieces: Array) -> np.ndarray:
-        return np.concatenate(pieces, axis=1)[:, :count]
+    def at(rows: np.ndarray) -> Problem:
+        some = dataclasses.replace(problem, x_test=problem.x_test[rows])
+        return some.observing([each.at_points(rows) for each in problem.observables])
 
-    per_point = {
-        observable.name: jax.tree.map(joined, *(part.observed[observable.name] for part in parts))
-        for observable in problem.observables
-        if observable.per_point
-    }
+    parts = [_controlled(compute, at(rows), stack) for rows in chunks]
+    names = parts[0].observed.keys()
     return parts[0]._replace(
-        loc=joined(*(part.loc for part in parts)),
-        scale=joined(*(part.scale for part in parts)),
-        observed=parts[0].observed | per_point,
+        loc=np.concatenate([part.loc for part in parts], axis=1)[:, :count],
+        scale=np.concatenate([part.scale for part in parts], axis=1)[:, :count],
+        observed={
+            each.name: each.joined([part.observed[each.name] for part in parts], count)
+            for each in problem.observables
+            if each.name in names
+        },
     )
 
 

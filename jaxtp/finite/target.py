@@ -259,6 +259,8 @@ class Target(eqx.Module):
         """Whether that control variate is valid here, and repays its work."""
         if self.outline.stack.is_tied:
             return False
+        if self.problem.stand_in is not None and self.in_feature_space:
+            return False  # Its shared latents are not the limit's.
         work = self.hidden_work()
         draw = _GRADIENTS_A_DRAW * work.latent_gradient
         if self.control_gain * draw <= draw + work.latent_gradient + work.control:

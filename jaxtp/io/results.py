@@ -17,11 +17,12 @@ from jaxtp.distance.gap import Gap
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.reference import Frames, Reference
-from jaxtp.expansion.driver import LayerShares
+from jaxtp.expansion.closed_form import ClosedTerms
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.layer_sums import Share
 from jaxtp.expansion.readout import LawChange
-from jaxtp.expansion.results import Expansion, Terms, terms_of
+from jaxtp.expansion.results import Expansion, terms_of
+from jaxtp.expansion.terms import LayerShares
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.posterior import Draws, trace_of
@@ -222,7 +223,7 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
     frames = Frames(frame("exact"), frame("followed"))
     marginals = LawSide.of(Law.single(law, arrays["marginals.loc"], arrays["marginals.scale"]))
     return Expansion(
-        Terms(
+        ClosedTerms(
             drawn=LayerShares(
                 shares, kernels, with_causes(header["missed_rtol"], header["causes"])
             ),

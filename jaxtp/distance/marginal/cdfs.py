@@ -85,6 +85,12 @@ def _below(nodes: _Nodes, chunk: tuple[PerDraw, _Draws]) -> Array:
     return dot(weights, below)
 
 
+def count_telling(weights: PerDraw, sizes: PerDraw) -> float:
+    """How many of these weighted draws make up the variance of their sizes."""
+    shares = weights * (sizes / (weights @ sizes) - 1) ** 2
+    return weight_ess(shares) if shares.sum() > _NO_VARIANCE else math.inf
+
+
 class LawSide:
     """A mixture on the host, whose components are the draws and have the law of `table`.
 
@@ -140,8 +146,7 @@ class LawSide:
     def count_telling_draws(self) -> float:
         """How many of the draws make up the variance of their sizes, and so any error bar."""
         sizes = np.mean(self.scale + np.abs(self.loc - self.weights @ self.loc), axis=1)
-        shares = self.weights * (sizes / (self.weights @ sizes) - 1) ** 2
-        return weight_ess(shares) if shares.sum() > _NO_VARIANCE else math.inf
+        return count_telling(self.weights, sizes)
 
     @property
     def _variance(self) -> float:

@@ -48,11 +48,18 @@ def _mean(moments: Jackknifed) -> Jackknifed:
     return Jackknifed(moments.whole[0], moments.left_out[:, 0])
 
 
+def shifts_between(
+    own: Jackknifed, other: Jackknifed, shape: Shape, has_variance: bool
+) -> MomentShifts:
+    """From the means of f and of its square about one centre, with shape (2, columns)."""
+    std = _shift(_std(own), _std(other), shape) if has_variance else None
+    return MomentShifts(_shift(_mean(own), _mean(other), shape), std)
+
+
 def moment_shifts(
     side: LawSide | DrawsSide, reference: LawSide, groups: int, shape: Shape
 ) -> MomentShifts:
     """The shifts from `reference` to `side`, in the shape of a mean."""
     centre = reference.weights @ reference.loc
     own, other = side.moments(centre, groups), reference.moments(centre, groups)
-    std = _shift(_std(own), _std(other), shape) if reference.table.has_variance else None
-    return MomentShifts(_shift(_mean(own), _mean(other), shape), std)
+    return shifts_between(own, other, shape, reference.table.has_variance)

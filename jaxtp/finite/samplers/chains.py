@@ -229,7 +229,9 @@ class Chains(Sampler[State[Chain]]):
         turns = _Turn(
             np.tile(numbers, self._stride),
             np.repeat(state.iteration + np.arange(self._stride), self.num_chains),
-            jax.tree.map(lambda leaf: leaf.reshape(self._stride * len(numbers), *leaf.shape[2:]), moves.chain),
+            jax.tree.map(
+                lambda leaf: leaf.reshape(self._stride * len(numbers), *leaf.shape[2:]), moves.chain
+            ),
         )
         records = record_in_chunks(
             lambda problem: map_batch(_record, self._shared(problem), turns),

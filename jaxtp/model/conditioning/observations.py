@@ -25,6 +25,8 @@ class Particles(NamedTuple):
         shared: The latents that they are made from.
         log_weights: Each one's. The kernel's weight is their mean.
         loc: The location of f at the test points, given each.
+        noise: Standard normal, in the same shape.
+        scatter: What that noise adds to `loc`, to make a draw of f.
         chosen: The readout's weights or f on the training rows, over σ, of one that is drawn.
         log_stand_in: The kernel's log evidence under the stand-in, but for a constant. It is
             `None` in feature space, whose latents have no meaning in the limit.
@@ -33,6 +35,8 @@ class Particles(NamedTuple):
     shared: Shared
     log_weights: Float[Array, " particles"]
     loc: Float[Array, "particles points outputs"]
+    noise: Float[Array, "particles points outputs"]
+    scatter: Float[Array, "particles points outputs"]
     chosen: Targets
     log_stand_in: Scalar | None
 

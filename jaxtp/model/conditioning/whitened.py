@@ -26,7 +26,7 @@ from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Inputs, Key, PerPoint, Scalar, Shape, Square, Targets
 from jaxtp._numerics.products import cross_product
 from jaxtp._numerics.random import normals
-from jaxtp._numerics.roots import Axes, axes_of, cholesky, whiten
+from jaxtp._numerics.roots import Axes, add_diagonal, axes_of, cholesky, symmetric_root, whiten
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp._numerics.spectrum import Columns, FixedSpectrum, Spectrum
 from jaxtp.model.conditioning.features import Design
@@ -47,6 +47,7 @@ from jaxtp.nn.moments import Gram, gram_of, relative_jitter
 
 Values = Float[Array, "size particles outputs"]
 PerParticle = Float[Array, " particles"]
+AtPoints = Float[Array, "particles points outputs"]
 
 _SHRINKAGES = (1.0, 0.3, 0.05)  # Of each block's precision.
 _LATER_SHARES = (5 / 16, 3 / 16)  # Of the particles, in the blocks after the first.
@@ -166,6 +167,13 @@ class Made(NamedTuple):
     log_weights: PerParticle
 
 
+class Weighted(NamedTuple):
+    """Particles at the test points."""
+
+    log_weights: PerParticle
+    f: AtPoints
+
+
 class _Precision(NamedTuple):
     """That of the coefficients under a stand-in: a root of its inverse, and ln |precision|."""
 
@@ -210,8 +218,13 @@ class _InCoefficients(Factorised):
         """f over σ."""
 
     @abc.abstractmethod
-    def _particles(self, shared: Shared, made: Made, index: Array) -> Particles:
-        """All the particles, of which this one is drawn."""
+    def _for_readout(self, made: Made) -> Values:
+        """What `Particles.chosen` is one of."""
+
+    @property
+    @abc.abstractmethod
+    def log_stand_in(self) -> Scalar | None:
+        """As in `Particles`."""
 
     def made(self, shared: Shared) -> Made:
         """What these latents give."""
@@ -253,9 +266,21 @@ class _InCoefficients(Factorised):
         )
         return Made(sigma2, coefficients, f, rows, log_weights + rows.sum(axis=1))
 
-    def locations(self, made: Made) -> Float[Array, "particles points outputs"]:
-        """Those of f at the test points."""
+    def _locations(self, made: Made) -> AtPoints:
         return jnp.sqrt(made.sigma2) * _times(self.testing, made.coefficients).swapaxes(0, 1)
+
+    def _scatter(self, made: Made, noise: AtPoints) -> AtPoints:
+        """It is smooth in the kernel, since the jitter keeps every variance above zero."""
+        added = relative_jitter(noise.dtype) * (self.diagonal + jnp.sum(self.testing**2, axis=1))
+        if self.spread is None:
+            return safe_sqrt(made.sigma2 * (self.diagonal + added))[:, None] * noise
+        root = symmetric_root(add_diagonal(self.spread, added))
+        return jnp.sqrt(made.sigma2) * _times(root, noise.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def at_test_points(self, shared: Shared, noise: AtPoints) -> Weighted:
+        """The particles that these latents give, with this noise for what they leave open."""
+        made = self.made(shared)
+        return Weighted(made.log_weights, self._locations(made) + self._scatter(made, noise))
 
     def log_weight(self, shared: Shared) -> Scalar:
         return _log_mean(self.made(shared).log_weights)
@@ -265,7 +290,12 @@ class _InCoefficients(Factorised):
         made = self.made(shared)
         level = ndtr(normals(key, (), made.f.dtype))
         index = jnp.sum(jnp.cumsum(jax.nn.softmax(made.log_weights))[:-1] < level)
-        particles = self._particles(shared, made, index)
+        loc = self._locations(made)
+        noise = normals(key, loc.shape, loc.dtype, row=1)
+        scatter, chosen = self._scatter(made, noise), self._for_readout(made)[:, index]
+        particles = Particles(
+            shared, made.log_weights, loc, noise, scatter, chosen, self.log_stand_in
+        )
         return Conditional(
             log_evidence=_log_mean(made.log_weights),
             loc=particles.loc[index],
@@ -291,6 +321,11 @@ class OnKernel(_InCoefficients):
 
     def settled(self) -> "OnKernel":
         return dataclasses.replace(self, spectrum=FixedSpectrum(self.spectrum.values))
+
+    def at_points(self, rows: np.ndarray) -> "OnKernel":
+        """The same at some of the test points, each alone."""
+        testing, diagonal = np.asarray(self.testing)[rows], np.asarray(self.diagonal)[rows]
+        return dataclasses.replace(self, testing=testing, diagonal=diagonal, spread=None)
 
     def _along(self, whitened: Values) -> Values:
         return dot(_flat(whitened).T, self.axes.vectors).T.reshape(whitened.shape)
@@ -324,9 +359,8 @@ class OnKernel(_InCoefficients):
         seen = own.stand_in.slope.shape[1] - own.model.likelihood._unseen_outputs
         return -(jnp.sum(precision.whiten(self._pull) ** 2) + seen * precision.log_det) / 2
 
-    def _particles(self, shared: Shared, made: Made, index: Array) -> Particles:
-        chosen = made.f[:, index] / jnp.sqrt(made.sigma2)
-        return Particles(shared, made.log_weights, self.locations(made), chosen, self.log_stand_in)
+    def _for_readout(self, made: Made) -> Values:
+        return made.f / jnp.sqrt(made.sigma2)
 
 
 class _OnFeatures(_InCoefficients):
@@ -355,6 +389,9 @@ class _OnFeatures(_InCoefficients):
     def _at_training_rows(self, coefficients: Values) -> Values:
         return _times(self.training, coefficients)
 
-    def _particles(self, shared: Shared, made: Made, index: Array) -> Particles:
-        chosen = made.coefficients[:, index]
-        return Particles(shared, made.log_weights, self.locations(made), chosen, None)
+    def _for_readout(self, made: Made) -> Values:
+        return made.coefficients
+
+    @property
+    def log_stand_in(self) -> None:
+        return None
