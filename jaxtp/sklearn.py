@@ -1,4 +1,4 @@
-"""The limit as a scikit-learn regressor. It needs the `sklearn` extra."""
+"""The limit as a scikit-learn regressor and classifier. It needs the `sklearn` extra."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 except ImportError as error:
     raise ImportError(
@@ -18,11 +19,13 @@ except ImportError as error:
 
 from jaxtp._core.checks import check_unmasked
 from jaxtp._core.columns import by_name, check_columns, names_of
+from jaxtp._core.errors import JaxtpError
+from jaxtp.classification import fitting
 from jaxtp.limit.fitting.fit import FIT_ROWS
 from jaxtp.nn.activations import ActivationLike
 from jaxtp.regression.selection import fit_regressor
 
-__all__ = ["StudentTRegressor"]
+__all__ = ["LimitClassifier", "StudentTRegressor"]
 
 Seed: TypeAlias = int | np.random.RandomState | None
 
@@ -125,3 +128,74 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         """Joint draws of observations, with shape (rows, n_samples) as in scikit-learn."""
         X = self._checked(X)
         return self.regressor_.sample(_key(random_state), X, n_samples).T
+
+
+class LimitClassifier(ClassifierMixin, BaseEstimator):
+    """Gaussian process classification with the kernel of an infinitely wide network.
+
+    It standardises the inputs, and takes the logit or the softmax. For speed it predicts by the
+    posterior's Gaussian stand-in, and fits by the bound on the evidence which that gives.
+
+    Args:
+        activation: As in `MLP`, or `auto` to choose by that bound.
+        depth: The number of hidden layers, or `auto`.
+        max_fit_rows: With more rows, fit the settings on a subset of this size.
+        random_state: Chooses that subset.
+
+    Attributes:
+        classes_: The labels, in the order of the probabilities.
+        model_: The fitted `Model`, for standardised inputs.
+        evidence_bound_: A lower bound on ln p(y | X) under it.
+        relevance_: Each feature's share of the fitted input scales.
+        classifier_: All of that, as `jaxtp.save` stores it.
+    """
+
+    def __init__(
+        self,
+        activation: ActivationLike | Sequence[ActivationLike] = "auto",
+        depth: int | str = "auto",
+        *,
+        max_fit_rows: int = fitting.FIT_ROWS,
+        random_state: Seed = 0,
+    ) -> None:
+        self.activation = activation
+        self.depth = depth
+        self.max_fit_rows = max_fit_rows
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> "LimitClassifier":
+        """Choose the architecture and its parameters."""
+        _check(X, "X")
+        check_unmasked(y, "y")
+        labels = names_of(X)
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        check_classification_targets(y)
+        classes, places = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise JaxtpError(f"y has only one class, {classes[0]}, so there is nothing to learn.")
+        fitted = fitting.fit_classifier(
+            X,
+            places,
+            [str(each) for each in classes],
+            activation=self.activation,
+            depth=self.depth,
+            key=_key(self.random_state),
+            max_fit_rows=self.max_fit_rows,
+        )
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        fitted = dataclasses.replace(fitted, features=names, labels=None if names else labels)
+        self.classes_, self.classifier_, self.model_ = classes, fitted, fitted.model
+        self.evidence_bound_, self.relevance_ = fitted.evidence_bound, fitted.relevance
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        check_is_fitted(self)
+        X = by_name(X, self.classifier_.features or self.classifier_.labels, "X")
+        _check(X, "X")
+        return self.classifier_.predict_proba(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The most probable class."""
+        places = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[places])

@@ -30,6 +30,23 @@ def _is_model(path: Path) -> bool:
         return False
 
 
+def _is_probabilities(path: Path) -> bool:
+    """Whether a table ends as a classifier's predictions do."""
+    import numpy as np
+    import pandas as pd
+
+    try:
+        names = list(pd.read_csv(path, nrows=0, compression=None))
+        last = names[names.index("label") + 1 :]
+        if len(last) < 2 or not all(name.startswith("probability_") for name in last):
+            return False
+        table = pd.read_csv(path, usecols=last, dtype=float, compression=None)
+    except ValueError:
+        return False
+    is_unrounded = table[last[0]].astype(str).str.len().max() > 12
+    return is_unrounded and np.allclose(table.sum(axis=1), 1)
+
+
 def _is_predictions(path: Path) -> bool:
     """A CSV file has no place for a mark, so its last four columns must fit each other."""
     import numpy as np
@@ -38,7 +55,7 @@ def _is_predictions(path: Path) -> bool:
     names = ["mean", "std", "lower", "upper"]
     try:
         if list(pd.read_csv(path, nrows=0, compression=None))[-4:] != names:
-            return False
+            return _is_probabilities(path)
         table = pd.read_csv(path, usecols=names, dtype=float, compression=None)
     except ValueError:
         return False

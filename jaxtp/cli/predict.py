@@ -30,18 +30,18 @@ def predict(
     """Predict each row of a table with a fitted model.
 
     It copies the table, and adds the columns mean, std, lower and upper. They include the noise.
+    For labels it adds the most probable as label, and a probability for each class.
     """
     check_output(out, model, data)
     check_replaceable(out, PREDICTIONS, overwrite)
 
     from jaxtp.io.files import write_atomically
-    from jaxtp.io.saved import load_model
+    from jaxtp.io.saved import Fitted, load_model
     from jaxtp.io.tables import csv_bytes, read_table, to_csv
     from jaxtp.model.expression import expression_of
-    from jaxtp.regression.regressor import Regressor
 
     fitted = load_model(model)
-    if not isinstance(fitted, Regressor) or fitted.features is None:
+    if not isinstance(fitted, Fitted) or fitted.features is None:
         raise JaxtpError(f"{model} holds no table with named columns. Make one with `jaxtp fit`.")
     say(f"Model: {expression_of(fitted.model)}")  # Standard output is for the table.
     table = read_table(data, fitted.features, from_header=not fitted.numbered)

@@ -16,7 +16,7 @@ from jaxtp._core.precision import driver_precision, to_host
 from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import Key, PerDraw, Shape
 from jaxtp._numerics import statistics
-from jaxtp._numerics.estimate import count_groups
+from jaxtp._numerics.estimate import Jackknifed, count_groups, group_sums, jackknife_mean
 from jaxtp._numerics.mixing import is_autocorrelated
 from jaxtp._numerics.random import random_source
 from jaxtp.distance.gap import USERS_DRAWS, Finding, Gap, all_absent, make_gap
@@ -26,14 +26,19 @@ from jaxtp.distance.joint.projections import Body, Limit, Sample, basis_bound
 from jaxtp.distance.marginal.cdfs import DrawsSide, LawSide
 from jaxtp.distance.marginal.distance import MarginalDistance, marginal_distance
 from jaxtp.distance.marginal.moments import moment_shifts
+from jaxtp.distance.paired.tallies import probabilities_at
+from jaxtp.distance.total_variation import TotalVariation, of_counts, of_labels
 from jaxtp.distance.transport.clouds import REPLICATES, cloud_distances
 from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
-from jaxtp.finite.posterior import Draws
+from jaxtp.finite.outcomes import Probabilities
+from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.predictive import law_by_chain
 from jaxtp.finite.run.trace import by_chain
 from jaxtp.model.laws.cdf_table import CdfTable
 from jaxtp.model.laws.joint import Joint
 from jaxtp.model.laws.law import Law
+from jaxtp.model.likelihoods.counts import Poisson
+from jaxtp.model.likelihoods.labels import Labels
 
 _FEWEST_DRAWS = 3
 _OFF_LINE = 0.1  # Of the error of `marginal`. Draws that stray less from a line are on it.
@@ -168,6 +173,27 @@ def _joint_findings(
     return found | {"joint_lower": best_lower(marginal, bounds)}
 
 
+def _discrete(
+    own: Sample, side: LawSide, reference: Joint | Draws, groups: int
+) -> TotalVariation | None:
+    """The total variation, if the reference is of labels or counts."""
+    if isinstance(reference, Joint):
+        return None
+
+    def mean(values: np.ndarray, weights: PerDraw) -> Jackknifed:
+        sums = group_sums(weights[:, None, None] * values, groups)
+        return jackknife_mean(sums, group_sums(weights, groups))
+
+    trace = trace_of(reference)
+    if isinstance(trace.likelihood, Labels):
+        exact = np.asarray(trace.column(lambda record: record.observed[Probabilities.name]))
+        drawn = probabilities_at(trace.likelihood, own.f)
+        return of_labels(trace.likelihood, mean(drawn, own.weights), mean(exact, side.weights))
+    if isinstance(trace.likelihood, Poisson):
+        return of_counts(DrawsSide(own.f.reshape(len(own.f), -1), own.weights), side, groups)
+    return None
+
+
 def compare(
     key: Key,
     f: ArrayLike,
@@ -182,7 +208,7 @@ def compare(
 
     Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor; in one dimension,
     `joint_upper` too. `mean_error` and `spread_error` say whether the mean or the standard
-    deviation is at fault.
+    deviation is at fault. Draws of labels or counts as the reference add `total_variation`.
 
     `resolved` means that your draws' marginals differ from the reference by more than their noise,
     and `is_resolved("joint_lower")` that their joint law does. An exact sampler has neither.
@@ -247,6 +273,7 @@ def compare(
         marginal = marginal_distance(DrawsSide(table, weights), side, groups)
         shifts = moment_shifts(DrawsSide(table, weights), side, groups, shape)
         own = Sample(_by_output(f), weights)
+        discrete = _discrete(own, side, reference, groups)
         if isinstance(reference, Joint):
             other = _limit_as_other(random, reference, side.table)
             findings |= _joint_findings(random, own, other, marginal, size, groups)
@@ -259,4 +286,11 @@ def compare(
             )
     diagnostics.warn()
     findings |= marginal.findings()
-    return make_gap(in_order(findings), marginal.by_point(shape), shifts, diagnostics, len(f))
+    return make_gap(
+        in_order(findings),
+        marginal.by_point(shape),
+        shifts,
+        diagnostics,
+        len(f),
+        discrete=discrete and discrete.figures(shape),
+    )

@@ -47,8 +47,9 @@ class Score(NamedTuple):
 
     Attributes:
         finite: The finite network's on these rows, with its Monte Carlo error.
-        limit: The limit's on the same rows, which is exact.
+        limit: The limit's on the same rows, which is exact if it has a closed form.
         row_error: The standard error that the choice of rows gives to the difference of the two.
+            It includes any Monte Carlo error of the limit's.
     """
 
     finite: Estimate
@@ -74,7 +75,7 @@ class _Predictions(NamedTuple):
     mean: Jackknifed
 
 
-def _count_draws(run: AnyRun, held_out: HeldOut) -> int:
+def count_extended(run: AnyRun, held_out: HeldOut) -> int:
     """Held-out rows may be many times the others, so only some of the draws are extended."""
     target = run.sampler.target.with_problem(run.problem.at(held_out.x, joint=False))
     drawn, work = run.tally.drawn, run.tally.work
@@ -83,7 +84,7 @@ def _count_draws(run: AnyRun, held_out: HeldOut) -> int:
     return int(min(max(affordable, _FEWEST_DRAWS, run.sampler.num_chains), drawn))
 
 
-def _log_mean(values: Float[np.ndarray, "draws rows outputs"], groups: int) -> Jackknifed:
+def log_mean(values: Float[np.ndarray, "draws rows outputs"], groups: int) -> Jackknifed:
     """The logarithm of the mean of exponentials. One draw may hold nearly all of it."""
     parts = np.array_split(values, groups)
     sums = np.array([special.logsumexp(part, axis=0) for part in parts])
@@ -108,7 +109,7 @@ def _finite_predictions(run: AnyRun, y: PerValue, groups: int) -> _Predictions:
         log_density = np.asarray(components.log_prob(y[rows], law, shapes))
         below = np.asarray(components.cdf(y[rows], table, shapes))
         return _Predictions(
-            _log_mean(log_density, groups),
+            log_mean(log_density, groups),
             jackknife_mean(group_sums(below, groups), sizes),
             jackknife_mean(group_sums(np.asarray(loc, np.float64), groups), sizes),
         )
@@ -122,13 +123,15 @@ def _row_error(differences: PerValue) -> float:
     return mean_of_repeats(differences.mean(axis=1)).se
 
 
-def _nll(log_density: Jackknifed, limit: PerValue) -> Score:
+def nll_of(log_density: Jackknifed, limit: PerValue) -> Score:
+    """From the two log densities of each value."""
     error = jackknife_se(log_density.left_out.mean(axis=(1, 2)))
     finite = Estimate(-float(log_density.whole.mean()), error)
     return Score(finite, -float(limit.mean()), _row_error(log_density.whole - limit))
 
 
-def _rmse(mean: Jackknifed, limit: PerValue, y: PerValue) -> Score:
+def rmse_of(mean: Jackknifed, limit: PerValue, y: PerValue) -> Score:
+    """From the two means."""
     squares, limit_squares = (mean.whole - y) ** 2, (limit - y) ** 2
     value, limit_value = math.sqrt(squares.mean()), math.sqrt(limit_squares.mean())
     error = jackknife_se(np.sqrt(np.mean((mean.left_out - y) ** 2, axis=(1, 2))))
@@ -156,7 +159,7 @@ def score_held_out(
 ) -> dict[str, Score]:
     """Each of `SCORES`, for a target that is `unit` times y. `ess` is the run's effective size."""
     y = np.asarray(held_out.y, np.float64)
-    count = _count_draws(run, held_out)
+    count = count_extended(run, held_out)
     extended = run.continued_at(run.problem.at(held_out.x, joint=False), count, report)
     groups = run.sampler.count_groups(ess * count / run.tally.drawn, count)
     finite = _finite_predictions(extended, y, groups)
@@ -164,7 +167,9 @@ def score_held_out(
     loc, scale = (np.asarray(each, np.float64) for each in (exact.loc, exact.scale))
     law = Law.single(exact.law.tabulated(), loc, scale)
     return {
-        "nll": _nll(finite.log_density, np.asarray(law.log_prob(y))).mapped(offset=math.log(unit)),
-        "rmse": _rmse(finite.mean, loc, y).mapped(factor=unit),
+        "nll": nll_of(finite.log_density, np.asarray(law.log_prob(y))).mapped(
+            offset=math.log(unit)
+        ),
+        "rmse": rmse_of(finite.mean, loc, y).mapped(factor=unit),
         "coverage": _coverage(finite.cdf, np.asarray(law.cdf(y))),
     }

@@ -78,7 +78,8 @@ def of_counts(own: Side, other: Side, groups: int, rounding: float = 0.0) -> Tot
         extents = own.extent(column), other.extent(column)
         centre, scale = extents[1].centre, extents[1].scale
         ends = np.array([min(each.low for each in extents), max(each.high for each in extents)])
-        grid = centre + scale * np.sinh(np.linspace(*np.arcsinh((ends - centre) / scale), _NODES))
+        first, last = np.arcsinh((ends - centre) / scale)
+        grid = centre + scale * np.sinh(np.linspace(first, last, _NODES))
         rates = np.exp(np.minimum((grid[1:] + grid[:-1]) / 2, _LARGEST_LOG_RATE))
         # The ranges are as dense as the nodes, and about the centre as dense as a count's noise.
         around = rates[_NODES // 2] + np.linspace(-6, 6, _CELLS // 4) * np.sqrt(rates[_NODES // 2])

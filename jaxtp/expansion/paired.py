@@ -28,7 +28,7 @@ from jaxtp.distance.gap import Finding
 from jaxtp.distance.joint.bracket import on_a_line
 from jaxtp.distance.marginal.distance import MarginalDistance
 from jaxtp.distance.paired.change import Change
-from jaxtp.distance.paired.measure import in_the_limit
+from jaxtp.distance.paired.limit import in_the_limit
 from jaxtp.distance.paired.tallies import (
     Cloud,
     Ruler,
@@ -154,7 +154,7 @@ def _particles(factorised: OnKernel, shared: Shared, noise: Array) -> Weighted:
 
 def _noise(key: Key, limit: OnKernel, shared: Shared) -> Array:
     count, _, _, outputs = shared[1].shape
-    return normals(key, (count, len(limit.testing), outputs), shared[1].dtype, row=np.uint32(2**31))
+    return normals(key, (count, len(limit.testing), outputs), shared[1].dtype, row=1)
 
 
 def _in_limit(limit: OnKernel, probe: _Probe) -> Array:
@@ -246,10 +246,12 @@ class PairedGauge(Gauge):
             wider = cloud._replace(f=cloud.f + 2 * (cloud.f - cloud.mean_of(cloud.f)))
             self._ruler = Ruler.of(cloud, self._limit.spread is not None, wider)
 
-    def take(self, layer: int, group: int, mean: np.ndarray) -> None:
+    def take(self, layer: int, group: int, mean: Square) -> None:
         assert self._ruler is not None
         prepared, likelihood = self.prepared, self._problem.model.likelihood
-        request = Request(prepared.sources[layer], prepared.readout, np.int32(1), self._shape)
+        request = Request(
+            prepared.sources[layer], prepared.readout, np.ones((), np.int32), self._shape
+        )
         probing = _Probing(request, self._kernel, mean, self._limit)
         own = np.array_split(np.arange(len(self._pool[0])), GROUPS)[group]
         rows = np.resize(own, (self._batches, self._at_once * _PARTICLES))
@@ -258,7 +260,7 @@ class PairedGauge(Gauge):
         )
         ratios = np.exp(np.asarray(moved.log_weights)).reshape(len(still), -1) / 2
         clouds = (
-            Cloud(np.ones(still.shape[:2]), still),
+            Cloud(np.ones(still.shape[:2]), np.asarray(still)),
             Cloud(ratios, np.reshape(moved.f, (*ratios.shape, *still.shape[2:]))),
         )
         sums = _Sums(*(sums_of(self._ruler, likelihood, cloud) for cloud in clouds))
@@ -286,7 +288,7 @@ class PairedGauge(Gauge):
             ruler=self._ruler,
             limit=means_of(join_rows([self._of_layer(layer).still for layer in layers])),
             changes=[self._change(layer) for layer in layers],
-            has_variance=problem.model.prior.tail_order(0) > 2,
+            has_variance=bool(problem.model.prior.tail_order(0) > 2),
             shape=problem.mean_shape,
             biases=self._biases,
             steepness=self.prepared.steepness,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxtp._core.reasons import Reasons
-from jaxtp._core.types import Shape
+from jaxtp._core.types import Shape, Square
 from jaxtp._numerics.running_mean import Mean
 from jaxtp.distance.gap import Finding
 from jaxtp.distance.marginal.distance import MarginalDistance
@@ -89,7 +89,7 @@ class Gauge(abc.ABC):
     def prepare_round(self, layer: int, blocks: int) -> None:  # noqa: B027 (It is optional.)
         """Each of a layer's groups is about to get this many blocks."""
 
-    def take(self, layer: int, group: int, mean: np.ndarray) -> None:  # noqa: B027
+    def take(self, layer: int, group: int, mean: Square) -> None:  # noqa: B027
         """One group has them. They make this mean change in K′."""
 
     @abc.abstractmethod

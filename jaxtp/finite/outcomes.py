@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from jaxtp._core.checks import as_floats, check_finite
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import in_float64
-from jaxtp._core.types import Array, Key, PerDraw, Shape, Targets
+from jaxtp._core.types import Array, Key, Shape, Targets
 from jaxtp.finite.observables import HiddenDraw, Observable
 from jaxtp.finite.run.store import Store
 from jaxtp.model.laws.marginals import as_probability, as_values
@@ -56,7 +56,7 @@ class Normals(NamedTuple):
 
     loc: Float[Array, "draws points outputs"]
     scale: Float[Array, "draws points"]
-    noise_scale: PerDraw
+    noise_scale: Float[Array, " draws"]
 
 
 @jax.jit
@@ -154,7 +154,7 @@ class Outcomes:
         if isinstance(self._likelihood, Labels):
             blocks = self._store.blocks(lambda record: record.observed[Probabilities.name])
             sums = sum(np.sum(np.asarray(block), axis=0, dtype=np.float64) for block in blocks)
-            found = label_log_probs(self._likelihood, sums / self._store.count, y)
+            found = label_log_probs(self._likelihood, np.divide(sums, self._store.count), y)
             return found.reshape(self._shape)
         for seed, block in enumerate(self._blocks()):
             found = log_densities(self._likelihood, y, block, seed)

@@ -121,7 +121,15 @@ def collect(run: AnyRun) -> Draws:
     likelihood = None if problem.stand_in is None else to_host(problem.model.likelihood)
     is_one_label = problem.y.shape[1] < problem.outputs
     y = np.asarray(problem.y[:, 0] if is_one_label else problem.shaped(problem.y))
-    trace = Trace(np.asarray(problem.x), y, run.laws(), run.store, run.order, likelihood)
+    trace = Trace(
+        np.asarray(problem.x),
+        y,
+        run.laws(),
+        run.store,
+        run.order,
+        likelihood,
+        not len(problem.widths),
+    )
     probabilities = _probabilities(run, summary.diagnostics)
     kernels = None if run.kernels is None else run.kernels.result()
     log_evidence = summary.log_evidence

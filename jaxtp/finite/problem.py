@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import equinox as eqx
 import numpy as np
@@ -146,6 +147,12 @@ class Problem(eqx.Module):
         counts = observations.count, without_a_row
         return self.with_prior(self.model.prior.for_sampling(counts, most, self.y.dtype))
 
+    def at_width(self, width: Width) -> "Problem":
+        """The same problem at another width, which is checked. It keeps no weights."""
+        widths = as_widths(width, self.model.net.depth)
+        check_shape(self.model.net, self.x.shape[1:], widths)
+        return dataclasses.replace(self, widths=np.array(widths, np.int32))
+
     def on_rows(self, rows: slice) -> "Problem":
         """The same problem with some of its training rows."""
         x, y, noise_scale = take_rows((self.x, self.y, self.noise_scale), rows)
@@ -225,7 +232,7 @@ def build_problem(
     check_features(model.net, x)
     widths: tuple[int, ...] = ()
     if not is_infinite(width):
-        widths = as_widths(width, model.net.depth)
+        widths = as_widths(cast(Width, width), model.net.depth)
         check_shape(model.net, shape, widths)
     elif keep_weights:
         raise JaxtpError("The limit has no weights to keep. Use keep_weights=False.")

@@ -26,7 +26,7 @@ from jaxtp.nn.moments import Gram
 from jaxtp.nn.network import finite_stack, scaled_inputs
 from jaxtp.nn.stack import PerLayer, Place, Stack, count_entries, sample_parameters
 
-_SHARED_ROW = 2**31  # Of a key's normals. It is far beyond the counters of any split.
+_SHARED_ROW = 2**30  # Of a key's normals. It is far beyond the counters of any split.
 _MANY_ROWS = 64
 _FEW_ROWS = 16  # With fewer, a network is no nearer to linear in its fluctuations.
 _GRADIENTS_A_DRAW = 8  # Roughly what a draw of a wide network costs.
@@ -41,7 +41,7 @@ class Latent(NamedTuple):
 
 def sample_shared(key: Key, shapes: list[Shape], dtype: np.dtype) -> Shared:
     """Shared latents from the prior. The same key may make the hidden layers too."""
-    return tuple(normal_arrays(key, np.uint32(_SHARED_ROW), shapes, dtype)) if shapes else ()
+    return tuple(normal_arrays(key, _SHARED_ROW, shapes, dtype)) if shapes else ()
 
 
 class Cost(NamedTuple):

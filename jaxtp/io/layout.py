@@ -22,9 +22,14 @@ _STATISTIC = re.compile(
 )
 
 
+def is_missing(cell: str) -> bool:
+    """Whether a cell says that it has no value."""
+    return bool(_MISSING.fullmatch(cell.lower()))
+
+
 def _is_word(cell: str) -> bool:
     has_letter = any(map(str.isalpha, cell))
-    return has_letter and not is_number(cell) and not _MISSING.fullmatch(cell.lower())
+    return has_letter and not is_number(cell) and not is_missing(cell)
 
 
 def _has_number(row: Row) -> bool:

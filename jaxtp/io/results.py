@@ -1,4 +1,7 @@
-"""Draws, gaps and expansions in an archive, format version 1."""
+"""Draws, gaps and expansions in an archive, format version 2.
+
+It adds other likelihoods to version 1, in which results under Gaussian noise are still written.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,22 +16,24 @@ from jaxtp._core.trees import named_leaves
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.running_mean import Mean
 from jaxtp._version import __version__
-from jaxtp.distance.gap import Gap
+from jaxtp.distance.gap import TOTAL_VARIATION, Gap
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.marginal.cdfs import LawSide
+from jaxtp.distance.paired.tallies import Ruler, Tallies
 from jaxtp.distance.reference import Frames, Reference
 from jaxtp.expansion.closed_form import ClosedTerms
 from jaxtp.expansion.effects import Effects, Probed
 from jaxtp.expansion.layer_sums import Share
+from jaxtp.expansion.paired import PairedTerms
 from jaxtp.expansion.readout import LawChange
 from jaxtp.expansion.results import Expansion, terms_of
-from jaxtp.expansion.terms import LayerShares
+from jaxtp.expansion.terms import LayerShares, Terms
 from jaxtp.finite.diagnostics import Diagnostics
 from jaxtp.finite.own_shapes import DrawnLaws
 from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.run.store import Store
-from jaxtp.finite.run.trace import LeftOut, Trace
+from jaxtp.finite.run.trace import Trace
 from jaxtp.io import upgrades
 from jaxtp.io.files import DamagedFileError, Header, check_version, write_archive
 from jaxtp.model.laws.law import Law
@@ -36,9 +41,11 @@ from jaxtp.model.laws.scale_mixtures.atoms import Atoms, TabulatedLaw
 from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid, Shapes
 from jaxtp.model.laws.standard import StandardNormal
 from jaxtp.model.laws.student import StandardT
+from jaxtp.model.likelihoods.description import describe_likelihood, stored_likelihood
 from jaxtp.model.weights import Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_OPTIONAL_ARRAYS = ("f", "kernels", "kernels_se", "probabilities", "probabilities_se")
 Result: TypeAlias = Draws | Gap | Expansion
 Arrays: TypeAlias = dict[str, np.ndarray]
 
@@ -128,8 +135,11 @@ def _draws_content(draws: Draws) -> _Content:
         "causes": causes_of(draws.diagnostics.problems),
         "log_evidence": draws.log_evidence,
         "num_chains": draws.num_chains,
+        "is_limit": trace.is_limit,
     }
-    arrays = {name: vars(draws)[name] for name in ("f", "x_test", "kernels", "kernels_se")}
+    if trace.likelihood is not None:
+        header["likelihood"] = describe_likelihood(trace.likelihood)
+    arrays = {name: vars(draws)[name] for name in ("x_test", *_OPTIONAL_ARRAYS)}
     arrays["records"] = trace.column(lambda record: record._replace(f=None, weights=None))
     arrays |= {"x": trace.x, "y": trace.y, "weights": draws.weights}
     return _Content(header, named_leaves(arrays) | laws.arrays)
@@ -151,15 +161,16 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         scale=kept["scale"],
         noise_scale=kept["noise_scale"],
         sigma2=kept["sigma2"],
-        observed={LeftOut.name: kept[f"observed.{LeftOut.name}"]} if len(arrays["x"]) else {},
+        observed=dict(_under("observed", kept)),
         steps=Steps(**steps) if steps else None,
         own_shape=kept.get("own_shape"),
     )
     order = np.arange(len(record.sigma2))
     store = Store(Batch(record, np.zeros(len(order)), order))
-    trace = Trace(arrays["x"], arrays["y"], _laws_from(header["law"], arrays), store, order)
+    laws, is_limit = _laws_from(header["law"], arrays), header.get("is_limit", False)
+    likelihood = stored_likelihood(header["likelihood"]) if "likelihood" in header else None
+    trace = Trace(arrays["x"], arrays["y"], laws, store, order, likelihood, is_limit)
     return Draws(
-        f=arrays.get("f"),
         sigma2=kept["sigma2"],
         predictive=trace.mixture(),
         weights=_weights_from(_under("weights", arrays)),
@@ -167,26 +178,42 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         diagnostics=_diagnostics_from(header),
         num_chains=header["num_chains"],
         x_test=arrays["x_test"],
-        kernels=arrays.get("kernels"),
-        kernels_se=arrays.get("kernels_se"),
         _trace=trace,
+        **{name: arrays.get(name) for name in _OPTIONAL_ARRAYS},
+    )
+
+
+def _terms_header(terms: Terms) -> Header:
+    return {
+        "depth": len(terms.drawn.shares),
+        "shape": terms.shape,
+        "biases": terms.biases,
+        "missed_rtol": terms.drawn.missed_rtol,
+        "causes": causes_of(terms.biases, terms.drawn.missed_rtol),
+        "steepness": float(terms.steepness),
+    }
+
+
+def _paired_content(terms: PairedTerms) -> _Content:
+    own = {"likelihood": describe_likelihood(terms.likelihood), "has_variance": terms.has_variance}
+    arrays = {name: vars(terms)[name] for name in ("ruler", "limit", "changes")}
+    return _Content(
+        _terms_header(terms) | own, named_leaves(arrays | {"shares": terms.drawn.shares})
     )
 
 
 def _expansion_content(expansion: Expansion) -> _Content:
     terms = terms_of(expansion)
+    if isinstance(terms, PairedTerms):
+        return _paired_content(terms)
+    assert isinstance(terms, ClosedTerms)
     drawn, reference = terms.drawn, terms.reference
     assert reference.frames is not None
     laws = _laws_content(DrawnLaws(terms.frame.law, terms.frame.shapes))
     header = {
+        **_terms_header(terms),
         "law": laws.header,
-        "depth": len(drawn.shares),
-        "shape": terms.shape,
         "seed": terms.seed,
-        "biases": terms.biases,
-        "missed_rtol": drawn.missed_rtol,
-        "causes": causes_of(terms.biases, drawn.missed_rtol),
-        "steepness": float(terms.steepness),
         "blur": reference.blur,
     }
     frames = {name: each._replace(law=None) for name, each in reference.frames._asdict().items()}
@@ -205,7 +232,25 @@ def _share_from(arrays: Arrays) -> Share:
     return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
 
 
+def _paired_from(header: Header, arrays: Arrays) -> PairedTerms:
+    layers, ruler = range(header["depth"]), _under("ruler", arrays)
+    shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
+    return PairedTerms(
+        drawn=LayerShares(shares, None, with_causes(header["missed_rtol"], header["causes"])),
+        likelihood=stored_likelihood(header["likelihood"]),
+        ruler=Ruler(ruler["axes"], ruler["centre"], ruler["unit"], int(ruler["reach"])),
+        limit=Tallies(**_under("limit", arrays)),
+        changes=[Tallies(**_under(f"changes.{layer}", arrays)) for layer in layers],
+        has_variance=header["has_variance"],
+        shape=tuple(header["shape"]),
+        biases=with_causes(header["biases"], header["causes"]),
+        steepness=header["steepness"],
+    )
+
+
 def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
+    if "likelihood" in header:
+        return Expansion(_paired_from(header, arrays))
     law, shapes = _laws_from(header["law"], arrays)
     layers = range(header["depth"])
 
@@ -254,10 +299,17 @@ def save_result(path: Path, result: object) -> None:
         kind, content = "expansion", _expansion_content(result)
     else:
         raise JaxtpError(
-            "Only a Model (such as fit(...).model), a fitted regressor, Draws, a Gap or an "
+            "Only a Model (such as fit(...).model), a fitted estimator, Draws, a Gap or an "
             f"Expansion can be saved, got {type(result).__name__}. A sweep is saved by its `out`."
         )
-    header = {"format_version": FORMAT_VERSION, "jaxtp": __version__, "result": kind}
+    is_new = "likelihood" in content.header or TOTAL_VARIATION in content.header.get(
+        "estimates", ()
+    )
+    header = {
+        "format_version": FORMAT_VERSION if is_new else 1,
+        "jaxtp": __version__,
+        "result": kind,
+    }
     write_archive(path, header | content.header, content.arrays)
 
 

@@ -13,6 +13,7 @@ from jaxtp._core.options.limits import MAX_TABLE_ROWS
 from jaxtp._core.progress import say
 from jaxtp.io.dataset import Dataset
 from jaxtp.io.formats import Row, fold_name, read_rows
+from jaxtp.io.labels import are_labels, classes_of, has_label
 from jaxtp.io.layout import ROW_NAMES, first_table, without_totals
 from jaxtp.io.numbers import is_number, parse_numbers, to_number
 
@@ -42,15 +43,27 @@ class Table:
         return matches[0]
 
     def numbers(
-        self, names: Sequence[str], decimal: str | None, drop_incomplete: bool, way_out: str = ""
+        self,
+        names: Sequence[str],
+        decimal: str | None,
+        drop_incomplete: bool,
+        way_out: str = "",
+        labels: str | None = None,
     ) -> pd.DataFrame:
-        """These columns as numbers. `way_out` says how else to avoid a column that has none."""
+        """These columns as numbers. `way_out` says how else to avoid a column that has none.
+
+        The column named `labels` holds text, and a row must have some there too.
+        """
         columns = {self.find(name): name for name in names}
         if len(columns) < len(names):
             raise JaxtpError(f"{self.path} lacks a column of its own for each of {list(names)}.")
         parsed = parse_numbers(self.cells, columns, decimal, self.separator)
         body = without_totals(self.path, self.body, parsed[list(columns)])
         values = parsed.iloc[: len(body), list(columns)].set_axis(list(names), axis=1)
+        if labels is not None:
+            values[labels] = np.where(
+                has_label(self.cells[self.find(labels)][: len(body)]), 0, np.nan
+            )
         widths, width = pd.Series({row.line: len(row.cells) for row in body}), len(self.names)
         # Between spaces an empty cell leaves no trace, so a short row would shift silently.
         is_ragged = widths != width if self.separator == " " else widths > width
@@ -64,7 +77,8 @@ class Table:
                 raise JaxtpError(f"{self.path}, {fault}. Correct the row{advice}.")
             name = values.loc[line].isna().idxmax()
             cell = self.cells[self.find(name)][line]
-            what = f"{cell[:60]!r} is not a number" if cell else "the cell is empty"
+            wanted = "a label" if name == labels else "a number"
+            what = f"{cell[:60]!r} is not {wanted}" if cell else "the cell is empty"
             where = f"{self.path}, row {line}, column {name!r}"
             raise JaxtpError(f"{where}: {what}. Correct it{advice}{way_out}.")
         if bad.any():
@@ -142,9 +156,16 @@ def read_dataset(
     names = [table.names[table.find(name)] for name in features]
     if not names:
         raise JaxtpError(f"{path} has no features, apart from the target {target!r}.")
-    values = table.numbers([*names, target], decimal, drop_incomplete, _CHOOSE)
-    x, y = values[names].to_numpy(), values[target].to_numpy()
-    return Dataset(x, y, tuple(names), target, tuple(left_out), table.is_numbered)
+    cells, classes = table.cells[table.find(target)], None
+    if target not in names and are_labels(cells):
+        values = table.numbers(names, decimal, drop_incomplete, _CHOOSE, labels=target)
+        classes = classes_of(path, target, cells[values.index])
+        values[target] = cells[values.index].map(classes.index)
+    else:
+        values = table.numbers([*names, target], decimal, drop_incomplete, _CHOOSE)
+    x, y = values[names].to_numpy(), values[target].to_numpy(np.float64)
+    lines = values.index.to_numpy()
+    return Dataset(x, y, tuple(names), target, tuple(left_out), table.is_numbered, classes, lines)
 
 
 def _as_text(cell: object) -> object:

@@ -28,7 +28,7 @@ from jaxtp.nn.moments import relative_jitter
 from jaxtp.nn.network import Sequential
 
 _NODES = 64
-_LANDMARKS = 1024
+_LANDMARKS = 2048
 _MOST_ROUNDS = 40
 _MOST_STEPS = 12
 _MOST_HALVINGS = 40
@@ -37,9 +37,9 @@ _WIDENING = 1.15  # Of the posterior of σ². A proposal that is too narrow cost
 
 
 @functools.cache
-def normal_nodes(outputs: int) -> Float[np.ndarray, "nodes outputs"]:
+def normal_nodes(outputs: int, count: int = _NODES) -> Float[np.ndarray, "nodes outputs"]:
     """Equally weighted points with the standard normal law's first three moments."""
-    half = max(_NODES // 2, outputs)
+    half = max(count // 2, outputs)
     sizes = ndtri(0.5 + (np.arange(half) + 0.5) / (2 * half))
     random = np.random.default_rng(0)
     signed = random.permuted(np.tile(sizes, (outputs, 1)), axis=1).T
@@ -85,12 +85,22 @@ def _features(net: Sequential, x: Inputs) -> Float[np.ndarray, "rows features"]:
     return cross @ (vectors[:, kept] / np.sqrt(values[kept]))
 
 
-class _Fit(NamedTuple):
-    """The stand-in at one σ², the mean of the features' coefficients, and the evidence's bound."""
+class Sites(NamedTuple):
+    """A stand-in's part for each row, as in `StandIn`."""
 
     precision: np.ndarray
     slope: np.ndarray
-    coefficients: np.ndarray
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Those that say the same under Gaussian noise of this precision."""
+        return self.slope / self.precision[:, None]
+
+
+class Fit(NamedTuple):
+    """The stand-in at one σ², and the lower bound that it gives on the log evidence."""
+
+    sites: Sites
     bound: float
 
 
@@ -104,9 +114,17 @@ class _Fitter:
         self._mean = np.zeros((features.shape[1], outputs))  # Of σ times the coefficients.
         self._precision = np.ones(len(features))
 
-    def _ascend(
-        self, sigma2: float, covariance: np.ndarray, std: np.ndarray
-    ) -> tuple[float, _Averages]:
+    def start_near(self, sites: Sites, sigma2: float) -> None:
+        """Start from the stand-in of a like model."""
+        self._precision = sites.precision
+        self._mean = np.linalg.solve(self._matrix(sigma2), self._features.T @ sites.slope)
+
+    def _matrix(self, sigma2: float) -> np.ndarray:
+        """The precision of σ times the coefficients."""
+        weighted = np.sqrt(self._precision)[:, None] * self._features
+        return weighted.T @ weighted + np.eye(weighted.shape[1]) / sigma2
+
+    def _ascend(self, sigma2: float, root: np.ndarray, std: np.ndarray) -> tuple[float, _Averages]:
         """Move the mean uphill, by steps like Newton's. It gives the height, and the averages."""
 
         def at(mean: np.ndarray) -> tuple[float, _Averages]:
@@ -116,7 +134,7 @@ class _Fitter:
         height, averages = at(self._mean)
         for _ in range(_MOST_STEPS):
             gradient = self._features.T @ averages.slope - self._mean / sigma2
-            step = covariance @ gradient
+            step = root.T @ (root @ gradient)
             if not np.sum(step * gradient) > 1e-2:
                 break
             for _ in range(_MOST_HALVINGS):
@@ -127,20 +145,19 @@ class _Fitter:
                 step = step / 2
         return height, averages
 
-    def _floor(self, sigma2: float, curvature: np.ndarray) -> float:
+    def _floor(self, sigma2: float, curvature: PerPoint) -> float:
         """A precision so small that it changes little, and yet outweighs the jitter."""
         negligible = 0.01 / (sigma2 * np.sum(self._features**2) + 1e-30)
         return max(min(negligible, 1.0), 1e3 * self._jitter * float(curvature.clip(0).mean()))
 
-    def fit(self, sigma2: float) -> _Fit:
+    def fit(self, sigma2: float) -> Fit:
         """That at this σ²."""
         features, size = self._features, self._features.shape[1]
         for _ in range(_MOST_ROUNDS):
-            matrix = features.T @ (self._precision[:, None] * features) + np.eye(size) / sigma2
-            lower = np.linalg.cholesky(matrix)
-            root = scipy.linalg.solve_triangular(lower, np.eye(size), lower=True)
+            lower = np.linalg.cholesky(self._matrix(sigma2))
+            root, _ = scipy.linalg.lapack.dtrtri(lower, lower=True)
             variances = np.sum((features @ root.T) ** 2, axis=1) + 1e-12 * sigma2
-            height, averages = self._ascend(sigma2, root.T @ root, np.sqrt(variances))
+            height, averages = self._ascend(sigma2, root, np.sqrt(variances))
             if not (np.isfinite(height) and np.isfinite(averages.curvature).all()):
                 raise NumericalError(
                     f"The log_prob of {self._rows.model.likelihood!r}, or its derivative, is NaN "
@@ -155,7 +172,7 @@ class _Fitter:
         log_det = 2 * np.log(np.diag(lower)).sum() + size * math.log(sigma2)
         divergence = np.sum(root**2) / sigma2 - size + log_det
         slope = averages.slope + self._precision[:, None] * (features @ self._mean)
-        return _Fit(self._precision, slope, self._mean, height - self._seen * divergence / 2)
+        return Fit(Sites(self._precision, slope), height - self._seen * divergence / 2)
 
 
 @jax.jit
@@ -188,6 +205,14 @@ def _variance_map(prior: ScalePrior, fitter: _Fitter | None) -> VarianceMap:
     return VarianceMap(np.array(centre), np.array(width))
 
 
+def fit_sites(model: Model, x: Inputs, y: Targets, near: Sites | None) -> Fit:
+    """The stand-in of a model with a fixed σ², in float64. It may start `near` another's."""
+    fitter = _Fitter(Rows(model, y, None), _features(model.net, x), relative_jitter(x.dtype))
+    if near is not None:
+        fitter.start_near(near, float(model.prior.mean))
+    return fitter.fit(float(model.prior.mean))
+
+
 def fit_stand_in(model: Model, x: Inputs, y: Targets, noise_scale: PerPoint | None) -> StandIn:
     """That of a model on these rows, in the precision of `x`."""
     dtype, prior = x.dtype, model.prior
@@ -202,6 +227,6 @@ def fit_stand_in(model: Model, x: Inputs, y: Targets, noise_scale: PerPoint | No
             sigma2 = math.exp(_on_line(rows.model.prior, variance.centre)[0])
         precision, slope = np.zeros(0), np.zeros((0, count_outputs(model, y)))
         if fitter is not None:
-            precision, slope, _, _ = fitter.fit(sigma2)
+            precision, slope = fitter.fit(sigma2).sites
     found = StandIn(precision, slope, np.array(sigma2), variance)
     return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), found)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
-from jaxtp.model.likelihoods.noise import Gaussian
+from jaxtp.model.likelihoods.description import USUAL, describe_likelihood, take_likelihood
 from jaxtp.model.model import Model
 from jaxtp.model.priors import conjugate  # noqa: F401 (It registers the built-in priors.)
 from jaxtp.model.priors.base import ScalePrior
@@ -19,11 +19,10 @@ Description: TypeAlias = dict[str, Any]  # A model as JSON values.
 
 def describe_model(model: Model) -> Description:
     """The model as JSON values. An activation without a name is described as `None`."""
-    if model.likelihood != Gaussian():
-        raise JaxtpError(
-            f"Sweeps and saved models know only Gaussian noise, and not {model.likelihood!r}."
-        )
-    return model.net._described() | model.prior.describe()
+    own, of_likelihood = model.prior.describe(), describe_likelihood(model.likelihood)
+    if shared := sorted(own.keys() & of_likelihood.keys()):
+        raise JaxtpError(f"The prior and the likelihood both have an option {shared[0]!r}.")
+    return model.net._described() | own | of_likelihood
 
 
 def depth_of(description: Description) -> int:
@@ -34,11 +33,11 @@ def depth_of(description: Description) -> int:
 
 
 def model_defaults(description: Description) -> Description:
-    """The values that the network and the prior take where a description leaves them out."""
+    """The values that the model's parts take where a description leaves them out."""
     name = description["prior"]
     network = Sequential if "layers" in description else MLP
     parts = (network, PRIORS[name]) if name in list(PRIORS) else (network,)
-    return {
+    return USUAL | {
         parameter.name: parameter.default
         for part in parts
         for parameter in inspect.signature(part.__init__).parameters.values()
@@ -61,8 +60,8 @@ def _take_prior(values: Description) -> ScalePrior:
 def build_model(description: Description) -> Model:
     """The inverse of `describe_model`."""
     values = dict(description)
-    prior = _take_prior(values)
+    prior, likelihood = _take_prior(values), take_likelihood(values)
     if "layers" not in values:
-        return Model(MLP(**values), prior)
+        return Model(MLP(**values), prior, likelihood)
     layers = build_layers(values.pop("layers"))
-    return Model(Sequential(*layers, **values), prior)
+    return Model(Sequential(*layers, **values), prior, likelihood)

@@ -5,6 +5,8 @@ from typing import Any
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS
+from jaxtp.model.likelihoods.description import BUILT_IN
+from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.model import Model
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
@@ -43,7 +45,7 @@ def _network(net: Sequential) -> str:
 
 
 def _prior(prior: ScalePrior) -> str:
-    keywords = prior.describe()
+    keywords = {name: value for name, value in prior.describe().items() if value is not None}
     name = keywords.pop("prior")
     if isinstance(prior, ScaleMixture):
         if name not in FAMILY_OPTIONS:
@@ -59,4 +61,9 @@ def expression_of(model: Model) -> str:
 
     It serves any model that can be saved. A prior of the user's own is named with its module.
     """
-    return _call("jaxtp.Model", _network(model.net), _prior(model.prior))
+    parts = [_network(model.net), _prior(model.prior)]
+    if type(model.likelihood) not in BUILT_IN.values():
+        raise JaxtpError(f"{model.likelihood!r} has no expression: it is not built in.")
+    if model.likelihood != Gaussian():
+        parts.append(f"jaxtp.likelihoods.{model.likelihood!r}")
+    return _call("jaxtp.Model", *parts)

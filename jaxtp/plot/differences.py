@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _TITLES = {
     "mean_shift": "mean less the limit's",
     "std_shift": "standard deviation less the limit's",
+    "probability_shift": "probability less the limit's",
 }
 _SPREAD = 0.6  # Of the widths at one numbered test point.
 
@@ -34,6 +35,8 @@ class Difference(NamedTuple):
     mean_shift_se: list[float]
     std_shift: list[float] | None
     std_shift_se: list[float] | None
+    probability_shift: list[float] | None = None
+    probability_shift_se: list[float] | None = None
 
 
 def _draw_shift(ax: "Axes", own: Difference, name: str, colour: object, offset: float) -> None:
@@ -64,6 +67,8 @@ def difference_panels(by_setting: Mapping[str, Sequence[Difference]]) -> "Figure
     every = [own for row in by_setting.values() for own in row]
     widths = sorted({own.width for own in every}, key=lambda text: min(map(int, text.split("x"))))
     colours = dict(zip(widths, colormaps["plasma"](np.linspace(0, 0.8, len(widths))), strict=True))
+    has_labels = all(own.probability_shift is not None for own in every)
+    shifts = ("probability_shift", "mean_shift") if has_labels else ("mean_shift", "std_shift")
     figure, axes = grid(len(by_setting), 3, (3.5, 2.6 + 0.6 / len(by_setting)))
     for (first, *others), (setting, row) in zip(axes, by_setting.items(), strict=True):
         name = "" if setting == "default" else f"{literal(setting)}\n"
@@ -72,15 +77,16 @@ def difference_panels(by_setting: Mapping[str, Sequence[Difference]]) -> "Figure
             first.set_axis_off()
         else:
             draw_picture(first, row[0].picture)
-        for ax, top, (shift, title) in zip(others, axes[0, 1:], _TITLES.items(), strict=True):
+        for ax, top, shift in zip(others, axes[0, 1:], shifts, strict=True):
             if ax is not top:
                 ax.sharey(top)
             ax.axhline(0, color="black", linewidth=0.7)
             for number, own in enumerate(row):
                 offset = _SPREAD * ((number + 0.5) / len(row) - 0.5)
                 _draw_shift(ax, own, shift, colours[own.width], offset)
-            ax.set_title(title, fontsize=9)
-            ax.set_ylabel("in the limit's standard deviations", fontsize=8)
+            ax.set_title(_TITLES[shift], fontsize=9)
+            if shift != "probability_shift":
+                ax.set_ylabel("in the limit's standard deviations", fontsize=8)
     last = axes[-1, -1]
     for width, colour in colours.items():
         last.plot([], [], "o", color=colour, markersize=4, label=f"width {width}")

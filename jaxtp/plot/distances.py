@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxtp._core.errors import unknown
+from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp.distance.rates import Rate, root_n_constant
 from jaxtp.expansion.prediction import proportions_in
 from jaxtp.plot.canvas import grid, label_curve, literal, own_axes, share_legend
@@ -43,6 +43,7 @@ _STYLES = {
     "sinkhorn_signed": _Style("#d55e00", "D", "Sinkhorn, lower bound", size=3.5),
     "max_marginal": _Style("#56b4e9", "^", "largest marginal"),
     "marginal": _Style("#009e73", "o", "marginal", size=3.5),
+    "total_variation": _Style("#cc79a7", "s", "total variation", size=3.5),
     "coupling": _Style(_FAINT, "s", "coupling", size=2.5),
     "sinkhorn": _Style("#777777", "D", "Sinkhorn", size=2.5),
 }
@@ -52,6 +53,13 @@ _JOINT_LABEL = "joint $W_1$"
 _PAPER_LABEL = r"the paper's rate, $1/\sqrt{n}$"
 _Y_LABEL = "$W_1$ to the infinite-width limit"
 _SLOPES = "Slopes against the width ± standard error"
+
+
+def _main(study: Measured, setting: str) -> list[str]:
+    """With no closed form the upper bound is only the coupling, and makes no band."""
+    if "likelihood" not in study.settings["models"][setting]:
+        return _MAIN
+    return [name for name in ("joint_lower", "marginal", "total_variation") if name in study.table]
 
 
 def _slope(rate: Rate) -> str:
@@ -136,6 +144,8 @@ def _draw_in_full(ax: "Axes", study: Measured, series: Series, distances: list[s
     notes = []
     if any(line.get_markerfacecolor() == "white" for line in ax.lines):
         notes.append("hollow marks are not resolved")
+    if "total_variation" in shown:
+        ax.set_ylabel("distance to the infinite-width limit")
     if _is_on_a_line(table):
         notes.append("the joint $W_1$ equals the marginal")
     if len(joined) < len(table):
@@ -167,7 +177,8 @@ def _name_distances(ax: "Axes", distances: list[str]) -> None:
     if len(distances) == 1:
         drawn = {line.get_gid() for line in ax.lines} & _STYLES.keys()  # Earlier calls count too.
         if len(drawn) == 1:
-            ax.set_ylabel(f"$W_1$ to the limit: {_STYLES[distances[0]].label}")
+            kind = "distance" if distances == ["total_variation"] else "$W_1$"
+            ax.set_ylabel(f"{kind} to the limit: {_STYLES[distances[0]].label}")
         return
     named = {line.get_label() for line in ax.lines}
     for style in (_STYLES[name] for name in distances):
@@ -226,12 +237,14 @@ def convergence(
     """
     check_study(study)
     chosen = _checked(distances)
+    if "total_variation" in (chosen or ()) and "total_variation" not in study.table:
+        raise JaxtpError("This sweep has no total_variation: only labels and counts have one.")
     setting = next(iter(study.rates)) if setting is None else setting
     several = series_of(study, setting, against, color, label)
     ax = own_axes(ax)
     ax.set(xlabel=against, ylabel=_Y_LABEL)
     if isinstance(setting, str) and color is None and label is None:
-        _draw_in_full(ax, study, several[0], chosen or _MAIN)
+        _draw_in_full(ax, study, several[0], chosen or _main(study, setting))
         _finish(ax, against)
         return ax
     for series in several:
@@ -265,14 +278,14 @@ def convergence_panels(study: Measured, most: int = 24) -> "Figure":
     columns = _count_columns(study, len(names))
     figure, axes = grid(math.ceil(len(names) / columns), columns, (4.0, 3.3), share=True)
     for ax, series in zip(axes.flat, series_of(study, names, "width"), strict=False):
-        _draw_in_full(ax, study, series, _MAIN)
+        _draw_in_full(ax, study, series, _main(study, series.setting))
         _finish(ax, "width")
         ax.set_title(series.label, fontsize=9, wrap=True)
         ax.tick_params(labelbottom=True)
     for ax in axes.flat[len(names) :]:
         ax.set_visible(False)
     for ax in axes[:, 0]:
-        ax.set_ylabel("$W_1$ to the limit")
+        ax.set_ylabel(f"{'distance' if 'total_variation' in study.table else '$W_1$'} to the limit")
     if len(study.rates) > most:
         figure.suptitle(f"The first {most} of {len(study.rates)} settings")
     return figure

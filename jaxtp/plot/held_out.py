@@ -24,6 +24,8 @@ _LABELS = {
     "nll": "held-out NLL",
     "rmse": "held-out RMSE",
     "coverage": f"coverage of {COVERED:.0%} intervals",
+    "error_rate": "held-out error rate",
+    "calibration_error": "calibration error",
     "log_evidence": "log evidence",
 }
 _SPREAD = 0.4  # Of the settings at one width, in octaves, so that their bars do not overlap.
@@ -48,7 +50,7 @@ def scores(
 
     Args:
         study: A result of `sweep` with `held_out` or `log_evidence`.
-        score: `nll`, `rmse`, `coverage` or `log_evidence`.
+        score: `nll`, `rmse`, `coverage`, `error_rate`, `calibration_error` or `log_evidence`.
         ax: Where to draw. By default on a new figure.
         setting: One or several. By default all.
         shift: Draw the difference from the limit. Its bars count the choice of held-out rows as
@@ -69,6 +71,8 @@ def scores(
         raise unknown("score", score, _LABELS)
     if score not in study.table:
         needed = "log_evidence=True" if score == "log_evidence" else "held_out=(x, y)"
+        if "nll" in study.table and score != "log_evidence":
+            needed = "a likelihood that has it"
         raise JaxtpError(f"This sweep has no {score}. Run it with {needed}.")
     several = series_of(
         study, list(study.rates) if setting is None else setting, against, color, label

@@ -11,10 +11,12 @@ from jaxtp._core.checks import as_floats, as_inputs, check_finite
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import to_host
 from jaxtp._core.types import Key
+from jaxtp.distance.paired.tallies import probabilities_at
 from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.finite.predictive import law_by_chain
 from jaxtp.limit.process import Process, in_training_order, observed
 from jaxtp.model.laws.law import Law
+from jaxtp.model.likelihoods.labels import Labels
 from jaxtp.plot.canvas import grid, literal, own_axes
 
 if TYPE_CHECKING:
@@ -30,7 +32,10 @@ RED = "#d62728"
 
 
 class Picture(NamedTuple):
-    """All that one panel shows, for one output: data, draws, and a reference with its interval."""
+    """All that one panel shows, for one output: data, draws, and a reference with its interval.
+
+    For labels, all are probabilities of the `label` that is shown. Otherwise that is −1.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -39,6 +44,25 @@ class Picture(NamedTuple):
     mean: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    label: np.ndarray = np.array(-1)
+
+
+def _of_labels(
+    likelihood: Labels, x_test: np.ndarray, f: np.ndarray, reference: Draws, output: int
+) -> Picture:
+    if reference.f is None:
+        raise JaxtpError("The reference has no draws of f: sample with marginals_only=False.")
+    own, exact = (
+        probabilities_at(likelihood, each.reshape(len(each), len(x_test), -1))[..., output]
+        for each in (f, reference.f)
+    )
+    trace = trace_of(reference)
+    if trace.y.ndim == reference.f.ndim - 1:
+        label, y = 1, trace.y.reshape(len(trace.y), -1 if trace.y.size else 1 + output)[:, output]
+    else:
+        label, y = output, 1.0 * (trace.y == output)
+    lower, upper = np.quantile(exact, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    return Picture(trace.x, y, x_test, own, exact.mean(axis=0), lower, upper, np.array(label))
 
 
 def make_picture(
@@ -63,10 +87,18 @@ def make_picture(
     def chosen(values: ArrayLike) -> np.ndarray:
         return np.asarray(values).reshape(-1, outputs)[:, output]
 
+    if isinstance(reference, Draws) and isinstance(trace.likelihood, Labels):
+        return _of_labels(trace.likelihood, x_test, f, reference, output)
+    if isinstance(reference, Draws) and trace.likelihood and not trace.likelihood.needs_noise:
+        x, y = x[:0], y[:0]  # Such targets are not in the units of f.
     lower = law.quantile(np.array((1 - LEVEL) / 2))
     upper = law.quantile(np.array((1 + LEVEL) / 2))
     f = f.reshape(len(f), len(x_test), outputs)[..., output]
     return Picture(x, chosen(y), x_test, f, chosen(law.centre), chosen(lower), chosen(upper))
+
+
+def _probability_of(picture: Picture) -> str | None:
+    return f"probability of label {picture.label}" if picture.label >= 0 else None
 
 
 def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str, reference: str) -> None:
@@ -82,12 +114,17 @@ def _draw_curves(ax: "Axes", picture: Picture, label: str, colour: str, referenc
     ax.plot(along, picture.mean[order], color=GREEN, linewidth=1.8, label=f"{reference}, mean")
     if len(picture.x):
         ax.plot(picture.x[:, 0], picture.y, "o", color=RED, markersize=4, label="data")
-    ax.set(xlabel="x", ylabel="f(x)", xmargin=0)
+    if picture.label >= 0:
+        own_mean = picture.f.mean(axis=0)[order]
+        ax.plot(along, own_mean, "--", color=colour, linewidth=1.8, label=f"{label}, mean")
+    ax.set(xlabel="x", ylabel=_probability_of(picture) or "f(x)", xmargin=0)
 
 
 def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, reference: str) -> None:
     along = np.arange(1.0, len(picture.mean) + 1)
-    height, bottom = picture.upper - picture.lower, picture.lower - picture.mean
+    # Probabilities share a scale. Values of f are shown about the reference's mean.
+    origin = 0 * picture.mean if picture.label >= 0 else picture.mean
+    height, bottom = picture.upper - picture.lower, picture.lower - origin
     ax.bar(
         along,
         height,
@@ -98,14 +135,16 @@ def _draw_intervals(ax: "Axes", picture: Picture, label: str, colour: str, refer
         label=f"{reference}, {_BAND}",
         linewidth=0,
     )
-    ax.axhline(0, color=GREEN, linewidth=1.2, label=f"{reference}, mean")
-    offsets = picture.f - picture.mean
+    ends = np.ravel(along[:, None] + [-0.4, 0.4, np.nan])
+    levels = np.repeat(picture.mean - origin, 3)
+    ax.plot(ends, levels, color=GREEN, linewidth=1.2, label=f"{reference}, mean")
+    offsets = picture.f - origin
     along += _BESIDE * len(ax.collections)  # Each earlier set of draws left one.
     low, high = np.quantile(offsets, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
     ax.vlines(along, low, high, colour, label=f"{label}, {_BAND}")
     ax.plot(along, offsets.mean(axis=0), "o", color=colour, markersize=4, label=f"{label}, mean")
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="test point", ylabel=f"f less the {reference} mean")
+    ax.set(xlabel="test point", ylabel=_probability_of(picture) or f"f less the {reference} mean")
     ax.use_sticky_edges = False
 
 
@@ -155,14 +194,15 @@ def posterior(
 ) -> "Axes":
     """Plot draws over the mean and 90% interval of a reference, and return the axes.
 
-    With one feature it shows `num_draws` curves; with more, each test point's interval.
+    With one feature it shows `num_draws` curves; with more, each test point's interval. If the
+    reference is draws for labels, it shows a class's probability.
 
     Args:
         draws: A result of `sample_posterior`, or your own, of shape (draws, points[, outputs]).
         limit: The reference: a result of `condition`, or exact draws from `sample_posterior`.
         ax: Where to draw. By default on a new figure.
         num_draws: The number of curves.
-        output: The output to show.
+        output: The output, or the class, to show.
         x_test: The points of your own draws, unless the reference is exact draws at them.
         color: The draws' colour. Several sets may be drawn on one `ax`.
         label: Their name in a legend.
@@ -191,8 +231,8 @@ def posterior(
     if points.shape[1] == 1:
         picture = picture._replace(f=thin(picture.f, num_draws))
     label = label or ("finite network" if isinstance(draws, Draws) else "your draws")
-    ax = own_axes(ax)
-    draw_picture(ax, picture, label, color, "limit" if isinstance(limit, Process) else "exact")
+    ax, is_limit = own_axes(ax), isinstance(limit, Process) or trace_of(limit).is_limit
+    draw_picture(ax, picture, label, color, "limit" if is_limit else "exact")
     return ax
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Measured(Protocol):
     """As much of a `Study` as the plots use."""
 
     table: "pd.DataFrame"
+    settings: dict[str, Any]
 
     @property
     def axes(self) -> "pd.DataFrame": ...

@@ -24,7 +24,6 @@ from jaxtp.limit.fitting.fit import (
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS, look_again
 from jaxtp.limit.process import require_room
-from jaxtp.model.model import Model
 from jaxtp.nn.activations import ActivationLike
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
@@ -35,9 +34,10 @@ ACTIVATIONS = ("erf", "relu", "gelu")
 DEPTHS = (1, 3)
 
 
-def _candidates(
-    activation: ActivationLike | Sequence[ActivationLike], depth: int | str, a: float
-) -> list[Model]:
+def architectures(
+    activation: ActivationLike | Sequence[ActivationLike], depth: int | str
+) -> list[tuple[ActivationLike | Sequence[ActivationLike], int]]:
+    """The activations and depths to choose from."""
     if depth != "auto":
         depths = [as_count(depth, "depth")]
     elif isinstance(activation, list | tuple):
@@ -46,7 +46,17 @@ def _candidates(
         depths = list(DEPTHS)
     choose = isinstance(activation, str) and activation == "auto"
     activations = list(ACTIVATIONS) if choose else [activation]
-    return [start_model(layers, each, a) for each in activations for layers in depths]
+    return [(each, layers) for each in activations for layers in depths]
+
+
+def check_rows(rows: int) -> None:
+    """Refuse a table that is too long for the exact process."""
+    if rows > MAX_ROWS:
+        raise TooLargeError(
+            f"{rows:,} training rows are past the limit of {MAX_ROWS:,}: the exact process "
+            f"would need about {format_bytes(24 * rows**2)} of memory. Use fewer rows."
+        )
+    require_room(rows, np.dtype(np.float64))
 
 
 def fit_regressor(
@@ -67,18 +77,13 @@ def fit_regressor(
     x, y = np.asarray(data.x, np.float64), np.asarray(data.y, np.float64)
     if len(x) < 2 or y.shape[1] != 1:
         raise JaxtpError(f"Regression needs at least 2 rows and one target, but y is {y.shape}.")
-    if len(x) > MAX_ROWS:
-        raise TooLargeError(
-            f"{len(x):,} training rows are past the limit of {MAX_ROWS:,}: the exact process "
-            f"would need about {format_bytes(24 * len(x) ** 2)} of memory. Use fewer rows."
-        )
-    require_room(len(x), x.dtype)
+    check_rows(len(x))
     y = y[:, 0]
     distinct = np.unique(originals(x, y))
     x_scaling, y_scaling = scaling_of(x[distinct]), scaling_of(y[distinct])
     inputs, targets = x_scaling.apply(x[distinct]) * varies(x), y_scaling.apply(y[distinct])
     rows = random_subset(key, len(distinct), as_count(max_fit_rows, "max_fit_rows"))
-    models = _candidates(activation, depth, a)
+    models = [start_model(layers, each, a) for each, layers in architectures(activation, depth)]
     objectives = [table_objective(model, inputs[rows], targets[rows], fixed) for model in models]
 
     with driver_precision():

@@ -16,11 +16,12 @@ from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import Report, part_of
 from jaxtp._core.reasons import Cause, Reasons, has_cause
 from jaxtp._core.types import Key
-from jaxtp._numerics.random import key_of
+from jaxtp._numerics.random import folded, key_of
 from jaxtp._numerics.statistics import normalised, resample
 from jaxtp._version import __version__
-from jaxtp.distance.held_out import SCORES, SHARE_OF_WORK, HeldOut, Score, score_held_out
-from jaxtp.distance.to_limit import Measurement, limit_of, measure
+from jaxtp.distance.held_out import SHARE_OF_WORK, HeldOut, Score
+from jaxtp.distance.measurement import Measurement
+from jaxtp.distance.to_limit import limit_of, measure
 from jaxtp.expansion.prediction import proportions_of
 from jaxtp.finite.diagnostics import BUDGET_SPENT
 from jaxtp.finite.observables import Observable
@@ -32,6 +33,7 @@ from jaxtp.finite.samplers.base import AnySampler
 from jaxtp.limit.process import Process
 from jaxtp.model.description import Description
 from jaxtp.plot.posteriors import Picture, make_picture
+from jaxtp.sweeps.limits import ExactLimit, Limit, SampledLimit
 from jaxtp.sweeps.plan.effort import Effort, gains
 from jaxtp.sweeps.store.cell_values import Figures, gap_figures, score_figures, shift_figures
 from jaxtp.sweeps.store.identity import digest, sampler_identity
@@ -39,6 +41,7 @@ from jaxtp.sweeps.store.identity import digest, sampler_identity
 _CURVES = 40
 _GRID = 80
 _DOTS = 2000
+_LIMIT_STREAM = 2  # The distances take the two before it.
 
 
 class Family(NamedTuple):
@@ -165,11 +168,13 @@ class Task:
         names = [observable.name for observable in self.observables]
         sampler = sampler_identity(self.options, observables=names, dtype=problem.x.dtype.name)
         data = [array.tolist() for array in (problem.x, problem.y, problem.x_test)]
+        if problem.noise_scale is not None:
+            data.append(problem.noise_scale.tolist())
         identity = [self.key_data.tolist(), self.cell, self.description, sampler, data, versions()]
         return digest(identity).hex()
 
 
-def _picture(run: AnyRun, limit: Process) -> Picture | None:
+def _picture(run: AnyRun, limit: Limit) -> Picture | None:
     problem = run.problem
     if not problem.joint:
         return None
@@ -183,17 +188,17 @@ def _picture(run: AnyRun, limit: Process) -> Picture | None:
         x_test = np.asarray(problem.x_test)
         chosen = resample(normalised(run.log_weights), _CURVES if one_feature else _DOTS, 0.5)
         f = np.asarray(run.column(lambda record: record.f))[chosen]
-    return make_picture(x_test, f.astype(np.float32), limit)
+    return make_picture(x_test, f.astype(np.float32), limit.pictured_at(x_test))
 
 
 class Limits:
     """The limit of a sweep's latest setting. Its widths and seeds come together, and share it."""
 
     def __init__(self) -> None:
-        self._by_setting: dict[str, Process] = {}
+        self._by_setting: dict[str, Process | None] = {}
 
-    def of(self, task: Task) -> Process:
-        """The limit that this cell is measured to."""
+    def of(self, task: Task) -> Process | None:
+        """The limit that this cell is measured to, if it has a closed form."""
         setting = task.cell.setting
         if setting not in self._by_setting:
             self._by_setting.clear()  # Each holds a rows × rows matrix.
@@ -212,28 +217,29 @@ _NO_DRAWS = _Compared(None, (BUDGET_SPENT,))
 
 
 def _scores(
-    task: Task, measured: Measurement, limit: Process, report: Report
+    task: Task, measured: Measurement, limit: Limit, report: Report
 ) -> dict[str, _Compared]:
     if task.held_out is None:
         return {}
-    run, diagnostics = measured.run, measured.drawn.diagnostics
-    if has_cause(diagnostics.problems, Cause.BUDGET_SPENT):  # They would need more draws.
-        return dict.fromkeys(SCORES, _NO_DRAWS)
-    scores = score_held_out(run, diagnostics.ess, limit, task.held_out, task.unit, report)
-    return {name: _Compared(score, diagnostics.problems) for name, score in scores.items()}
+    problems = measured.diagnostics.problems
+    if has_cause(problems, Cause.BUDGET_SPENT):  # They would need more draws.
+        return dict.fromkeys(limit.score_names, _NO_DRAWS)
+    scores, of_limit = limit.scores(measured, task.held_out, task.unit, report)
+    return {name: _Compared(score, problems + of_limit) for name, score in scores.items()}
 
 
 def _evidence(
-    task: Task, measured: Measurement, limit: Process, report: Report
+    task: Task, measured: Measurement, limit: Limit, report: Report
 ) -> dict[str, _Compared]:
     if not task.log_evidence:
         return {}
-    estimate, problems = evidence_of(task.key(), measured.run, report)
-    if estimate is None:
+    finite, in_limit = evidence_of(task.key(), measured.run, report), limit.log_evidence()
+    problems = finite.problems + in_limit.problems
+    if finite.estimate is None or in_limit.estimate is None:
         return {"log_evidence": _Compared(None, problems)}
-    score = Score(estimate, float(limit.log_evidence), row_error=0.0)
-    in_units = score.mapped(offset=-task.problem.y.size * math.log(task.unit))
-    return {"log_evidence": _Compared(in_units, problems)}
+    score = Score(finite.estimate, in_limit.estimate.value, row_error=in_limit.estimate.se)
+    values = task.problem.y.size / task.problem.model.likelihood.temperature
+    return {"log_evidence": _Compared(score.mapped(offset=-values * math.log(task.unit)), problems)}
 
 
 def compute(
@@ -244,11 +250,13 @@ def compute(
     ends = np.cumsum([1, SHARE_OF_WORK if task.held_out else 0, 1 if task.log_evidence else 0])
     drawn, scored, _ = ends / ends[-1]
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
-        limit = limits.of(task)
+        process = limits.of(task)
+        sampled = SampledLimit(folded(task.key(), _LIMIT_STREAM), task.problem, task.options.budget)
+        limit = sampled if process is None else ExactLimit(process)
         measured = measure(
             task.key(),
             task.problem,
-            limit,
+            process,
             task.options,
             task.observables,
             part_of(report, 0, drawn),
@@ -267,7 +275,7 @@ def compute(
         if reasons:
             figures["unresolved"][name] = reasons
     figures |= {
-        "shifts": shift_figures(gap, measured.reference.marginals, np.asarray(task.problem.x_test)),
+        "shifts": shift_figures(gap, measured.limit_std, np.asarray(task.problem.x_test)),
         "effort": task.effort._asdict(),
         "seconds": round(time.monotonic() - start, 2),
         "device": device,

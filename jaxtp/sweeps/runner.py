@@ -122,7 +122,12 @@ def _theorem_notes(plan: Plan) -> dict[str, str]:
     problems = {task.cell.setting: task.problem for task in plan.tasks}
     notes = {}
     for name, problem in problems.items():
-        if isinstance(problem.model.prior, InverseGamma) and 0 < len(problem.x) <= _NOTE_ROWS:
+        is_plain = problem.noise_scale is None
+        if (
+            is_plain
+            and isinstance(problem.model.prior, InverseGamma)
+            and 0 < len(problem.x) <= _NOTE_ROWS
+        ):
             with contextlib.suppress(JaxtpError):  # The cells will fail too, and say why.
                 notes[name] = str(theorem_conditions(problem.model, problem.x, problem.y))
     return notes

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxtp._core.checks import as_parameter
 from jaxtp._core.errors import JaxtpError, SamplerWarning, unknown
-from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
+from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES, TOTAL_VARIATION
 from jaxtp.distance.rates import (
     Curve,
     Rate,
@@ -104,11 +104,14 @@ class Study:
         for result in self.results:
             self._by_setting[result.cell.setting].append(result)
         observed = settings["sampler"].get("observables", [])
-        self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *observed]
+        is_discrete = any(TOTAL_VARIATION in result.figures for result in self.results)
+        of_outcomes = [TOTAL_VARIATION] if is_discrete else []
+        self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *of_outcomes, *observed]
+        self._verdicts = {name: VERDICTS[name] for name in (*RATED, *of_outcomes)}
         self._compared = [
             name for name in COMPARED if any(name in result.figures for result in self.results)
         ]
-        verdicts = VERDICTS | {name: f"{name}_resolved" for name in self._compared}
+        verdicts = self._verdicts | {name: f"{name}_resolved" for name in self._compared}
         rows = [
             {
                 "setting": result.cell.setting,
@@ -123,7 +126,8 @@ class Study:
         scores = [column for name in self._compared for column in numbers_of_score(name)]
         kinds: dict[str, type] = dict.fromkeys([*with_errors(self._estimated), *scores], float)
         kinds |= dict.fromkeys(["resolved", *verdicts.values()], bool) | {"width": int}
-        table = pd.DataFrame(rows, columns=table_columns(observed, self._compared)).astype(kinds)
+        columns = table_columns(observed, self._compared, is_discrete)
+        table = pd.DataFrame(rows, columns=columns).astype(kinds)
         self.table = table.join(self.axes, on="setting")
 
     @functools.cached_property
@@ -169,7 +173,7 @@ class Study:
         ways["resolved"] = "all"
         for name in self._estimated:
             ways |= {name: "mean", f"{name}_se": _pooled_error}
-        ways |= dict.fromkeys(VERDICTS.values(), "all")
+        ways |= dict.fromkeys(self._verdicts.values(), "all")
         for name in self._compared:
             ways |= dict.fromkeys(numbers_of_score(name), "mean")
             ways |= {f"{name}_se": _pooled_error, f"{name}_resolved": "all"}
@@ -198,7 +202,8 @@ class Study:
         for name in self._compared:
             offered += [name, f"limit_{name}", f"{name}_shift"]
         if columns is None:
-            columns = ["joint_lower", "joint_upper", "marginal", *self._compared]
+            of_outcomes = [name for name in offered if name == TOTAL_VARIATION]
+            columns = ["joint_lower", "joint_upper", "marginal", *of_outcomes, *self._compared]
         columns = [columns] if isinstance(columns, str) else list(columns)
         for name in columns:
             if name not in offered:
@@ -257,7 +262,7 @@ class Study:
                 distance: dataclasses.replace(
                     self._rate(setting, distance), proportions=shape.proportions
                 )
-                for distance in RATED
+                for distance in self._verdicts
             }
             for setting, shape in self._shapes.items()
         }
@@ -290,8 +295,8 @@ class Study:
         asked for fewer. It is the width of the narrowest layer, in networks of the shape that
         `rates` is for.
         """
-        if distance not in RATED:
-            raise unknown("distance", distance, RATED)
+        if distance not in self._verdicts:
+            raise unknown("distance", distance, self._verdicts)
         setting = self._setting(setting)
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
         answer = self._width_for(tolerance, distance, setting)

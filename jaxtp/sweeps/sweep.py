@@ -35,6 +35,7 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     shard: tuple[int, int] | None = None,
     held_out: tuple[ArrayLike, ArrayLike] | None = None,
+    noise_scale: ArrayLike | None = None,
     log_evidence: bool = False,
     observables: Sequence[Observable] = (),
     expansion: bool = True,
@@ -60,7 +61,8 @@ def sweep(
             that it holds. Raising `num_samples`, `budget` or the precision tops it up.
         shard: `(i, n)` computes every n-th cell, from the i-th.
         held_out: Rows `(x, y)` that it does not train on. They give the columns `nll`, `rmse` and
-            `coverage`, beside the limit's.
+            `coverage`, beside the limit's. Labels have `nll`, `error_rate` and `calibration_error`.
+        noise_scale: Multiplies each training row's noise variance.
         log_evidence: Also estimate each cell's log evidence. That may double the time.
         observables: Quantities of your own, whose posterior means become columns of the table.
         expansion: Also compute the 1/n term of each setting, as `Study.predicted`.
@@ -84,7 +86,7 @@ def sweep(
     plan = make_plan(
         key,
         model,
-        Split(x, y, x_test, held_out),
+        Split(x, y, x_test, held_out, noise_scale=noise_scale),
         widths,
         seeds,
         DistanceOptions.of(options),

@@ -6,7 +6,7 @@ fixed prior of its Figure 3.
 
 from typing import Any, ClassVar, Protocol
 
-from jaxtp._core.options.limits import MAX_DEPTH
+from jaxtp._core.options.limits import MAX_CLASSES, MAX_DEPTH
 from jaxtp._core.options.option import Option
 from jaxtp._core.registry import Registry
 
@@ -62,6 +62,31 @@ _ON = Option(
     f"What the prior is the law of: sigma2 or sigma. For {', '.join(FAMILY_PARAMETERS)}.",
 )
 FAMILY_OPTIONS = {name: (*own, _NOISE_RATIO, _ON) for name, own in FAMILY_PARAMETERS.items()}
+LIKELIHOOD_OPTIONS = {
+    "gaussian": (),
+    "bernoulli": (Option("link", str, "logit", "The link of bernoulli: logit or probit."),),
+    "categorical": (
+        Option(
+            "classes",
+            int,
+            None,
+            "The number of classes of categorical. Default: those that the target has.",
+            most=MAX_CLASSES,
+        ),
+    ),
+    "poisson": (),
+    "student_t": (Option("df", float, 4.0, "The degrees of freedom of the student_t noise."),),
+}
+LIKELIHOOD = (
+    Option(
+        "likelihood",
+        str,
+        None,
+        f"How y comes from f: {', '.join(LIKELIHOOD_OPTIONS)}. Default: labels for a target of "
+        "text, and otherwise gaussian.",
+    ),
+    Option("temperature", float, 1.0, "The likelihood is raised to the power 1 / temperature."),
+)
 LAYERS = Option("layers", list[str | dict[str, Any]], None, "The layers of a Sequential network.")
 SAVED_MODEL = Option(
     "path", str, None, "A model from jaxtp fit. Its table is the data.", flags=("--model",)
@@ -88,11 +113,11 @@ def prior_options() -> dict[str, tuple[Option, ...]]:
 
 
 def model_options() -> tuple[Option, ...]:
-    """The options of the network and of every prior. Priors may share one."""
+    """The options of the network, and of every prior and likelihood. Priors may share one."""
     priors = prior_options()
     choice = Option("prior", str, "inverse_gamma", f"The prior on sigma^2: {', '.join(priors)}.")
     by_name: dict[str, Option] = {}
-    for options in (NETWORK, (choice,), *priors.values()):
+    for options in (NETWORK, (choice,), *priors.values(), LIKELIHOOD, *LIKELIHOOD_OPTIONS.values()):
         for each in options:
             by_name.setdefault(each.name, each)
     return tuple(by_name.values())

@@ -5,7 +5,7 @@ from types import GenericAlias
 
 from jaxtp._core.errors import MAX_PREDICTED_WIDTH
 from jaxtp._core.options.limits import MAX_SEED, MAX_SLURM_COUNT, MAX_WORKERS
-from jaxtp._core.options.models import LAYERS, NETWORK, SAVED_MODEL, model_options
+from jaxtp._core.options.models import LAYERS, LIKELIHOOD, NETWORK, SAVED_MODEL, model_options
 from jaxtp._core.options.option import Option, Options, Value, option
 from jaxtp._core.options.sampling import AUTO, DistanceOptions
 
@@ -115,7 +115,12 @@ _DATA_AXES = (
 def names_in_use() -> set[str]:
     """The keys and flags that a prior's options must leave alone."""
     groups = (SweepOptions, DataOptions, DistanceOptions, RunOptions)
-    options = [*NETWORK, LAYERS, *(each for group in groups for each in group.described())]
+    options = [
+        *NETWORK,
+        LAYERS,
+        *LIKELIHOOD,
+        *(each for group in groups for each in group.described()),
+    ]
     others = {"prior", "model", "data", "data_seed", "shard", "dry_run", "help"}
     return others | {each.name for each in options}
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from jaxtp._core.cores import serial_blas, share_out
-from jaxtp._core.options.sampling import AUTO, DistanceOptions
+from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp._core.progress import Report, part_of
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._core.trees import take_rows
@@ -29,6 +29,7 @@ from jaxtp.distance.joint.bracket import in_order, on_a_line
 from jaxtp.distance.marginal.cdfs import count_telling
 from jaxtp.distance.measurement import MARGINALS_ONLY, Measurement
 from jaxtp.distance.paired.change import Change
+from jaxtp.distance.paired.limit import in_the_limit, run_in_limit
 from jaxtp.distance.paired.observables import Pair, Pairs, PairTangent, PairTangents
 from jaxtp.distance.paired.tallies import (
     Cloud,
@@ -69,19 +70,6 @@ def count_particles(problem: Problem) -> int:
 def bytes_a_draw(problem: Problem) -> float:
     """The memory that the distances need for each draw."""
     return 80 * count_particles(problem) * (len(problem.x_test) * problem.outputs + 2)
-
-
-def run_in_limit(
-    key: Key, problem: Problem, options: DistanceOptions, observables: Sequence[Observable]
-) -> AnyRun:
-    """A run of a problem's limit that has drawn nothing yet. It chooses its own method."""
-    limit = dataclasses.replace(problem, widths=problem.widths[:0], observables=())
-    return start_run(key, limit, dataclasses.replace(options, method=AUTO), observables)
-
-
-def in_the_limit(problems: Reasons) -> Reasons:
-    """The problems of the limit's own draws, marked as such."""
-    return tuple(Reason(each.code, f"In the limit: {each}", each.remedies) for each in problems)
 
 
 def _pairs_of(run: AnyRun) -> Pair:

@@ -44,6 +44,7 @@ class Trace(NamedTuple):
     store: Store
     order: Int[np.ndarray, " draws"]
     likelihood: Likelihood | None = None
+    is_limit: bool = False
 
     def mixture(self, noisy: bool = False) -> Mixture:
         """The marginal laws of f, or of f plus Gaussian noise if `noisy`."""

@@ -4,7 +4,7 @@ With A = K_DD + diag(noise) = L Lᵀ, the values L⁻¹ Y are independent N(0, �
 evidence and the posterior of σ², and K itself is never inverted.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +17,6 @@ from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp._numerics.roots import add_diagonal, cholesky, invert, whiten
 from jaxtp.model.priors.base import ScalePrior
 
-Number = TypeVar("Number", bound=Array | int)
 Cross = Float[Array, "test train"]
 
 
@@ -59,7 +58,7 @@ class Solution(NamedTuple):
     quadratic: Scalar
 
 
-def tempered_count(count: Number, temperature: float) -> Number | float:
+def tempered_count(count: int, temperature: float) -> float:
     """How many of these rows or values σ² sees."""
     return count if temperature == 1 else count / temperature
 

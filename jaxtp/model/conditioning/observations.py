@@ -86,8 +86,6 @@ class Observations(eqx.Module):
     and any others are test points, which are taken `joint` or each alone.
     """
 
-    y: eqx.AbstractVar[Targets]
-
     @abc.abstractmethod
     def on_kernel(self, kernel: Gram, joint: bool) -> Factorised:
         """The targets with this kernel."""

@@ -230,7 +230,8 @@ class _InCoefficients(Factorised):
         """What these latents give."""
         own, likelihood = self.observations, self.observations.model.likelihood
         of_variance, *blocks = shared
-        sigma2, log_weights = own.stand_in.sigma2, jnp.zeros((), of_variance.dtype)
+        sigma2 = own.stand_in.sigma2
+        log_weights: Array = jnp.zeros((), of_variance.dtype)
         if own.stand_in.variance is not None:
             sigma2, log_weights = own.stand_in.variance.at(own.model.prior, of_variance[0])
         counts = np.array([block.shape[1] for block in blocks])

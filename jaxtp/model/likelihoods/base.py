@@ -27,14 +27,25 @@ def as_setting(value: ArrayLike, name: str) -> float:
     return float(as_parameter(value, name, positive=True))
 
 
+class BadTargetError(JaxtpError):
+    """A target breaks a likelihood's `rule`, first with this `value` in this `row`."""
+
+    row: int
+    value: float
+    rule: str
+
+
 def refuse_rows(is_bad: Bool[np.ndarray, "rows columns"], y: np.ndarray, rule: str) -> None:
     """Refuse targets that break a rule, naming the first row that does."""
-    if (rows := np.flatnonzero(is_bad.any(axis=1))).size:
-        value = y[rows[0]][is_bad[rows[0]]][0]
-        raise JaxtpError(
-            f"y has {value:.10g} in row {rows[0]} (counting from 0; {rows.size} such in all), "
-            f"but {rule}."
-        )
+    if not (rows := np.flatnonzero(is_bad.any(axis=1))).size:
+        return
+    value = float(y[rows[0]][is_bad[rows[0]]][0])
+    error = BadTargetError(
+        f"y has {value:.10g} in row {rows[0]} (counting from 0; {rows.size} such in all), "
+        f"but {rule}."
+    )
+    error.row, error.value, error.rule = int(rows[0]), value, rule
+    raise error
 
 
 class Likelihood(eqx.Module):

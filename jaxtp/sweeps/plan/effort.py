@@ -59,7 +59,8 @@ def _gains_from_draws(figures: Mapping[str, Any], had: Effort, wanted: Effort) -
         return False
     if wanted.rtol is None:
         return bool(wanted.num_samples > figures["num_samples"])
-    if figures["marginal_se"] > wanted.rtol * figures["marginal"]:
+    judged = [name for name in ("marginal", "total_variation") if figures.get(name) is not None]
+    if any(figures[f"{name}_se"] > wanted.rtol * figures[name] for name in judged):
         return wanted.rtol != had.rtol or wanted.num_samples > had.num_samples
     # With rtol, num_samples is only where the drawing starts.
     return wanted.num_samples > figures["num_samples"] and not _is_sound(figures)

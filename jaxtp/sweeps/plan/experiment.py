@@ -11,13 +11,14 @@ from jaxtp import datasets
 from jaxtp._core.checks import as_inputs
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptions, Tables
+from jaxtp.classification.classifier import Classifier
 from jaxtp.io.arrays import read_arrays
 from jaxtp.io.dataset import Dataset
-from jaxtp.io.saved import load_model
+from jaxtp.io.saved import Fitted, load_model
+from jaxtp.io.targets import as_labels, check_target, in_classes
 from jaxtp.io.upgrades import Kept
 from jaxtp.model.description import Description, describe_model
 from jaxtp.model.model import Model
-from jaxtp.regression.regressor import Regressor
 from jaxtp.sweeps.plan.models import grid_models, grid_points
 from jaxtp.sweeps.plan.rows import MIN_HELD_OUT, Setting, Split
 from jaxtp.sweeps.plan.splits import Part, choose_rows, constant_features, part_of_table
@@ -59,21 +60,29 @@ def _either(counts: Iterable[int]) -> str:
     return " or ".join(map(str, sorted(set(counts))))
 
 
-def _unit(source: Dataset | Regressor, splits: list[Split]) -> str:
+def _unit(source: Dataset | Fitted, splits: list[Split], has_unit: bool) -> str:
+    if not has_unit:
+        return "W₁ is in the units of f"
     units = sorted({split.unit for split in splits})
     unit = f"{units[0]:.4g}" if len(units) == 1 else f"from {units[0]:.4g} to {units[-1]:.4g}"
     return f"a distance of 1 is {unit} in {source.target or 'the target'}"
 
 
 def _about(
-    source: Dataset | Regressor, splits: list[Split], constant: tuple[str, ...], held_out: int
+    source: Dataset | Fitted,
+    splits: list[Split],
+    constant: tuple[str, ...],
+    held_out: int,
+    has_unit: bool,
 ) -> str:
     tests = len(np.asarray(splits[0].x_test))
     about = (
         f"{_either(split.rows for split in splits)} training rows and "
         f"{tests} test {'row' if tests == 1 else 'rows'} of {len(source.x)}, standardised: "
-        f"{_unit(source, splits)}."
+        f"{_unit(source, splits, has_unit)}."
     )
+    if (classes := _as_dataset(source).classes) is not None:
+        about += f" The classes, from label 0 on: {', '.join(classes)}."
     if source.x.ndim > 2:
         *positions, channels = source.x.shape[1:]
         kind = "a sequence of length" if len(positions) == 1 else "an image of"
@@ -83,7 +92,8 @@ def _about(
     scored = [len(np.asarray(split.held_out[0])) for split in splits if split.held_out is not None]
     any_seen = any(split.seen is not None for split in splits)
     if scored:
-        about += f" Scores are on {_either(scored)} other rows, in the target's own units."
+        units = ", in the target's own units" if has_unit else ""
+        about += f" Scores are on {_either(scored)} other rows{units}."
         if any_seen:
             about += " Rows that the model has seen, and copies of them, are not among those."
     elif any_seen:
@@ -93,7 +103,7 @@ def _about(
     return about
 
 
-def _read_arrays(path: Path, data: DataOptions, fitted: Regressor | None) -> Dataset:
+def _read_arrays(path: Path, data: DataOptions, fitted: Fitted | None) -> Dataset:
     if data.decimal is not None or data.drop_incomplete:
         raise JaxtpError(f"decimal and drop_incomplete are for tables, and {path} holds arrays.")
     arrays = read_arrays(path, data.target, data.features)
@@ -103,7 +113,7 @@ def _read_arrays(path: Path, data: DataOptions, fitted: Regressor | None) -> Dat
 
 
 def _read_table(
-    path: Path, data: DataOptions, fitted: Regressor | None, keep_counters: bool
+    path: Path, data: DataOptions, fitted: Fitted | None, keep_counters: bool
 ) -> Dataset:
     if path.suffix.lower() in (".npz", ".npy"):
         return _read_arrays(path, data, fitted)
@@ -127,6 +137,31 @@ def _read_table(
     return table
 
 
+def _as_dataset(source: Dataset | Fitted) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    classes = source.classes if isinstance(source, Classifier) else None
+    return Dataset(source.x, source.y, source.features or (), source.target or "y", classes=classes)
+
+
+def _labelled(table: Dataset, fitted: Fitted | None, asked: list[Description]) -> Dataset:
+    """The table with its classes, if it has any for a fitted model or for these settings."""
+    if isinstance(fitted, Classifier):
+        return in_classes(table, fitted.classes)
+    # With a number of classes, labels that are numbers stand for themselves.
+    return as_labels(table, None if "classes" in asked[0] else asked[0].get("likelihood"))
+
+
+def _of_labels(classes: tuple[str, ...] | None) -> Description:
+    """What a target with these classes says of the likelihood."""
+    if classes is None:
+        return {}
+    return {
+        "likelihood": "bernoulli" if len(classes) == 2 else "categorical",
+        "classes": len(classes),
+    }
+
+
 def _sampled_rows(model: Model, x_test: np.ndarray, rows: int) -> int:
     return min(ROWS, rows)
 
@@ -145,18 +180,25 @@ def build_experiment(
     given = dict(tables["model"])
     data = DataOptions.of(tables["data"])
     saved = load_model(Path(str(given.pop("path")))) if "path" in given else None
-    fitted = saved if isinstance(saved, Regressor) else None
-    start = saved.model if isinstance(saved, Regressor) else saved
+    fitted = saved if isinstance(saved, Fitted) else None
+    start = saved.model if isinstance(saved, Fitted) else saved
     points = grid_points(tables["grid"])
-    models = grid_models(given, points, {} if start is None else describe_model(start))
+    base = {} if start is None else describe_model(start)
 
-    source: Dataset | Regressor | None = fitted
+    source: Dataset | Fitted | None = fitted
     asked = tables["data"].keys() | (tables["grid"].keys() & DATA_AXES)
     usable = {"rows", "test_rows", "seed", "data_seed", "held_out"} if fitted else set()
     if data.path is not None:
-        source = _read_table(Path(data.path), data, fitted, kept.counters)
+        table = _read_table(Path(data.path), data, fitted, kept.counters)
+        source = _labelled(table, fitted, [base | given | point for point in points.values()])
+        base = _of_labels(source.classes) | base
     elif idle := sorted(asked - usable):
         raise JaxtpError(f"The data's {' and '.join(idle)} would have no effect without --data.")
+    models = grid_models(given, points, base)
+    for model in models.values():
+        if source is not None:
+            check_target(_as_dataset(source), model.likelihood)
+    has_unit = next(iter(models.values())).likelihood.needs_noise
     if source is None:
         sine = dict.fromkeys(models, Split(*datasets.sine()))
         return Experiment(models, sine, points, "The built-in sine problem.", whole={})
@@ -176,13 +218,13 @@ def build_experiment(
     @functools.cache
     def part(rows: int, seed: int) -> Part:
         return part_of_table(
-            source, fitted, choose_rows(count, rows, largest, tests, seed), held, kept
+            source, fitted, choose_rows(count, rows, largest, tests, seed), held, kept, has_unit
         )
 
     @functools.cache
     def all_rows(seed: int) -> Part:
         rows = choose_rows(count, table_rows, table_rows, tests, seed)
-        return part_of_table(source, fitted, rows, 0, kept._replace(constants=False))
+        return part_of_table(source, fitted, rows, 0, kept._replace(constants=False), has_unit)
 
     seeds = {name: point.get("data_seed", data.seed) for name, point in points.items()}
     parts = {name: part(sizes[name], seeds[name]) for name in points}
@@ -195,10 +237,14 @@ def build_experiment(
         models={name: setting.model for name, setting in settings.items()},
         data={name: setting.data for name, setting in settings.items()},
         axes=points,
-        about=_about(source, [setting.data for setting in settings.values()], constant, held),
+        about=_about(
+            source, [setting.data for setting in settings.values()], constant, held, has_unit
+        ),
         whole=whole,
         table_rows=table_rows,
-        whole_unit=_unit(source, [setting.data for setting in (whole or settings).values()]),
+        whole_unit=_unit(
+            source, [setting.data for setting in (whole or settings).values()], has_unit
+        ),
         left_out=source.left_out if isinstance(source, Dataset) else (),
         constant=constant,
     )

@@ -4,10 +4,33 @@ import itertools
 
 from jaxtp._core.checks import as_count
 from jaxtp._core.errors import JaxtpError, unknown
-from jaxtp._core.options.models import FAMILY_OPTIONS, LAYERS, NETWORK, prior_options
+from jaxtp._core.options.models import (
+    FAMILY_OPTIONS,
+    FIXED,
+    LAYERS,
+    LIKELIHOOD,
+    LIKELIHOOD_OPTIONS,
+    NETWORK,
+    prior_options,
+)
 from jaxtp.model.description import Description, build_model, describe_model
+from jaxtp.model.likelihoods.description import BUILT_IN, USUAL
+from jaxtp.model.likelihoods.labels import Labels
 from jaxtp.model.model import Model
 from jaxtp.sweeps.store.identity import DATA_AXES, name_of_point
+
+_OF_LIKELIHOODS = {each.name for own in (LIKELIHOOD, *LIKELIHOOD_OPTIONS.values()) for each in own}
+_OF_NOISE = {"noise_ratio", "noise_var"}
+
+
+def _likelihood_values(given: Description, base: Description) -> Description:
+    values = USUAL | base | given
+    if (name := values["likelihood"]) not in LIKELIHOOD_OPTIONS:
+        raise unknown("likelihood", name, LIKELIHOOD_OPTIONS)
+    own = {each.name: values.get(each.name, each.default) for each in LIKELIHOOD_OPTIONS[name]}
+    if own.get("classes", 0) is None:
+        raise JaxtpError("categorical needs --data whose target is labels, or else --classes.")
+    return {key: values[key] for key in USUAL} | own
 
 
 def _choose_prior(given: Description, base: Description) -> str:
@@ -33,7 +56,7 @@ def model_from(given: Description, base: Description | None = None) -> Model:
     base = base or {}
     prior = _choose_prior(given, base)
     if prior != base.get("prior", prior):  # One family's `scale` says nothing of another's.
-        kept = {"noise_ratio", *(each.name for each in (*NETWORK, LAYERS))}
+        kept = {"noise_ratio", *(each.name for each in (*NETWORK, LAYERS)), *_OF_LIKELIHOODS}
         base = {name: value for name, value in base.items() if name in kept}
     network = list(NETWORK)
     if "layers" in given or "layers" in base:
@@ -53,6 +76,11 @@ def model_from(given: Description, base: Description | None = None) -> Model:
     lengths = [len(value) for value in per_layer if isinstance(value, list)]
     if lengths and "depth" not in given:
         values["depth"] = lengths[0]
+    values |= _likelihood_values(given, base)
+    if "noise_var" in values:
+        needs_noise = BUILT_IN[str(values["likelihood"])].needs_noise
+        noise = FIXED[1].default if values["noise_var"] is None else values["noise_var"]
+        values["noise_var"] = noise if needs_noise else None
     return build_model(values | {"prior": prior})
 
 
@@ -74,7 +102,20 @@ def grid_models(
         of_model = {axis: value for axis, value in point.items() if axis not in DATA_AXES}
         models[name] = model_from(given | of_model, base)
         asked |= of_model.keys()
-    used = {name for model in models.values() for name in describe_model(model)}
+    used = {name for model in models.values() for name in describe_model(model)} | USUAL.keys()
+    likelihoods = [model.likelihood for model in models.values()]
+    if not any(each.needs_noise for each in likelihoods) and (idle := sorted(asked & _OF_NOISE)):
+        raise JaxtpError(f"{idle[0]} would have no effect: {likelihoods[0]!r} has no noise.")
+    if len({(each.needs_noise, isinstance(each, Labels)) for each in likelihoods}) > 1:
+        raise JaxtpError(
+            "The likelihoods of one grid must all be of labels, of counts or of noise, since they "
+            "share their data. Make a sweep for each kind."
+        )
+    if idle := sorted((asked - used) & _OF_LIKELIHOODS):
+        raise JaxtpError(
+            f"{' and '.join(idle)} would have no effect under {likelihoods[0]!r}. Choose another "
+            "with --likelihood."
+        )
     if idle := sorted(asked - used):
         chosen = dict.fromkeys(describe_model(model)["prior"] for model in models.values())
         takes = [

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxtp._core.checks import Width, as_count, is_listed, key_words
+from jaxtp._core.checks import Width, as_count, as_widths, is_listed, key_words
 from jaxtp._core.devices import PLATFORMS, local_devices
 from jaxtp._core.errors import JaxtpError, TooLargeError, unknown
 from jaxtp._core.options.limits import MAX_CELLS, MAX_SEEDS, check_cells
 from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp._core.precision import dtype_name
 from jaxtp._core.types import Key
-from jaxtp.distance.to_limit import as_observables, check_has_mean
+from jaxtp.distance.to_limit import as_observables, check_finite_width, check_has_mean
 from jaxtp.finite.cost.choice import first_method
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import build_problem
@@ -75,6 +75,8 @@ def _share(tasks: list[Task], shard: tuple[int, int]) -> list[Task]:
 def _data_values(task: Task, seen: int | None) -> Settings:
     problem = task.problem
     arrays = {"x": problem.x, "y": problem.y, "x_test": problem.x_test}
+    if problem.noise_scale is not None:
+        arrays["noise_scale"] = problem.noise_scale
     if task.held_out is not None:
         arrays |= {"x_held_out": task.held_out.x, "y_held_out": task.held_out.y}
     if task.held_out is not None or task.log_evidence:
@@ -132,10 +134,13 @@ def make_plan(
     seen = {}
     for name, each in models.items():
         split = splits[name]
-        problems = [
-            build_problem(each, split.x, split.y, split.x_test, width, np.dtype(dtype), options)
-            for width in widths
-        ]
+        x, y, x_test, noise_scale = split.x, split.y, split.x_test, split.noise_scale
+        first = build_problem(
+            each, x, y, x_test, widths[0], np.dtype(dtype), options, False, noise_scale
+        )
+        check_finite_width(first)
+        depth = len(first.widths)  # With `layer`, it is less than the network's.
+        problems = [first.at_width(as_widths(width, each.net.depth)[:depth]) for width in widths]
         scored, seen[name] = held_out_of(split, problems[0])
         for problem in problems:
             check_has_mean(problem)

@@ -10,6 +10,7 @@ from jaxtp._core.columns import by_name, names_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp.distance.held_out import HeldOut
 from jaxtp.finite.problem import Problem
+from jaxtp.model.likelihoods.base import check_targets
 from jaxtp.model.model import Model, check_noisy
 from jaxtp.sweeps.plan.seen_rows import copies_of
 
@@ -29,6 +30,7 @@ class Split(NamedTuple):
     held_out: tuple[ArrayLike, ArrayLike] | None = None
     unit: float = 1.0
     seen: int | None = None
+    noise_scale: ArrayLike | None = None
 
     @property
     def rows(self) -> int:
@@ -70,6 +72,7 @@ def _as_held_out(split: Split, problem: Problem) -> HeldOut:
         inputs = by_name(pair[0], names_of(split.x) or names_of(split.x_test), "x")
         x, y, _, _ = as_data(inputs, by_name(pair[1], names_of(split.y), "y"))
         x = as_inputs(x, "x", like=problem.x_test)
+        check_targets(problem.model.likelihood, y)
     except JaxtpError as error:
         raise JaxtpError(f"In held_out, {error}") from None
     if y.shape[1] != problem.y.shape[1]:

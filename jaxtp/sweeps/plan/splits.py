@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp.io.dataset import Dataset
+from jaxtp.io.saved import Fitted
 from jaxtp.io.upgrades import Kept
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.model.description import build_model, describe_model
@@ -16,6 +17,8 @@ from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling, scaling_of
 from jaxtp.sweeps.plan.rows import MIN_HELD_OUT, Setting, Split, without_copies, without_rows
 from jaxtp.sweeps.plan.seen_rows import fitted_on
+
+_UNSCALED = Scaling(np.zeros(()), np.ones(()))
 
 
 class Roles(NamedTuple):
@@ -46,25 +49,28 @@ def _target_scaling(y: np.ndarray) -> Scaling:
     return Scaling(y.mean(axis=0), scaling_of(np.ravel(y - y.mean(axis=0))).scale)
 
 
-def _fitted_split(source: Dataset | Regressor, fitted: Regressor, rows: Roles, held: int) -> Split:
+def _fitted_split(
+    source: Dataset | Fitted, fitted: Fitted, rows: Roles, held: int, has_unit: bool
+) -> Split:
     """The data in the fit's units. It holds out the rows that the fit has not seen."""
+    y_scaling = fitted.y_scaling if has_unit and isinstance(fitted, Regressor) else _UNSCALED
     as_fitted = np.where(varies(fitted.x), source.x, fitted.x[0])
-    x, y = fitted.x_scaling.apply(as_fitted), fitted.y_scaling.apply(source.y)
-    split = Split(x[rows.train], y[rows.train], x[rows.test], unit=float(fitted.y_scaling.scale))
+    x, y = fitted.x_scaling.apply(as_fitted), y_scaling.apply(source.y)
+    split = Split(x[rows.train], y[rows.train], x[rows.test], unit=float(y_scaling.scale))
     if min(held, len(rows.spare)) < MIN_HELD_OUT:
         return split
-    of_fit = fitted.x_scaling.apply(fitted.x), fitted.y_scaling.apply(fitted.y)
+    of_fit = fitted.x_scaling.apply(fitted.x), y_scaling.apply(fitted.y)
     seen = fitted_on(of_fit, (x[rows.spare], y[rows.spare]))
     chosen = np.argsort(seen, kind="stable")[:held]
     split = split._replace(held_out=(x[rows.spare[chosen]], y[rows.spare[chosen]]))
     return without_rows(split, seen[chosen]) if seen[:held].any() else split
 
 
-def _own_split(x: np.ndarray, y: np.ndarray, rows: Roles, held: int) -> Split:
+def _own_split(x: np.ndarray, y: np.ndarray, rows: Roles, held: int, has_unit: bool) -> Split:
     """The data, standardised by the training rows."""
     # A channel has one unit at all its positions, so that a window sees the same wherever it is.
     x_scaling = scaling_of(x[rows.train].reshape(-1, x.shape[-1]))
-    y_scaling = _target_scaling(y[rows.train])
+    y_scaling = _target_scaling(y[rows.train]) if has_unit else _UNSCALED
     x, y, spare = x_scaling.apply(x), y_scaling.apply(y), rows.spare[:held]
     held_out = (x[spare], y[spare]) if len(spare) >= MIN_HELD_OUT else None
     return Split(x[rows.train], y[rows.train], x[rows.test], held_out, float(y_scaling.scale))
@@ -87,12 +93,20 @@ class Part(NamedTuple):
 
 
 def part_of_table(
-    source: Dataset | Regressor, fitted: Regressor | None, rows: Roles, held: int, kept: Kept
+    source: Dataset | Fitted,
+    fitted: Fitted | None,
+    rows: Roles,
+    held: int,
+    kept: Kept,
+    has_unit: bool,
 ) -> Part:
-    """These rows, standardised as they are in the `fitted` model, or else by those that train."""
+    """These rows, standardised as they are in the `fitted` model, or else by those that train.
+
+    Labels and counts have no unit, and stay as they are.
+    """
     every = np.ones(source.x.shape[-1], bool)
     if fitted is not None:
-        return Part(without_copies(_fitted_split(source, fitted, rows, held)), every)
+        return Part(without_copies(_fitted_split(source, fitted, rows, held, has_unit)), every)
     # The training rows give a constant feature no unit, and say nothing of its effect.
     features = every if kept.constants else varies(source.x[rows.train].reshape(-1, len(every)))
     if not features.any():
@@ -101,10 +115,10 @@ def part_of_table(
             "nothing to learn from. Check --features, or raise --rows."
         )
     x = source.x if features.all() else source.x.compress(features, axis=-1)
-    return Part(without_copies(_own_split(x, source.y, rows, held)), features)
+    return Part(without_copies(_own_split(x, source.y, rows, held, has_unit)), features)
 
 
-def constant_features(source: Dataset | Regressor, parts: Iterable[Part]) -> tuple[str, ...]:
+def constant_features(source: Dataset | Fitted, parts: Iterable[Part]) -> tuple[str, ...]:
     """The names of those that some part leaves out."""
     always_used = np.all([part.features for part in parts], axis=0)
     names = source.features or ()

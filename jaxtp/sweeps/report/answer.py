@@ -6,13 +6,14 @@ import numpy as np
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.reasons import Cause
+from jaxtp.distance.gap import TOTAL_VARIATION
 from jaxtp.distance.rates import Rate, shape_note
 from jaxtp.expansion.text import QUESTIONS, needed_width, rows_heading
 from jaxtp.model.description import Description, build_model
 from jaxtp.model.expression import expression_of
 from jaxtp.sweeps.cell import Cell
 from jaxtp.sweeps.report.tables import terminal_table
-from jaxtp.sweeps.store.identity import scope_of
+from jaxtp.sweeps.store.identity import has_closed_form, scope_of
 from jaxtp.sweeps.study import Study, advice_of, results_of, shape_of
 
 MAIN = ("joint_lower", "joint_upper", "marginal")
@@ -53,13 +54,36 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
     if lower.reason and upper.reason and marginal.reason:
         yield f"No slope{note}: {marginal.reason}."
         return
-    if _has_joint(study):
+    if _is_discrete(study):
+        rate = study.rates[setting][TOTAL_VARIATION]
+        yield f"Slope of the total variation: {_slope(rate)}{note}."
+    if _has_bracket(study):
         yield f"Slope of the joint W₁: {_joint_slope(lower, upper)}{note}."
+    elif _has_joint(study):
+        yield f"Slope of the joint W₁'s lower bound: {_slope(lower)}{note}."
     yield f"Slope of the marginal W₁: {_slope(marginal)}{note}. The paper's bound has slope -0.5."
 
 
 def _has_joint(study: Study) -> bool:
     return not study.settings["sampler"].get("marginals_only")
+
+
+def _has_bracket(study: Study) -> bool:
+    """Whether the joint W₁ has two close bounds. With no closed form the upper one is loose."""
+    settings = study.settings
+    return _has_joint(study) and any(has_closed_form(settings, each) for each in settings["models"])
+
+
+def _is_discrete(study: Study) -> bool:
+    return TOTAL_VARIATION in study.table
+
+
+def _main_distances(study: Study) -> list[str]:
+    if _has_bracket(study):
+        distances = [*MAIN]
+    else:
+        distances = ["joint_lower", "marginal"] if _has_joint(study) else ["marginal"]
+    return [TOTAL_VARIATION, *distances] if _is_discrete(study) else distances
 
 
 def _heading(study: Study, setting: str) -> Iterator[str]:
@@ -128,7 +152,7 @@ def _doubts(study: Study, setting: str, columns: Sequence[str]) -> Iterator[str]
         )
     shape, fitted = shape_of(study, setting), study.rates[setting]["joint_upper"].widths
     rows = shape.rows[shape.rows.width.isin(fitted)]
-    if (rows.joint_upper == rows.coupling).any():
+    if _has_bracket(study) and (rows.joint_upper == rows.coupling).any():
         yield "The upper bound is partly the coupling, which falls as 1/√n whatever the true rate."
     if shape.others:
         yield (
@@ -148,14 +172,25 @@ def _answer(study: Study, setting: str, tolerance: float, columns: Sequence[str]
         return
     yield from _slopes(study, setting)
     yield from _heading(study, setting)
-    yield from advice(study, setting, tolerance, ["joint_upper", "marginal"])
+    asked = ["joint_upper"] if has_closed_form(study.settings, setting) else []
+    asked += [TOTAL_VARIATION] if _is_discrete(study) else []
+    yield from advice(study, setting, tolerance, [*asked, "marginal"])
     yield from doubts or ["Every figure in the table passed its checks."]
 
 
 def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
-    yield "Each is W₁ to the limit, ± one standard error, in units of y (standardised in a table)."
-    if _has_joint(study):
+    if _is_discrete(study):
+        yield "total_variation is between the predictions of the network and of the limit."
+        yield "The others are W₁ to the limit, in units of f. Each is ± one standard error."
+    else:
+        yield (
+            "Each is W₁ to the limit, ± one standard error, in units of y (standardised in a "
+            "table)."
+        )
+    if _has_bracket(study):
         yield "The joint W₁ is from joint_lower to joint_upper. marginal is for one point."
+    elif _has_joint(study):
+        yield "The joint W₁ is at least joint_lower. marginal is for one point."
     if "nll_shift" in columns:
         yield "nll_shift is the held-out NLL less the limit's: below zero is better."
     verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in columns]
@@ -167,7 +202,7 @@ def describe_answer(study: Study, tolerance: float) -> str:
     """Each setting's answer, the table of the main distances, and the models."""
     models = study.settings["models"]
     titles = {setting: [f"[{setting}]"] if len(models) > 1 else [] for setting in models}
-    columns = [*MAIN] if _has_joint(study) else ["marginal"]
+    columns = _main_distances(study)
     if "nll" in study.table and len(models) == 1:
         columns.append("nll_shift")
     paragraphs = [[*titles[name], *_answer(study, name, tolerance, columns)] for name in models]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from jaxtp._core.errors import JaxtpError
-from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES
+from jaxtp.distance.gap import FIRST_DISTANCES, JOINT_DISTANCES, TOTAL_VARIATION
 from jaxtp.distance.held_out import SCORES
 from jaxtp.io.upgrades import BOUNDS_VERSION
 
 RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
-VERDICTS = {distance: f"{distance}_resolved" for distance in RATED}
-COMPARED = (*SCORES, "log_evidence")  # The limit has these too.
+VERDICTS = {distance: f"{distance}_resolved" for distance in (*RATED, TOTAL_VARIATION)}
+COMPARED = (*SCORES, "error_rate", "calibration_error", "log_evidence")  # The limit has these too.
 _OTHER_FIGURES = (
     "reasons",
     "unresolved",
@@ -31,15 +31,16 @@ def numbers_of_score(name: str) -> list[str]:
     return [*with_errors([name]), f"limit_{name}", *with_errors([f"{name}_shift"])]
 
 
-def table_columns(observed: Sequence[str], compared: Sequence[str]) -> list[str]:
+def table_columns(observed: Sequence[str], compared: Sequence[str], is_discrete: bool) -> list[str]:
     """A new column comes last, so that no other changes its place."""
     return [
         *("setting", "width", "layer_widths", "seed", "method", "ess"),
         *with_errors(FIRST_DISTANCES),
         *("resolved", "seconds"),
         *with_errors(JOINT_DISTANCES),
-        *VERDICTS.values(),
+        *(VERDICTS[name] for name in RATED),
         "num_samples",
+        *([*with_errors([TOTAL_VARIATION]), VERDICTS[TOTAL_VARIATION]] if is_discrete else []),
         *(column for name in compared for column in [*numbers_of_score(name), f"{name}_resolved"]),
         *with_errors(observed),
     ]
@@ -47,7 +48,7 @@ def table_columns(observed: Sequence[str], compared: Sequence[str]) -> list[str]
 
 def check_observed_names(names: Sequence[str]) -> None:
     """Refuse observables whose columns would replace others."""
-    taken = {*table_columns([], COMPARED), *_OTHER_FIGURES}
+    taken = {*table_columns([], COMPARED, is_discrete=True), *_OTHER_FIGURES}
     for column in with_errors(names):
         if column in taken:
             raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")

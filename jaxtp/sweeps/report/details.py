@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jaxtp.distance.gap import DISTANCES
+from jaxtp.distance.gap import DISTANCES, TOTAL_VARIATION
 from jaxtp.sweeps.cell import Result
 from jaxtp.sweeps.report.answer import advice
 from jaxtp.sweeps.report.columns import COMPARED
@@ -41,7 +41,7 @@ def _reasons(results: list[Result]) -> Iterator[str]:
         if figures["reasons"]:
             yield f"Not resolved at {cell}: {' '.join(figures['reasons'])}"
         subjects: dict[str, list[str]] = {}
-        for name in (*DISTANCES, *COMPARED):
+        for name in (*DISTANCES, TOTAL_VARIATION, *COMPARED):
             against = figures["unresolved"].get(name, ())
             if own := [reason for reason in against if reason not in figures["reasons"]]:
                 subjects.setdefault(" ".join(own), []).append(name)

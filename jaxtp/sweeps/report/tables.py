@@ -18,8 +18,12 @@ def _entry(row: "pd.Series[float]", name: str) -> str:
         return f"{value:.4f}" if abs(value) > 0.1 else f"{value:#.4g}"
     verdict = row.get(f"{name.removesuffix('_shift')}_resolved", row.resolved)
     estimate = Estimate(value, row[f"{name}_se"])
-    # Coverage is a count, so its error may be all but zero.
-    text = f"{estimate:.4f}" if name == "coverage" and estimate.se < 1e-3 else str(estimate)
+    # These two are counts, so their errors may be all but zero.
+    text = (
+        f"{estimate:.4f}"
+        if name in ("coverage", "error_rate") and estimate.se < 1e-3
+        else str(estimate)
+    )
     return text if verdict else f"{text} ?"
 
 

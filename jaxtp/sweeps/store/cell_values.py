@@ -1,6 +1,5 @@
 """What a cell found, as the JSON values that its file holds."""
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +8,6 @@ from jaxtp._core.reasons import causes_of, with_causes
 from jaxtp._numerics.estimate import Estimate
 from jaxtp.distance.gap import Gap, estimates_of
 from jaxtp.distance.held_out import Score
-from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.finite.diagnostics import watched_points
 from jaxtp.io.upgrades import BOUNDS_VERSION
 
@@ -56,7 +54,7 @@ def score_figures(name: str, score: Score | None) -> Figures:
     return _with_error(name, score.finite) | {f"limit_{name}": score.limit} | shift
 
 
-def shift_figures(gap: Gap, limit: LawSide, x_test: np.ndarray) -> Figures:
+def shift_figures(gap: Gap, limit_std: np.ndarray, x_test: np.ndarray) -> Figures:
     """The first output's shifts at some test points, in standard deviations of the limit.
 
     A limit with no variance has its scale for a unit. `along` is x, or the points' numbers.
@@ -66,12 +64,14 @@ def shift_figures(gap: Gap, limit: LawSide, x_test: np.ndarray) -> Figures:
     def chosen(values: np.ndarray) -> np.ndarray:
         return values.reshape(len(x_test), -1)[points, 0]
 
-    variance = limit.table.variance if limit.table.has_variance else 1.0
-    unit = math.sqrt(variance) * chosen(limit.scale[0])
+    unit = chosen(limit_std)
     is_x = x_test.shape[1:] == (1,)
     along = x_test[points, 0] if is_x else points + 1
     figures: Figures = {"along": along.tolist(), "is_x": is_x}
     for name in ("mean_shift", "mean_shift_se", "std_shift", "std_shift_se"):
         values = vars(gap)[name]
         figures[name] = None if values is None else (chosen(values) / unit).tolist()
+    if gap.probability_shift is not None and gap.probability_shift_se is not None:
+        figures["probability_shift"] = chosen(gap.probability_shift).tolist()
+        figures["probability_shift_se"] = chosen(gap.probability_shift_se).tolist()
     return figures

@@ -30,7 +30,7 @@ _FORMAT_1_SAMPLER = {
     *("num_transport_samples", "marginals_only", "out_size", "layer", "key", "dtype"),
 }
 DATA_AXES = ("data_seed", "rows")
-_DECIDING_DATA = ("x", "y", "x_test")
+_DECIDING_DATA = ("x", "y", "x_test", "noise_scale")
 
 
 def digest(value: object) -> bytes:
@@ -125,6 +125,11 @@ def data_shape(settings: Settings) -> DataShape:
     )
 
 
+def has_closed_form(settings: Settings, setting: str) -> bool:
+    """Whether a setting's limit has one."""
+    return "likelihood" not in settings["models"][setting]
+
+
 def first_effort(settings: Settings) -> Effort:
     """That with which a folder was begun."""
     return Effort.of(settings.get("first_effort") or settings["sampler"])
@@ -154,6 +159,8 @@ def _changes(
 
 def _data_changes(old: Settings, new: Settings) -> Iterator[str]:
     shared = [name for name in new if name in old and name != "seen"]
+    if shared and ("noise_scale" in old) != ("noise_scale" in new):
+        yield "only one of the two has a noise_scale"
     had, has = (len(data.get("x_held_out", ())) for data in (old, new))
     if had != has:
         shared = [name for name in shared if not name.endswith("held_out")]

@@ -136,7 +136,7 @@ def _tabulated(prior: VarianceLaw, count: float, quadratic: float) -> tuple[Atom
     return Atoms(*(np.asarray(each, np.float64) for each in atoms)), float(df), float(variance)
 
 
-def shape_grid(prior: VarianceLaw, count: int, base: float, low: float, high: float) -> ShapeGrid:
+def shape_grid(prior: VarianceLaw, count: float, base: float, low: float, high: float) -> ShapeGrid:
     """The laws given `count` values, at shapes that span `low` to `high`."""
     shapes = shapes_around(base, low, high)
     atoms, _, variances = zip(
@@ -159,7 +159,7 @@ class StandardMixture(StandardLaw):
     second_moment: Array
 
     @classmethod
-    def of(cls, prior: VarianceLaw, count: Array | int, quadratic: Array) -> "StandardMixture":
+    def of(cls, prior: VarianceLaw, count: Array | float, quadratic: Array) -> "StandardMixture":
         """The law given `count` values whose squares sum to `quadratic`."""
         return _standard_mixture(prior, count, quadratic)
 

@@ -1,0 +1,1 @@
+"""The limit as a classifier on a table, through its Gaussian stand-in."""
