@@ -16,6 +16,7 @@ from ._core.reasons import Reason as Reason
 from ._load import load as load
 from ._numerics.estimate import Estimate as Estimate
 from ._version import __version__ as __version__
+from .classification.classifier import Classifier as Classifier
 from .distance.compare import compare as compare
 from .distance.gap import Gap as Gap
 from .distance.rates import Rate as Rate
@@ -30,6 +31,7 @@ from .expansion.proportional import proportional_limit as proportional_limit
 from .expansion.results import Expansion as Expansion
 from .expansion.results import Shifts as Shifts
 from .finite.diagnostics import Diagnostics as Diagnostics
+from .finite.outcomes import Outcomes as Outcomes
 from .finite.posterior import Draws as Draws
 from .finite.posterior import sample_posterior as sample_posterior
 from .finite.predictive import Mixture as Mixture

@@ -12,7 +12,7 @@ from tests.commands import ROOT
 from tests.references import DATA
 
 MADE_BY_HAND = {
-    *("MLP", "Sequential", "Activation", "Weights", "StudentTRegressor"),
+    *("MLP", "Sequential", "Activation", "Weights", "StudentTRegressor", "LimitClassifier"),
     *("Model", "InverseGamma", "Fixed", "ScaleMixture"),
 }
 # A prior's other members are for jaxtp itself.

@@ -4,12 +4,13 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxtp
-from jaxtp.sklearn import StudentTRegressor
+from jaxtp.sklearn import LimitClassifier, StudentTRegressor
 
 
 @pytest.mark.slow
-def test_scikit_learns_checks():
-    results = check_estimator(StudentTRegressor("erf", 1), on_skip=None)
+@pytest.mark.parametrize("estimator", [StudentTRegressor, LimitClassifier])
+def test_scikit_learns_checks(estimator):
+    results = check_estimator(estimator("erf", 1), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
 
 

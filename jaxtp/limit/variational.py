@@ -33,6 +33,7 @@ _MOST_ROUNDS = 40
 _MOST_STEPS = 12
 _MOST_HALVINGS = 40
 _SETTLED = 0.03  # The change in the logarithms of the precisions at which the rounds end.
+_FAR = 3.0  # In widths of the posterior of σ².
 _WIDENING = 1.15  # Of the posterior of σ². A proposal that is too narrow costs more.
 
 
@@ -180,6 +181,19 @@ def _on_line(prior: ScalePrior, place: Scalar) -> tuple[Scalar, Scalar]:
     return prior.on_line(place)
 
 
+def _with_powers(variance: VarianceMap, prior: ScalePrior, fitter: _Fitter) -> VarianceMap:
+    """From the stand-in at a large σ², where one that stood still would be far too narrow."""
+
+    def logs(place: Scalar) -> np.ndarray:
+        log_sigma2 = float(_on_line(prior, place)[0])
+        precision, slope = fitter.fit(math.exp(log_sigma2)).sites
+        return np.array([log_sigma2, *np.log([precision.sum(), np.abs(slope).sum() + 1e-30])])
+
+    step, *changes = logs(variance.centre + _FAR * variance.width) - logs(variance.centre)
+    precision, slope = np.clip(np.divide(changes, step + 1e-6), -1, 0)
+    return variance._replace(precision_power=np.array(precision), slope_power=np.array(slope))
+
+
 def _variance_map(prior: ScalePrior, fitter: _Fitter | None) -> VarianceMap:
     """The mode and the width of σ²'s posterior, as the evidence's bound gives it."""
 
@@ -202,7 +216,8 @@ def _variance_map(prior: ScalePrior, fitter: _Fitter | None) -> VarianceMap:
             centre += step * float(np.clip((above - below) / (2 * drop + 1e-12), -1, 1))
             break
     width = min(_WIDENING * step / math.sqrt(max(2 * here - below - above, 1e-12)), 4.0)
-    return VarianceMap(np.array(centre), np.array(width))
+    found = VarianceMap(np.array(centre), np.array(width))
+    return found if fitter is None else _with_powers(found, prior, fitter)
 
 
 def fit_sites(model: Model, x: Inputs, y: Targets, near: Sites | None) -> Fit:

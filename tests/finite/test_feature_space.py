@@ -29,17 +29,20 @@ def test_the_two_spaces_agree_to_rounding_on_one_draw():
     problem = target_of(rows=40, width=6, outputs=2).problem
     design = np.random.default_rng(1).normal(size=(43, 7))
 
+    def gram(design):
+        return Gram(design @ design.T, (design**2).sum(axis=1))
+
     @jax.jit
     def both(design, observations):
         def by_features(design, observations):
-            return observations.log_weight_of_features(design)
+            return observations.on_features(design, joint=False).log_weight(())
 
         def by_kernel(design, observations):
-            return observations.log_weight_of_kernel(design @ design.T)
+            return observations.on_kernel(gram(design), joint=False).log_weight(())
 
         laws = [
-            observations.given_features(design, joint=True),
-            observations.given_kernel(Gram(design @ design.T, (design**2).sum(axis=1)), joint=True),
+            observations.on_features(design, joint=True).conditional(None, ()),
+            observations.on_kernel(gram(design), joint=True).conditional(None, ()),
         ]
         laws = [law._replace(left_out=law.left_out()) for law in laws]
         slopes = [jax.grad(f, (0, 1))(design[:40], observations) for f in (by_features, by_kernel)]

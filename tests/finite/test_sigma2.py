@@ -8,6 +8,7 @@ import jaxtp
 from jaxtp._numerics.half_normal import sample_modified_half_normal
 from jaxtp.finite.records import ReadoutDraw
 from jaxtp.finite.samplers.gibbs import update_sigma2
+from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.nn.layers.dense import Dense
 from tests.references import problem
 
@@ -59,7 +60,7 @@ def test_equation_53_as_printed_fails_where_the_corrected_step_passes(key, step)
         readout = jnp.vstack([w, b])
         if step == "printed":
             return printed_equation_53(second, model, (readout, sigma), inputs, y), None
-        observations = model.likelihood.observe(model.prior, y, ())
+        observations = ClosedForm(model.prior, y)
         moved = update_sigma2(
             second, observations, ReadoutDraw((w, b), log_sigma2), inputs @ readout
         )

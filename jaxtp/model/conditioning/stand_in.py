@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
 
-from jaxtp._core.types import PerPoint, Scalar, Targets
+from jaxtp._core.types import Array, PerPoint, Scalar, Targets
 from jaxtp.model.priors.base import ScalePrior
 
 _BEND = 0.3
@@ -15,11 +17,14 @@ class VarianceMap(NamedTuple):
     """Takes a standard normal latent to σ², about as its posterior lies.
 
     The map bends outwards, so that the weights stay bounded however heavy the prior's tails are.
-    `centre` and `width` are on the line of `ScalePrior.on_line`.
+    `centre` and `width` are on the line of `ScalePrior.on_line`. The stand-in's precision and slope
+    follow σ² as these powers of it.
     """
 
     centre: Scalar
     width: Scalar
+    precision_power: Scalar = np.zeros(())
+    slope_power: Scalar = np.zeros(())
 
     def at(self, prior: ScalePrior, latent: Scalar) -> tuple[Scalar, Scalar]:
         """σ², and the log weight that gives it the prior's law."""
@@ -28,6 +33,15 @@ class VarianceMap(NamedTuple):
         log_slope = jnp.log(self.width * jnp.cosh(_BEND * latent))
         log_normal = -(latent**2 + jnp.log(2 * jnp.pi)) / 2
         return jnp.exp(log_sigma2), log_density + log_slope - log_normal
+
+
+class Scaled(NamedTuple):
+    """σ² with its log weight, and the factors on the stand-in for coefficients of unit variance."""
+
+    sigma2: Scalar
+    log_weight: Scalar
+    on_precision: Scalar
+    on_slope: Scalar
 
 
 class StandIn(eqx.Module):
@@ -46,3 +60,14 @@ class StandIn(eqx.Module):
     sigma2: Scalar
     variance: VarianceMap | None
     nugget: float = eqx.field(static=True, default=0.0)
+
+    def scaled(self, prior: ScalePrior, latents: Float[Array, " variances"]) -> Scaled:
+        """At the σ² that a latent gives. If σ² is fixed, there is none."""
+        if self.variance is None:
+            return Scaled(self.sigma2, jnp.zeros_like(self.sigma2), self.sigma2, self.sigma2**0.5)
+        sigma2, log_weight = self.variance.at(prior, latents[0])
+        ratio = sigma2 / self.sigma2
+        on_precision = sigma2 * ratio**self.variance.precision_power
+        return Scaled(
+            sigma2, log_weight, on_precision, sigma2**0.5 * ratio**self.variance.slope_power
+        )

@@ -230,14 +230,13 @@ class _InCoefficients(Factorised):
         """What these latents give."""
         own, likelihood = self.observations, self.observations.model.likelihood
         of_variance, *blocks = shared
-        sigma2 = own.stand_in.sigma2
-        log_weights: Array = jnp.zeros((), of_variance.dtype)
-        if own.stand_in.variance is not None:
-            sigma2, log_weights = own.stand_in.variance.at(own.model.prior, of_variance[0])
+        sigma2, log_weights, on_precision, on_slope = own.stand_in.scaled(
+            own.model.prior, of_variance
+        )
         counts = np.array([block.shape[1] for block in blocks])
         noise = self._along(jnp.concatenate(blocks, axis=1))
         unseen = likelihood._unseen(noise)  # There the data say nothing, so it keeps the prior.
-        precisions = [self._precision(each * sigma2) for each in _SHRINKAGES[: len(blocks)]]
+        precisions = [self._precision(each * on_precision) for each in _SHRINKAGES[: len(blocks)]]
         parts = jnp.split(noise - unseen, np.cumsum(counts)[:-1], axis=1)
         offsets = jnp.concatenate(
             [
@@ -246,19 +245,19 @@ class _InCoefficients(Factorised):
             ],
             axis=1,
         )
-        mean = jnp.sqrt(sigma2) * precisions[0].spread(precisions[0].whiten(self._slope()))
+        mean = on_slope * precisions[0].spread(precisions[0].whiten(self._slope()))
         coefficients = mean[:, None] + offsets
         seen = noise.shape[2] - likelihood._unseen_outputs
         log_dets = seen * jnp.stack([each.log_det for each in precisions])
         if len(blocks) == 1:
             log_proposal = (log_dets - _squares(noise - unseen)) / 2
         else:
-            shrunk = np.array(_SHRINKAGES[: len(blocks)], noise.dtype) * sigma2
+            shrunk = np.array(_SHRINKAGES[: len(blocks)], noise.dtype) * on_precision
             each = (
                 log_dets - _squares(offsets)[:, None] - self._curvature(offsets)[:, None] * shrunk
             )
             log_proposal = logsumexp(each / 2 + np.log(counts / counts.sum(), dtype=noise.dtype), 1)
-        log_weights -= _squares(coefficients) / 2 + log_proposal
+        log_weights = log_weights - _squares(coefficients) / 2 - log_proposal
         coefficients += unseen
         # Without the barrier, XLA would compile all this into each user of f.
         f = jax.lax.optimization_barrier(jnp.sqrt(sigma2) * self._at_training_rows(coefficients))

@@ -33,6 +33,7 @@ from jaxtp.sweeps.store.identity import (
     data_shape,
     differences,
     first_effort,
+    has_closed_form,
     joined,
     scope_of,
 )
@@ -302,10 +303,11 @@ class Folder:
                 say(f"{path} is damaged and is left out. Run the sweep again to recompute it.")
             except ForeignFileError as error:
                 say(f"{path} is from another sweep, and is left out: {error}.")
-        for pair in rivals(results):
+        settings = self.settings()
+        # A limit with no closed form is sampled afresh for each cell.
+        for pair in rivals([r for r in results if has_closed_form(settings, r.cell.setting)]):
             first, second = (self._file("cells", cell) for cell in pair)
             say(f"{first} and {second} differ in their limit: one is from another sweep.")
-        settings = self.settings()
         sampled = dict.fromkeys(result.cell.family for result in results)
         scopes = {family: scope_of(settings, family.setting) for family in sampled}
         whole = {family: each.digest for family, each in scopes.items() if each and each.digest}

@@ -145,7 +145,7 @@ def test_draws_of_sigma2_have_its_law():
 
 def test_the_samplers_tables_agree_with_the_integrals():
     prior = ScaleMixture(dist.LogNormal(0.5, 1.5), 0.1)
-    quick = prior.for_sampling(np.ones((8, 1)), prior.noise_ratio)
+    quick = prior.for_sampling([8], 80.0, np.dtype(np.float64))
     for quadratic in map(np.array, [1e-5, 0.37, 12.3, 80.0]):
         assert abs(quick.log_marginal(8, quadratic) - prior.log_marginal(8, quadratic)) < 1e-8
         scales = (each.updated(8, quadratic).scale for each in (quick, prior))

@@ -140,7 +140,7 @@ class VarianceLaw(eqx.Module):
         return jnp.where(is_power_law, order, jnp.inf).astype(dtype)
 
 
-def likelihood(count: Scalar | int, quadratic: Scalar) -> Factor:
+def likelihood(count: Scalar | float, quadratic: Scalar) -> Factor:
     """That of `count` values that are N(0, σ²), whose squares sum to `quadratic`."""
 
     def factor(log_sigma2: PerNode) -> PerNode:
