@@ -50,6 +50,7 @@ PerParticle = Float[Array, " particles"]
 AtPoints = Float[Array, "particles points outputs"]
 
 _SHRINKAGES = (1.0, 0.3, 0.05)  # Of each block's precision.
+_CHAINS_SHRINKAGE = 0.5  # A chain has one block. Its tails mix twice as fast with this as with 1.
 _LATER_SHARES = (5 / 16, 3 / 16)  # Of the particles, in the blocks after the first.
 
 
@@ -236,7 +237,9 @@ class _InCoefficients(Factorised):
         counts = np.array([block.shape[1] for block in blocks])
         noise = self._along(jnp.concatenate(blocks, axis=1))
         unseen = likelihood._unseen(noise)  # There the data say nothing, so it keeps the prior.
-        precisions = [self._precision(each * on_precision) for each in _SHRINKAGES[: len(blocks)]]
+        shrinkages = _SHRINKAGES[: len(blocks)] if len(blocks) > 1 else (_CHAINS_SHRINKAGE,)
+        precisions = [self._precision(each * on_precision) for each in shrinkages]
+        whole = precisions[0] if shrinkages[0] == 1 else self._precision(on_precision)
         parts = jnp.split(noise - unseen, np.cumsum(counts)[:-1], axis=1)
         offsets = jnp.concatenate(
             [
@@ -245,14 +248,14 @@ class _InCoefficients(Factorised):
             ],
             axis=1,
         )
-        mean = on_slope * precisions[0].spread(precisions[0].whiten(self._slope()))
+        mean = on_slope * whole.spread(whole.whiten(self._slope()))
         coefficients = mean[:, None] + offsets
         seen = noise.shape[2] - likelihood._unseen_outputs
         log_dets = seen * jnp.stack([each.log_det for each in precisions])
         if len(blocks) == 1:
             log_proposal = (log_dets - _squares(noise - unseen)) / 2
         else:
-            shrunk = np.array(_SHRINKAGES[: len(blocks)], noise.dtype) * on_precision
+            shrunk = np.array(shrinkages, noise.dtype) * on_precision
             each = (
                 log_dets - _squares(offsets)[:, None] - self._curvature(offsets)[:, None] * shrunk
             )
