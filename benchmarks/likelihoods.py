@@ -131,8 +131,7 @@ def speed(arguments):
     header("Rows", "Width", "Method", "NUTS", "By f", "Ratio", "By probabilities_se", "Ratio")
     for rows, width in ((40, 128), (300, 64)):
         data = _neal(arguments.neal, rows)
-        with jax.enable_x64():
-            peer = _nuts(*data, width, seconds=20)
+        peer = _nuts(*data, width, seconds=20)
         sample(KEY, *data, width=width)
         keys = jax.random.split(KEY, CHAINS)
         runs, spent = timed(lambda: [sample(key, *data, width=width) for key in keys])  # noqa: B023
@@ -166,7 +165,7 @@ def digits(_):
     x, y = (x[order] - x.mean(axis=0)) / x.std(), y[order]
     model = jaxtp.Model(jaxtp.MLP(2, "relu", 2.0, 0.1), jaxtp.Fixed(9.0), Categorical(10))
     draws, seconds = timed(
-        sample, KEY, model, x[:500], y[:500], x[500:700], width=64, num_samples=2000
+        sample, KEY, model, x[:500], y[:500], x[500:700], width=64, num_samples=6000
     )
     wrong = float(np.mean(draws.probabilities.argmax(axis=1) != y[500:700]))
     header("Method", "Effective draws", "Passes", "s", "GB", "Error rate")
@@ -260,6 +259,7 @@ def main():
     arguments = parser.parse_args()
     if {"speed", "term"} & set(arguments.jobs) and arguments.neal is None:
         parser.error("speed and term need --neal")
+    jax.config.update("jax_enable_x64", True)  # For NUTS.
     describe_machine()
     warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
     for name in arguments.jobs:

@@ -20,9 +20,9 @@ def score(estimate, expected, factor=1):
 
 
 def test_the_relative_error_does_not_grow_with_the_width(key):
-    for width in (8, 64, 1024):
+    for width in (8, 64, 16_384):
         gap = jaxtp.distance_to_limit(key, *problem("binary"), width=width, method="importance")
-        expected = TIMES_WIDTH[str(width)]
+        expected = TIMES_WIDTH[str(min(width, 1024))]
         for name in ("total_variation", "marginal", "mean_error"):
             assert score(getattr(gap, name), expected[name], width) < 4
             assert getattr(gap, name).se < 0.08 * getattr(gap, name).value

@@ -135,7 +135,7 @@ def marginal_distance(
         bias = float(np.clip((groups - 1) * (left_out.mean() - value), 0, value / 2))
         alone = groups * (own.whole - other.whole) - (groups - 1) * gaps
         scores = (np.sign(gaps) * alone) @ spacing
-        tail = np.minimum(other.whole, 1 - other.whole)
+        tail = np.minimum(other.whole, 1 - other.whole).clip(0)  # A filtered one may overshoot.
         unseen = float((tail * (tail < extent.grain)) @ spacing)
         splits = _split(alone, spacing)
         return _Column(value - bias, left_out - bias, scores, splits, noise + unseen, unseen)
