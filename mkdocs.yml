@@ -7,6 +7,7 @@ nav:
   - Getting started: index.md
   - The model: model.md
   - Other priors: priors.md
+  - Labels, counts and outliers: likelihoods.md
   - Networks: networks.md
   - Kernels: kernels.md
   - Samplers: samplers.md

@@ -191,7 +191,7 @@ def classifier(arguments):
     for name in arguments.tables:
         x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
         folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y))
-        if len(x) > 1000:  # The peer takes many minutes on four fifths of this table.
+        if len(x) > 1000:  # For time, a fifth of this table trains.
             folds = [(train[:360], test) for test, train in folds[:2]]
         figures = []
         for train, test in folds:

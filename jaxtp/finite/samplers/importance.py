@@ -34,6 +34,7 @@ from jaxtp.finite.target import Cost, Target
 
 MIN_EFFICIENCY = 1 / 2000
 WEIGHTED_EFFICIENCY = 0.4  # With less even weights, the prior's control gains nothing.
+_SHARED_EFFICIENCY = 0.1  # It still gains if they are uneven for their shared latents.
 _MIN_EFFECTIVE = 400  # With fewer, neither the weights' tail nor their bias is under control.
 _RESAMPLED_VARIANCE = 1.4  # Of a mean, over that from independent draws.
 _GIVE_UP_AFTER = 16_384
@@ -46,6 +47,12 @@ def _mean_evidence(log_evidences: PerDraw) -> Estimate:
     ess = statistics.weight_ess(statistics.normalised(log_evidences))
     value = float(logsumexp(log_evidences)) - math.log(count)
     return Estimate(value, math.sqrt(max(1 / ess - 1 / count, 0)))
+
+
+def _least_to_weigh(target: Target) -> float:
+    """The effective share of proposals from which they may keep their weights."""
+    is_shared = target.problem.stand_in is not None and target.control_gain >= 2
+    return _SHARED_EFFICIENCY if is_shared else WEIGHTED_EFFICIENCY
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,14 +70,14 @@ class Importance(Sampler[State]):
 
     @classmethod
     def pilot_threshold(cls, job: Job) -> float | None:
-        return WEIGHTED_EFFICIENCY if job.for_distance else None
+        return _least_to_weigh(job.target) if job.for_distance else None
 
     @classmethod
     def forecast(cls, job: Job, survey: Survey) -> Forecast:
         ways = [_resampling(job, survey, controlled=False)]
         if job.is_controlled:
             ways.append(_resampling(job, survey, controlled=True))
-        if job.for_distance and survey.efficiency >= WEIGHTED_EFFICIENCY:
+        if job.for_distance and survey.efficiency >= _least_to_weigh(job.target):
             ways.append(Weighted.forecast(job, survey))
         return min(ways, key=lambda way: way.price)
 
@@ -127,8 +134,10 @@ class Weighted(Importance[None]):
         held, variance = not target.can_stream, 1 / survey.efficiency
         if controlled := target.controls_held_proposals:
             work += draws * target.hidden_work().control
-        if controlled or not held:  # The prior's control variate leaves the noise of the weights.
-            variance += min(1 / target.control_gain, 1) - 1
+        if controlled or not held:
+            # The prior's control variate leaves the weights' noise, but for that of shared latents.
+            left = min(1 / target.control_gain, 1)
+            variance = variance + left - 1 if target.problem.stand_in is None else variance * left
         return Forecast(cls, work, variance, held)
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:
