@@ -34,7 +34,7 @@ def limit(key, x):
 
 def build(x, observables=()):
     arrays = (v.astype(x.dtype)[:, None] for v in (x, Y, X_TEST))
-    return Problem(fresh(MODEL), *arrays, np.array([16, 16]), observables)
+    return Problem(fresh(MODEL), *arrays, np.array([16, 16]), observables=observables)
 
 
 def importance_step(key, x):

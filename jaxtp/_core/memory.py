@@ -85,7 +85,7 @@ def batch_size(item_bytes: float, item_work: float, wanted: int) -> int:
 
     A CPU's batches are small, and ignore `wanted` so that more calls share a compilation.
     """
-    lanes = count_lanes()
+    lanes, item_bytes = count_lanes(), max(item_bytes, 1)  # With no rows, an item may be empty.
     if on_accelerator():
         share = 2 ** math.ceil(math.log2(max(wanted / lanes, 1)))
         fitting = accelerator_batch_bytes() / item_bytes

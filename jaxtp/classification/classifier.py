@@ -14,7 +14,7 @@ from jaxtp._core.precision import driver_precision, to_host
 from jaxtp.distance.paired.tallies import probabilities_at
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.limit.process import Process, condition
-from jaxtp.limit.variational import Sites, normal_nodes
+from jaxtp.limit.stand_ins.variational import Sites, normal_nodes
 from jaxtp.model.likelihoods.labels import Labels
 from jaxtp.model.model import Model
 from jaxtp.model.priors.conjugate import Fixed

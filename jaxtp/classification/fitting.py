@@ -20,7 +20,7 @@ from jaxtp.limit.fitting.evidence import Theta
 from jaxtp.limit.fitting.fit import random_subset
 from jaxtp.limit.fitting.parameters import objective_of, varies
 from jaxtp.limit.fitting.search import Objective, minimise
-from jaxtp.limit.variational import Sites, fit_sites
+from jaxtp.limit.stand_ins.variational import Sites, fit_sites
 from jaxtp.model.likelihoods.labels import Bernoulli, Categorical
 from jaxtp.model.model import Model
 from jaxtp.model.priors.conjugate import Fixed

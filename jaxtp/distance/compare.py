@@ -189,7 +189,7 @@ def _discrete(
         exact = np.asarray(trace.column(lambda record: record.observed[Probabilities.name]))
         drawn = probabilities_at(trace.likelihood, own.f)
         return of_labels(trace.likelihood, mean(drawn, own.weights), mean(exact, side.weights))
-    if isinstance(trace.likelihood, Poisson):
+    if type(trace.likelihood) is Poisson:
         return of_counts(DrawsSide(own.f.reshape(len(own.f), -1), own.weights), side, groups)
     return None
 

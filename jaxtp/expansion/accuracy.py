@@ -35,5 +35,5 @@ def _quadrature_problems(problem: Problem) -> Reasons:
 def biases(problem: Problem) -> Reasons:
     """The reasons why the 1/n term may be off by more than its errors."""
     # Differences err by about as much as the samplers' jitter.
-    rounding = rounding_problems(rounding_error(problem), problem.x.dtype)
+    rounding = rounding_problems(rounding_error(problem), problem)
     return rounding + _quadrature_problems(problem)

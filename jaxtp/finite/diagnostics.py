@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from jaxtp._core.errors import SamplerWarning
 from jaxtp._core.reasons import Cause, Reason, Reasons
 from jaxtp._numerics.mixing import mixing, nested_mixing
+from jaxtp.model.conditioning.stand_in import Doubts
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05
@@ -115,6 +116,21 @@ def diagnose_chains(
             )
         )
     return Diagnostics(method, ess, r_hat, divergences, problems=tuple(problems))
+
+
+def mode_problems(doubts: Doubts, is_chain: bool) -> Reasons:
+    """The reason not to trust draws of a posterior with several modes, if there is one."""
+    if doubts.row < 0 or (doubts.is_covered and not is_chain):
+        return ()
+    otherwise = "Use method='importance', or raise" if doubts.is_covered else "Raise"
+    return (
+        Reason(
+            Cause.MISSED_MASS,
+            f"Training row {doubts.row:.0f} (counting from 0) may be signal or an outlier, so the "
+            f"posterior has modes too far apart for these draws. {otherwise} the noise or df, or "
+            "standardise y.",
+        ),
+    )
 
 
 def weight_problems(

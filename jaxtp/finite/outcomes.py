@@ -26,6 +26,8 @@ _NODES = 32  # Of each draw's integral over f.
 _MOST_VALUES = 2**21  # Of one call.
 _SAMPLED = 2**16  # The new observations that give quantiles, if there is room for them.
 _MOST_SAMPLED_VALUES = 2**25
+_MOST_SHARE = 0.015  # Of one of those in a moment.
+_RARE = 1000  # With fewer away from the median, a large share shows no heavy tail.
 
 
 class Probabilities(Observable):
@@ -168,15 +170,25 @@ class Outcomes:
         draws = Normals(*map(np.concatenate, zip(*self._blocks(), strict=True)))
         return sample_outcomes(self._likelihood, draws, repeats).reshape(-1, *self._shape)
 
+    def _moment(self, values: np.ndarray, name: str) -> np.ndarray:
+        sizes = np.abs(values - np.median(values, axis=0))
+        is_swayed = sizes.max(axis=0) > _MOST_SHARE * sizes.sum(axis=0)
+        if (is_swayed & (np.count_nonzero(sizes, axis=0) > _RARE)).any():
+            raise JaxtpError(
+                f"New observations have so heavy a tail that their {name} does not exist, or "
+                "cannot be told from draws. Use quantile(0.5) and interval()."
+            )
+        return values.mean(axis=0)
+
     @property
     def mean(self) -> np.ndarray:
-        """The mean."""
-        return self._sampled.mean(axis=0)
+        """The mean. It is refused if the tail is too heavy."""
+        return self._moment(self._sampled, "mean")
 
     @property
     def std(self) -> np.ndarray:
-        """The standard deviation."""
-        return self._sampled.std(axis=0)
+        """The standard deviation, which is refused likewise."""
+        return np.sqrt(self._moment((self._sampled - self.mean) ** 2, "variance"))
 
     def cdf(self, value: ArrayLike) -> np.ndarray:
         """P(y ≤ value), for one value at each point."""

@@ -19,7 +19,7 @@ from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array, Inputs, PerPoint, Shape, Targets
 from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.limit.rows import training_data
-from jaxtp.limit.variational import fit_stand_in
+from jaxtp.limit.stand_ins.build import fit_stand_in
 from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.model.conditioning.gram import tempered_count
 from jaxtp.model.conditioning.observations import Observations
@@ -192,7 +192,7 @@ def is_infinite(width: object) -> bool:
 def _as_row_noise(model: Model, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
     if noise_scale is None:
         return None
-    if not model.likelihood.needs_noise:
+    if not model.likelihood._needs_noise:
         raise JaxtpError(f"noise_scale multiplies the noise, and {model.likelihood!r} has none.")
     scale = as_noise_scale(noise_scale, rows)
     if (exact := np.flatnonzero(scale == 0)).size:

@@ -22,14 +22,16 @@ def rounding_error(problem: Problem) -> float:
     return error * max(float(largest / problem.observations().least_noise), 1.0)
 
 
-def rounding_problems(error: float, dtype: np.dtype) -> Reasons:
+def rounding_problems(error: float, problem: Problem) -> Reasons:
     """The reason not to trust a result with this `rounding_error`, if there is one."""
     if error <= _MAX_ROUNDING:
         return ()
+    dtype, has_noise = problem.x.dtype, problem.model.likelihood._needs_noise
+    remedy = "Raise noise_ratio or noise_var" if has_noise else "Lower the prior's variance"
     return (
         Reason(
             Cause.ROUNDING,
             f"The noise is too small beside the kernel for {dtype}, so rounding biases the result. "
-            f"Raise noise_ratio or noise_var, or standardise x{or_float64(dtype)}.",
+            f"{remedy}, or standardise x{or_float64(dtype)}.",
         ),
     )

@@ -12,7 +12,7 @@ from jaxtp._version import __version__
 from jaxtp.classification.classifier import Classifier
 from jaxtp.io import upgrades
 from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
-from jaxtp.limit.variational import Sites
+from jaxtp.limit.stand_ins.variational import Sites
 from jaxtp.model.description import build_model, describe_model
 from jaxtp.model.likelihoods.description import BUILT_IN, USUAL
 from jaxtp.model.model import Model

@@ -46,7 +46,7 @@ class Model(eqx.Module):
         self.net = net
         self.prior = prior
         self.likelihood = Gaussian() if likelihood is None else likelihood
-        if self.likelihood.needs_noise and not prior.has_noise:
+        if self.likelihood._needs_noise and not prior.has_noise:
             raise JaxtpError(
                 f"{self.likelihood!r} needs a noise variance: give Fixed(variance, noise_var). "
                 "For labels or counts, give the Model a likelihood from jaxtp.likelihoods."
@@ -107,7 +107,7 @@ def check_model(model: object) -> None:
 
 def check_noisy(model: Model) -> None:
     """Refuse zero noise, under which the weights of a finite network have no density."""
-    if model.likelihood.needs_noise and not is_traced(noise := noise_of(model)) and noise == 0:
+    if model.likelihood._needs_noise and not is_traced(noise := noise_of(model)) and noise == 0:
         raise JaxtpError(
             "A finite network cannot be conditioned on noise-free data. "
             "Give a positive noise_ratio or noise_var."

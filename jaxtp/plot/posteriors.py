@@ -89,7 +89,7 @@ def make_picture(
 
     if isinstance(reference, Draws) and isinstance(trace.likelihood, Labels):
         return _of_labels(trace.likelihood, x_test, f, reference, output)
-    if isinstance(reference, Draws) and trace.likelihood and not trace.likelihood.needs_noise:
+    if isinstance(reference, Draws) and trace.likelihood and not trace.likelihood._needs_noise:
         x, y = x[:0], y[:0]  # Such targets are not in the units of f.
     lower = law.quantile(np.array((1 - LEVEL) / 2))
     upper = law.quantile(np.array((1 + LEVEL) / 2))

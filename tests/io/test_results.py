@@ -88,7 +88,7 @@ def test_results_of_format_version_1_open(tmp_path):
 def test_refusals(tmp_path):
     header, arrays = read_archive(STORED / "draws.npz")
     for change, kept, message in [
-        ({"format_version": 2}, arrays, "version 2.*Upgrade"),
+        ({"format_version": 3}, arrays, "version 3.*Upgrade"),
         ({"result": "forecast"}, arrays, "Upgrade"),
         ({}, {}, "damaged"),
     ]:

@@ -48,8 +48,8 @@ def test_any_damage_is_noticed_or_harmless(tmp_path):
 
 
 def test_refusals(tmp_path):
-    write_archive(tmp_path / "later", {"format_version": 2}, {})
-    with pytest.raises(jaxtp.JaxtpError, match=r"version 2.*Upgrade"):
+    write_archive(tmp_path / "later", {"format_version": 3}, {})
+    with pytest.raises(jaxtp.JaxtpError, match=r"version 3.*Upgrade"):
         jaxtp.load(tmp_path / "later")
     with pytest.raises(jaxtp.JaxtpError, match="function cannot be saved"):
         jaxtp.save(tmp_path / "model", jaxtp.Model(jaxtp.MLP(1, jnp.square), MODEL.prior))

@@ -123,3 +123,17 @@ def test_a_model_keeps_its_likelihood_in_a_file(tmp_path):
     assert "Bernoulli(link='probit', temperature=0.5)" in repr(model)
     with pytest.raises(jaxtp.JaxtpError, match="is code"):
         jaxtp.save(tmp_path / "own.npz", jaxtp.Model(NET, jaxtp.Fixed(1.0), Exponential()))
+
+
+def test_a_subclass_predicts_by_its_own_law():
+    class Flipped(Bernoulli):
+        def log_prob(self, y, f):
+            return jnp.log(0.3 + 0.4 * jnp.exp(super().log_prob(y, f)))
+
+    class Shrunk(Categorical):
+        def log_prob(self, y, f):
+            return super().log_prob(y, f / 2)
+
+    np.testing.assert_allclose(Flipped().probabilities(X), 0.3 + 0.4 * special.expit(X))
+    np.testing.assert_allclose(Shrunk(4).probabilities(X), special.softmax(X / 2))
+    assert Flipped().to_numpyro(X, 1.0) is None

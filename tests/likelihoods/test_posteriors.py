@@ -1,5 +1,6 @@
 """Sampled posteriors against weighted draws of the prior, a closed form and a linear network."""
 
+import contextlib
 import math
 
 import jax
@@ -10,7 +11,7 @@ from scipy import special, stats
 
 import jaxtp
 from jaxtp.layers import Conv, Dense, GlobalAvgPool
-from jaxtp.likelihoods import Bernoulli, Categorical, Gaussian
+from jaxtp.likelihoods import Bernoulli, Categorical, Gaussian, Poisson, StudentT
 from tests import references
 from tests.likelihoods.problems import ANSWERS, answer, linear_problem, problem, sampled, worst
 
@@ -139,3 +140,43 @@ def test_the_prior_of_labels_and_the_law_of_counts(key):
     ).all()
     with pytest.raises(jaxtp.JaxtpError, match="no density"):
         draws.predictive.log_prob(0.0)
+
+
+@pytest.mark.parametrize(
+    ("y", "noise", "passes"),
+    [
+        (1.0, 1e-4, True),
+        (4.5, 0.1, True),
+        (5.0, 1e-2, False),
+        (8.0, 1e-4, False),
+        (8.0, 1e-3, False),
+        (30.0, 0.1, True),
+    ],
+)
+def test_a_row_that_may_be_an_outlier_is_right_or_flagged(key, y, noise, passes):
+    net, x = jaxtp.MLP(1, "erf", 2.0, 0.5), [0.5]
+    model = jaxtp.Model(net, jaxtp.Fixed(1.0, noise), StudentT(4))
+    with contextlib.nullcontext() if passes else pytest.warns(jaxtp.SamplerWarning):
+        draws = jaxtp.sample_posterior(key, model, x, [y], x, width=math.inf)
+    f, std = np.linspace(-10, 12, 200_001), math.sqrt(jaxtp.kernel_diag(net, x)[0])
+    masses = special.softmax(stats.norm.logpdf(f, 0, std) + stats.t.logpdf(y, 4, f, noise**0.5))
+    assert draws.diagnostics.ok == passes
+    if not passes:
+        assert "Training row 0" in draws.diagnostics.problems[-1]
+        assert np.median(draws.f) == pytest.approx(f[np.cumsum(masses) > 0.5][0], abs=0.5)
+        return
+    centre, spread = masses @ f, math.sqrt(masses @ (f - masses @ f) ** 2)
+    for figure in (lambda f: f, lambda f: np.abs(f - centre) > 4 * spread):
+        mean = masses @ figure(f)
+        error = math.sqrt(masses @ (figure(f) - mean) ** 2 / draws.diagnostics.ess)
+        assert abs(figure(draws.f).mean() - mean) < LIMIT * error + 1 / len(draws.f)
+
+
+@pytest.mark.slow
+def test_a_random_variance_with_no_rows(key):
+    model = jaxtp.Model(SINE.net, SINE.prior, Poisson())
+    draws = jaxtp.sample_posterior(key, model, None, None, X_TEST, width=8)
+    assert stats.kstest(draws.sigma2, stats.invgamma(3, scale=2).cdf).statistic < 0.04
+    with pytest.raises(jaxtp.JaxtpError, match="so heavy a tail"):
+        _ = draws.noisy_predictive.mean
+    assert jaxtp.distance_to_limit(key, model, None, None, X_TEST, width=2).diagnostics.ok

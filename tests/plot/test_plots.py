@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import jaxtp
 from jaxtp.plot.distances import convergence_panels
-from jaxtp.plot.regression import fit_panels
+from jaxtp.plot.fits import regression_panels
 from jaxtp.sweeps.cell import Cell, Result
 from jaxtp.sweeps.report.files import _difference_panels, _posterior_panels
 from jaxtp.sweeps.study import Study
@@ -229,7 +229,9 @@ def test_a_report_shows_where_each_width_differs_from_the_limit():
 def test_a_fit_shows_its_predictions_and_ranks_its_features():
     y = np.array([1.0, 2.0, 4.0])
     loo = {"mean": y + 0.5, "lower": y - 1, "upper": y + 3}
-    left, right = fit_panels(y, loo, np.array([0.7, 0.1, 0.2]), ["a", "b", "$c$"], "price").axes
+    left, right = regression_panels(
+        y, loo, np.array([0.7, 0.1, 0.2]), ["a", "b", "$c$"], "price"
+    ).axes
     np.testing.assert_array_equal(left.lines[-1].get_xydata(), np.c_[y, y + 0.5])
     ends = np.array(left.collections[0].get_segments())[..., 1]
     np.testing.assert_array_equal(ends, np.c_[y - 1, y + 3])

@@ -160,8 +160,8 @@ def test_a_draw_that_is_not_finite_fails_its_cell_alone(monkeypatch):
     draw = Run.draw
 
     def spoil(run, *arguments):
-        if run.sampler.problem.width_tuple[0] == 64:
-            run.sampler.problem.y[0] = float("nan")
+        y = run.sampler.problem.y  # The widths share it.
+        y[0] = float("nan") if run.sampler.problem.width_tuple[0] == 64 else SINE[2][0]
         draw(run, *arguments)
 
     monkeypatch.setattr(Run, "draw", spoil)

@@ -108,7 +108,7 @@ class Change:
             limit = self.limit.probabilities
             finite = _of_groups(limit + self.groups.probabilities)
             return of_labels(self.likelihood, finite, limit, self._rounding)
-        if isinstance(self.likelihood, Poisson):
+        if type(self.likelihood) is Poisson:
             sides = self._sides(self._own_columns)
             return of_counts(*sides, len(self.groups.weight), self._rounding)
         return None

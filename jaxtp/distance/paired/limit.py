@@ -46,7 +46,7 @@ def score_names(likelihood: Likelihood) -> tuple[str, ...]:
     """The held-out scores that a likelihood with no closed form has."""
     if isinstance(likelihood, Labels):
         return "nll", "error_rate", "calibration_error"
-    return ("nll", "rmse") if likelihood.needs_noise else ("nll",)
+    return ("nll", "rmse") if likelihood._needs_noise else ("nll",)
 
 
 def _mean(values: np.ndarray, groups: int) -> Jackknifed:
@@ -109,7 +109,7 @@ def _of_numbers(
     ]
     logs = [log_mean(log_densities(likelihood, y, own), groups) for own in draws]
     scores = {"nll": _nll(*logs).mapped(offset=math.log(unit))}
-    if likelihood.needs_noise:
+    if likelihood._needs_noise:
         finite, limit = (_mean(np.asarray(own.loc), groups) for own in draws)
         error = rmse_of(limit, limit.whole, y).finite.se
         scores["rmse"] = _with_limit_error(rmse_of(finite, limit.whole, y), error).mapped(unit)

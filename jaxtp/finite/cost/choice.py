@@ -29,6 +29,8 @@ def first_method(options: SamplerOptions) -> type[AnySampler]:
 
 
 def _defeats_chains(target: Target) -> bool:
+    if (stand_in := target.problem.stand_in) is not None and stand_in.doubts.row >= 0:
+        return True
     return min(target.widths, default=math.inf) < _NARROW or not target.is_continuous
 
 

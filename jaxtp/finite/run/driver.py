@@ -16,7 +16,7 @@ from jaxtp._core.trees import Tree, take_rows
 from jaxtp._core.types import Key, PerDraw
 from jaxtp.finite.cost.choice import choose_sampler
 from jaxtp.finite.cost.job import Job
-from jaxtp.finite.diagnostics import BUDGET_SPENT, with_cause
+from jaxtp.finite.diagnostics import BUDGET_SPENT, mode_problems, with_cause
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.own_shapes import DrawnLaws, check_describable, drawn_laws
 from jaxtp.finite.problem import Problem
@@ -115,7 +115,11 @@ class Run(Generic[State]):
         diagnostics, log_evidence = self.sampler.finish(self.state, self.store)
         if self.fell_short:
             diagnostics = with_cause(diagnostics, BUDGET_SPENT)
-        diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem.x.dtype))
+        diagnostics = diagnostics.noting(*rounding_problems(self.rounding, self.problem))
+        if (stand_in := self.problem.stand_in) is not None:
+            diagnostics = diagnostics.noting(
+                *mode_problems(stand_in.doubts, self.sampler.records_steps)
+            )
         return Summary(diagnostics, log_evidence)
 
     def continued_at(self, problem: Problem, count: int, report: Report = silent) -> "AnyRun":

@@ -1,4 +1,4 @@
-"""A Gaussian stand-in for a likelihood. It only whitens, so a poor one costs time and no truth."""
+"""A Gaussian stand-in for a likelihood. It only whitens, and the weights undo its errors."""
 
 from typing import NamedTuple
 
@@ -44,6 +44,13 @@ class Scaled(NamedTuple):
     on_slope: Scalar
 
 
+class Doubts(NamedTuple):
+    """A `row` at which f has another mode, or −1, and whether proposals reach every such mode."""
+
+    row: Scalar = np.array(-1.0)
+    is_covered: Scalar = np.array(True)
+
+
 class StandIn(eqx.Module):
     """Each row's log likelihood is about slope · f − precision ‖f‖² / 2.
 
@@ -52,6 +59,7 @@ class StandIn(eqx.Module):
         slope: At f = 0.
         sigma2: The σ² at which it was fitted.
         variance: How σ² is drawn, unless it is fixed.
+        doubts: Whether the posterior has other modes.
         nugget: The jitter of a kernel whose errors are more than rounding, relative to its size.
     """
 
@@ -59,6 +67,7 @@ class StandIn(eqx.Module):
     slope: Targets
     sigma2: Scalar
     variance: VarianceMap | None
+    doubts: Doubts = Doubts()
     nugget: float = eqx.field(static=True, default=0.0)
 
     def scaled(self, prior: ScalePrior, latents: Float[Array, " variances"]) -> Scaled:

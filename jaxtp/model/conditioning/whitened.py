@@ -50,6 +50,7 @@ PerParticle = Float[Array, " particles"]
 AtPoints = Float[Array, "particles points outputs"]
 
 _SHRINKAGES = (1.0, 0.3, 0.05)  # Of each block's precision.
+LEAST_SHRINKAGE = _SHRINKAGES[-1]
 _CHAINS_SHRINKAGE = 0.5  # A chain has one block. Its tails mix twice as fast with this as with 1.
 _LATER_SHARES = (5 / 16, 3 / 16)  # Of the particles, in the blocks after the first.
 

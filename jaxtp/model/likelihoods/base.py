@@ -54,7 +54,6 @@ class Likelihood(eqx.Module):
     Attributes:
         temperature: The training rows' likelihood is raised to the power 1 / temperature. New
             observations are predicted by the likelihood itself.
-        needs_noise: Whether it takes the prior's noise variance.
 
     Example:
         ```python
@@ -67,13 +66,20 @@ class Likelihood(eqx.Module):
         ```
     """
 
-    needs_noise: ClassVar[bool] = False
+    _needs_noise: ClassVar[bool] = False
     temperature: float = eqx.field(
         static=True,
         default=1.0,
         kw_only=True,
         converter=lambda value: as_setting(value, "temperature"),
     )
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if "log_prob" in vars(cls) and "to_numpyro" not in vars(
+            cls
+        ):  # Its parent's is another law.
+            cls.to_numpyro = Likelihood.to_numpyro  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         return with_numbers(self)

@@ -24,9 +24,17 @@ _LINKS = ("logit", "probit")
 class Labels(Likelihood):
     """A likelihood that has classes, and so probabilities."""
 
-    @abc.abstractmethod
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        if "log_prob" in vars(cls) and "probabilities" not in vars(cls):
+            cls.probabilities = Labels.probabilities  # type: ignore[method-assign]
+
     def probabilities(self, f: Array) -> Array:
         """One for each output: that of its own class, or of label 1."""
+        if (classes := self._count_outputs(1)) == 1:
+            return jnp.exp(self.log_prob(jnp.ones_like(f), f))
+        each = [self.log_prob(jnp.full(f.shape[:-1], label), f) for label in range(classes)]
+        return jnp.exp(jnp.stack(each, axis=-1))
 
     @abc.abstractmethod
     def _by_class(self, probabilities: np.ndarray) -> np.ndarray:

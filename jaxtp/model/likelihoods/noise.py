@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class Noise(Likelihood):
     """y is f plus noise, whose squared scale is the prior's noise variance.
 
-    `log_prob` is for a scale of one.
+    Your own needs only `log_prob`, for a scale of one.
     """
 
-    needs_noise = True
+    _needs_noise = True
 
     def _of_rows(self, y: Targets, f: Targets, noise_var: Array) -> PerPoint:
         scale = jnp.broadcast_to(jnp.sqrt(noise_var), f.shape)

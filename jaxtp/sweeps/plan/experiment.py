@@ -198,7 +198,7 @@ def build_experiment(
     for model in models.values():
         if source is not None:
             check_target(_as_dataset(source), model.likelihood)
-    has_unit = next(iter(models.values())).likelihood.needs_noise
+    has_unit = next(iter(models.values())).likelihood._needs_noise
     if source is None:
         sine = dict.fromkeys(models, Split(*datasets.sine()))
         return Experiment(models, sine, points, "The built-in sine problem.", whole={})

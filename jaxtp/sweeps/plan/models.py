@@ -78,7 +78,7 @@ def model_from(given: Description, base: Description | None = None) -> Model:
         values["depth"] = lengths[0]
     values |= _likelihood_values(given, base)
     if "noise_var" in values:
-        needs_noise = BUILT_IN[str(values["likelihood"])].needs_noise
+        needs_noise = BUILT_IN[str(values["likelihood"])]._needs_noise
         noise = FIXED[1].default if values["noise_var"] is None else values["noise_var"]
         values["noise_var"] = noise if needs_noise else None
     return build_model(values | {"prior": prior})
@@ -104,9 +104,9 @@ def grid_models(
         asked |= of_model.keys()
     used = {name for model in models.values() for name in describe_model(model)} | USUAL.keys()
     likelihoods = [model.likelihood for model in models.values()]
-    if not any(each.needs_noise for each in likelihoods) and (idle := sorted(asked & _OF_NOISE)):
+    if not any(each._needs_noise for each in likelihoods) and (idle := sorted(asked & _OF_NOISE)):
         raise JaxtpError(f"{idle[0]} would have no effect: {likelihoods[0]!r} has no noise.")
-    if len({(each.needs_noise, isinstance(each, Labels)) for each in likelihoods}) > 1:
+    if len({(each._needs_noise, isinstance(each, Labels)) for each in likelihoods}) > 1:
         raise JaxtpError(
             "The likelihoods of one grid must all be of labels, of counts or of noise, since they "
             "share their data. Make a sweep for each kind."

@@ -1,4 +1,4 @@
-"""Fitting a likelihood's Gaussian stand-in in the limit.
+"""The stand-in at one σ².
 
 At the variational fixed point, each row's precision and slope are its likelihood's curvature and
 slope, averaged over the stand-in's own posterior. The averages take first derivatives alone, by
@@ -17,13 +17,10 @@ from jaxtyping import Float
 from scipy.special import ndtri
 
 from jaxtp._core.errors import NumericalError
-from jaxtp._core.precision import cast, in_float64, to_host
+from jaxtp._core.precision import to_host
 from jaxtp._core.types import Inputs, PerPoint, Scalar, Targets
 from jaxtp.limit.kernels.kernel import kernel
-from jaxtp.model.conditioning.stand_in import StandIn, VarianceMap
 from jaxtp.model.model import Model, count_outputs, log_likelihoods
-from jaxtp.model.priors.base import ScalePrior
-from jaxtp.model.priors.conjugate import Fixed
 from jaxtp.nn.moments import relative_jitter
 from jaxtp.nn.network import Sequential
 
@@ -33,8 +30,6 @@ _MOST_ROUNDS = 40
 _MOST_STEPS = 12
 _MOST_HALVINGS = 40
 _SETTLED = 0.03  # The change in the logarithms of the precisions at which the rounds end.
-_FAR = 3.0  # In widths of the posterior of σ².
-_WIDENING = 1.15  # Of the posterior of σ². A proposal that is too narrow costs more.
 
 
 @functools.cache
@@ -77,7 +72,7 @@ def _averages(rows: Rows, sigma2: Scalar, mean: Targets, std: PerPoint) -> _Aver
     return _Averages(totals.mean(), slopes.mean(axis=0), curvature)
 
 
-def _features(net: Sequential, x: Inputs) -> Float[np.ndarray, "rows features"]:
+def features_of(net: Sequential, x: Inputs) -> Float[np.ndarray, "rows features"]:
     """H with H Hᵀ near the kernel. With many rows, it spans that of some of them."""
     chosen = np.random.default_rng(0).permutation(len(x))[:_LANDMARKS]
     cross = np.asarray(kernel(net, x, x[chosen]))
@@ -105,11 +100,11 @@ class Fit(NamedTuple):
     bound: float
 
 
-class _Fitter:
+class Fitter:
     """Fits at one σ² after another, each of which starts where the last ended."""
 
     def __init__(self, rows: Rows, features: np.ndarray, jitter: float) -> None:
-        self._rows, self._features, self._jitter = rows, features, jitter
+        self.rows, self._features, self._jitter = rows, features, jitter
         outputs = count_outputs(rows.model, rows.y)
         self._seen = outputs - rows.model.likelihood._unseen_outputs
         self._mean = np.zeros((features.shape[1], outputs))  # Of σ times the coefficients.
@@ -120,6 +115,14 @@ class _Fitter:
         self._precision = sites.precision
         self._mean = np.linalg.solve(self._matrix(sigma2), self._features.T @ sites.slope)
 
+    def marginals(self, sites: Sites, sigma2: float) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of f at each row, under a stand-in. It starts from there."""
+        self.start_near(sites, sigma2)
+        root = scipy.linalg.solve_triangular(
+            np.linalg.cholesky(self._matrix(sigma2)), self._features.T, lower=True
+        )
+        return self._features @ self._mean, np.sum(root**2, axis=0) + 1e-12 * sigma2
+
     def _matrix(self, sigma2: float) -> np.ndarray:
         """The precision of σ times the coefficients."""
         weighted = np.sqrt(self._precision)[:, None] * self._features
@@ -129,7 +132,7 @@ class _Fitter:
         """Move the mean uphill, by steps like Newton's. It gives the height, and the averages."""
 
         def at(mean: np.ndarray) -> tuple[float, _Averages]:
-            found = to_host(_averages(self._rows, np.array(sigma2), self._features @ mean, std))
+            found = to_host(_averages(self.rows, np.array(sigma2), self._features @ mean, std))
             return float(found.total) - np.sum(mean**2) / (2 * sigma2), found
 
         height, averages = at(self._mean)
@@ -161,7 +164,7 @@ class _Fitter:
             height, averages = self._ascend(sigma2, root, np.sqrt(variances))
             if not (np.isfinite(height) and np.isfinite(averages.curvature).all()):
                 raise NumericalError(
-                    f"The log_prob of {self._rows.model.likelihood!r}, or its derivative, is NaN "
+                    f"The log_prob of {self.rows.model.likelihood!r}, or its derivative, is NaN "
                     "or infinite at some f. It must be finite for every real f."
                 )
             wanted = np.maximum(averages.curvature, self._floor(sigma2, averages.curvature))
@@ -176,72 +179,9 @@ class _Fitter:
         return Fit(Sites(self._precision, slope), height - self._seen * divergence / 2)
 
 
-@jax.jit
-def _on_line(prior: ScalePrior, place: Scalar) -> tuple[Scalar, Scalar]:
-    return prior.on_line(place)
-
-
-def _with_powers(variance: VarianceMap, prior: ScalePrior, fitter: _Fitter) -> VarianceMap:
-    """From the stand-in at a large σ², where one that stood still would be far too narrow."""
-
-    def logs(place: Scalar) -> np.ndarray:
-        log_sigma2 = float(_on_line(prior, place)[0])
-        precision, slope = fitter.fit(math.exp(log_sigma2)).sites
-        return np.array([log_sigma2, *np.log([precision.sum(), np.abs(slope).sum() + 1e-30])])
-
-    step, *changes = logs(variance.centre + _FAR * variance.width) - logs(variance.centre)
-    precision, slope = np.clip(np.divide(changes, step + 1e-6), -1, 0)
-    return variance._replace(precision_power=np.array(precision), slope_power=np.array(slope))
-
-
-def _variance_map(prior: ScalePrior, fitter: _Fitter | None) -> VarianceMap:
-    """The mode and the width of σ²'s posterior, as the evidence's bound gives it."""
-
-    @functools.cache
-    def log_posterior(place: float) -> float:
-        log_sigma2, log_density = map(float, _on_line(prior, np.array(place)))
-        if fitter is None or not math.isfinite(log_density):
-            return log_density
-        return log_density + fitter.fit(math.exp(log_sigma2)).bound
-
-    # Climb in steps that grow, and then in steps that shrink until they span the peak's width.
-    centre, step = 0.0, 1.0
-    for _ in range(64):
-        below, here, above = (log_posterior(centre + side * step) for side in (-1, 0, 1))
-        if max(below, above) > here and abs(centre) < 60:
-            centre += math.copysign(step, above - below)
-        elif (drop := 2 * here - below - above) > 4:
-            step /= 2
-        else:
-            centre += step * float(np.clip((above - below) / (2 * drop + 1e-12), -1, 1))
-            break
-    width = min(_WIDENING * step / math.sqrt(max(2 * here - below - above, 1e-12)), 4.0)
-    found = VarianceMap(np.array(centre), np.array(width))
-    return found if fitter is None else _with_powers(found, prior, fitter)
-
-
 def fit_sites(model: Model, x: Inputs, y: Targets, near: Sites | None) -> Fit:
     """The stand-in of a model with a fixed σ², in float64. It may start `near` another's."""
-    fitter = _Fitter(Rows(model, y, None), _features(model.net, x), relative_jitter(x.dtype))
+    fitter = Fitter(Rows(model, y, None), features_of(model.net, x), relative_jitter(x.dtype))
     if near is not None:
         fitter.start_near(near, float(model.prior.mean))
     return fitter.fit(float(model.prior.mean))
-
-
-def fit_stand_in(model: Model, x: Inputs, y: Targets, noise_scale: PerPoint | None) -> StandIn:
-    """That of a model on these rows, in the precision of `x`."""
-    dtype, prior = x.dtype, model.prior
-    with in_float64():
-        rows: Rows = to_host(cast(Rows(model, y, noise_scale), np.dtype(np.float64)))
-        fitter = None
-        if len(x):
-            fitter = _Fitter(rows, _features(model.net, x.astype(float)), relative_jitter(dtype))
-        variance, sigma2 = None, float(prior.variance) if isinstance(prior, Fixed) else 1.0
-        if not isinstance(prior, Fixed):
-            variance = _variance_map(rows.model.prior, fitter)
-            sigma2 = math.exp(_on_line(rows.model.prior, variance.centre)[0])
-        precision, slope = np.zeros(0), np.zeros((0, count_outputs(model, y)))
-        if fitter is not None:
-            precision, slope = fitter.fit(sigma2).sites
-    found = StandIn(precision, slope, np.array(sigma2), variance)
-    return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), found)

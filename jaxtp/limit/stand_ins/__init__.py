@@ -1,0 +1,1 @@
+"""Fitting the Gaussian stand-in of a likelihood, once, in the limit."""
