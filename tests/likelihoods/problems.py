@@ -47,8 +47,11 @@ def answer(name, width):
 def scores(draws, expected):
     """Each figure's misses, in standard errors of the draws and the answer together."""
     std, ess = np.array(expected["std"]), draws.diagnostics.ess
-    # The error of a standard deviation grows with the kurtosis.
+    # The error of a standard deviation grows with the kurtosis. A few thousand draws understate
+    # that of a heavy tail, which the answer's own error shows, from its millions.
     kurtosis = np.mean(((draws.f - draws.f.mean(axis=0)) / std) ** 4, axis=0)
+    relative = np.array(expected["std_se"]) / std
+    kurtosis = np.maximum(kurtosis, 1 + 4 * expected.get("effective_draws", 0) * relative**2)
     found = {
         "mean": (draws.predictive.mean, std / math.sqrt(ess)),
         "std": (draws.predictive.std, std * np.sqrt((kurtosis - 1) / (4 * ess))),

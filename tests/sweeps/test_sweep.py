@@ -160,9 +160,14 @@ def test_a_draw_that_is_not_finite_fails_its_cell_alone(monkeypatch):
     draw = Run.draw
 
     def spoil(run, *arguments):
-        y = run.sampler.problem.y  # The widths share it.
-        y[0] = float("nan") if run.sampler.problem.width_tuple[0] == 64 else SINE[2][0]
-        draw(run, *arguments)
+        y = run.sampler.problem.y
+        first = y[0].copy()
+        if run.sampler.problem.width_tuple[0] == 64:
+            y[0] = float("nan")
+        try:
+            draw(run, *arguments)
+        finally:
+            y[0] = first  # The widths share it.
 
     monkeypatch.setattr(Run, "draw", spoil)
     study = sweep(*SINE, widths=[64, 128])
