@@ -21,7 +21,7 @@ _OWN_HELP = {
     "rows": "Training rows. Default: all but the test rows.",
     "widths": "Also print the distances at these widths, such as 512,256x1024.",
 }
-_OTHER_KEYS = {TOP: ("tolerance", "widths"), "run": ("device", "dtype")}
+_OTHER_KEYS = {TOP: ("tolerance", "widths", "fit"), "run": ("device", "dtype")}
 
 
 def _table_flags() -> list[TableFlag]:
@@ -81,6 +81,7 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
     from jaxtp.expansion.text import describe_expansion, rows_heading
     from jaxtp.model.expression import expression_of
     from jaxtp.sweeps.plan.experiment import build_experiment
+    from jaxtp.sweeps.plan.fitted import with_fitted_models
 
     top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     tables["data"].pop("held_out", None)  # A sweep's file serves too, but nothing is scored.
@@ -89,8 +90,11 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
         for model in experiment.models.values():
             for width in top.widths or ():
                 as_widths(width, model.net.depth, drawn=False)
+        is_part = bool(experiment.whole)
+        if top.fit:
+            experiment = with_fitted_models(experiment, {})
         say(experiment.about)
-        if experiment.whole:
+        if is_part:
             say("The 1/n term of the whole table does not fit in memory, so it has no advice.")
         for name, model in experiment.models.items():
             split = experiment.data[name]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar
@@ -9,10 +10,12 @@ from typing import Annotated, NamedTuple, TypeVar
 import typer
 
 from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.models import SETTING, SETTINGS
 from jaxtp._core.options.option import Option, Options, Value
 from jaxtp._core.options.sweeps import Tables
 
 Entry = TypeVar("Entry")
+_OUTER_COMMA = re.compile(r",(?![^()]*\))")
 
 
 def flag(text: str, *names: str) -> object:
@@ -39,7 +42,7 @@ def shared_flag(group: type[Options], name: str) -> object:
 def parse_list(text: str, convert: Callable[[str], Entry], name: str) -> list[Entry]:
     """The values of a flag that takes several, with commas between them."""
     try:
-        return [convert(part.strip()) for part in text.split(",")]
+        return [convert(part.strip()) for part in _OUTER_COMMA.split(text)]
     except ValueError:
         raise JaxtpError(
             f"{name} must be numbers with commas between them, got {reprlib.repr(text)}."
@@ -50,6 +53,19 @@ def parse_per_layer(text: str, convert: Callable[[str], Entry], name: str) -> En
     """One value, or a list with one per layer."""
     values = parse_list(text, convert, name)
     return values[0] if len(values) == 1 else values
+
+
+def _parse_settings(text: str, name: str) -> object:
+    def setting(part: str) -> float | str:
+        return part if "(" in part else float(part)
+
+    try:
+        return parse_per_layer(text, setting, name)
+    except JaxtpError:
+        raise JaxtpError(
+            f"{name} takes numbers, or priors such as 'log_normal(0.7, 1)', got "
+            f"{reprlib.repr(text)}."
+        ) from None
 
 
 def parse_widths(text: str, name: str = "--widths") -> list[int | list[int]]:
@@ -68,7 +84,8 @@ _PARSERS: dict[object, Callable[[str, str], object]] = {
     list[int] | None: lambda text, name: parse_list(text, int, name),
     list[int | list[int]] | None: parse_widths,
     str | list[str]: lambda text, name: parse_per_layer(text, str, name),
-    float | list[float]: lambda text, name: parse_per_layer(text, float, name),
+    SETTING: _parse_settings,
+    SETTINGS: _parse_settings,
 }
 
 

@@ -28,6 +28,7 @@ from jaxtp.sweeps.executors.slurm import SlurmArray
 from jaxtp.sweeps.executors.slurm_queue import minutes_of
 from jaxtp.sweeps.executors.workers import Workers
 from jaxtp.sweeps.plan.experiment import Experiment, build_experiment
+from jaxtp.sweeps.plan.fitted import with_fitted_models
 from jaxtp.sweeps.plan.plan import Plan, make_plan, with_advice
 from jaxtp.sweeps.plan.timing import Outlook, outlook_of, peak_bytes
 from jaxtp.sweeps.report.answer import model_line
@@ -82,8 +83,16 @@ def _planned(
     usual_held_out: int = HELD_OUT_ROWS,
     kept: Kept = Kept(),  # noqa: B008 (It cannot be changed.)
 ) -> _Planned:
-    top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     experiment = build_experiment(tables, usual_held_out=usual_held_out, kept=kept)
+    top, plan = SweepOptions.of(tables[TOP]), _plan_of(experiment, tables, shard)
+    if top.fit:
+        plan = plan._replace(settings=plan.settings | {"fitted_from": plan.settings["models"]})
+    folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
+    return _Planned(experiment, plan, folder)
+
+
+def _plan_of(experiment: Experiment, tables: Tables, shard: tuple[int, int] | None) -> Plan:
+    top, run = SweepOptions.of(tables[TOP]), RunOptions.of(tables["run"])
     sampler = {"num_chains": AUTO, **tables["sampler"]}
     if experiment.is_built_in:
         sampler.setdefault("num_samples", SINE_SAMPLES)
@@ -100,9 +109,16 @@ def _planned(
         device=_device(tables),
         dtype=run.dtype,
     )
-    plan = with_advice(plan, experiment.whole, experiment.table_rows)
-    folder = Folder(Path(folder_name(plan.settings) if top.out is None else top.out).absolute())
-    return _Planned(experiment, plan, folder)
+    return with_advice(plan, experiment.whole, experiment.table_rows)
+
+
+def _fitted(planned: _Planned, tables: Tables, shard: tuple[int, int] | None) -> _Planned:
+    """The plan of the fitted models. A folder that has begun keeps its own."""
+    starts = planned.plan.settings["fitted_from"]
+    experiment = with_fitted_models(planned.experiment, planned.folder.fits_from(starts))
+    plan = _plan_of(experiment, tables, shard)
+    plan = plan._replace(settings=plan.settings | {"fitted_from": starts})
+    return _Planned(experiment, plan, planned.folder)
 
 
 def _features(planned: _Planned) -> dict[str, int]:
@@ -148,7 +164,8 @@ def launch(
     if on_slurm or run.workers > 1 or dry_run or run.device == "cpu":
         jax.config.update("jax_platforms", "cpu")  # This process must not hold a GPU's memory.
 
-    experiment, plan, folder = _planned_as_stored(tables, shard)
+    planned = _planned_as_stored(tables, shard)
+    experiment, plan, folder = _fitted(planned, tables, shard) if top.fit else planned
     say(experiment.about)
     if experiment.whole and top.expansion:
         say(

@@ -61,8 +61,8 @@ class Gap:
         limit_probabilities: The reference's.
     """
 
-    marginal: Estimate
-    max_marginal: Estimate
+    marginal: Estimate | None
+    max_marginal: Estimate | None
     coupling: Estimate | None
     sinkhorn: Estimate | None
     sinkhorn_floor: Estimate | None
@@ -95,7 +95,10 @@ class Gap:
         lines = [f"W₁ from {sides}, in the units of its outputs, ± one standard error:"]
         if self.joint_lower is not None:
             lines.append(f"  joint, at all the test points together: {self._joint_in_words()}")
-        lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
+        if self.marginal is None:
+            lines = list(self.unresolved["marginal"])
+        else:
+            lines.append(f"  marginal, at one point on average: {self._in_words('marginal')}")
         if self.total_variation is not None:
             lines.append(
                 "Total variation between the laws of a new observation, on average: "
@@ -109,7 +112,7 @@ class Gap:
         lines += [f"The mean of {name}: {estimate}" for name, estimate in self.observed.items()]
         shown = [name for name in (*_BOUNDS, TOTAL_VARIATION) if vars(self)[name] is not None]
         doubts = [self.unresolved.get(name, ()) for name in shown]
-        return "\n".join([*lines, *dict.fromkeys(itertools.chain(self.reasons, *doubts))])
+        return "\n".join(dict.fromkeys(itertools.chain(lines, self.reasons, *doubts)))
 
     def _joint_in_words(self) -> str:
         lower = self._in_words("joint_lower")
@@ -246,6 +249,32 @@ def make_gap(
         std_shift=None if std is None else std.values,
         std_shift_se=None if std is None else std.errors,
         **of_outcomes,
+    )
+
+
+def without_w1(
+    reason: Reason,
+    diagnostics: Diagnostics,
+    num_samples: int,
+    discrete: Discrete | None,
+    missed_rtol: Reasons,
+) -> Gap:
+    """The gap between laws that have no mean. It is resolved if any total variation is."""
+    diagnostics = diagnostics.noting(*missed_rtol)
+    unresolved: dict[str, Reasons] = dict.fromkeys(DISTANCES, (reason,))
+    figures: dict[str, Any] = dict.fromkeys(FIRST_DISTANCES)
+    doubts: Reasons = (reason,)
+    if discrete is not None:
+        figures |= discrete._asdict() | {TOTAL_VARIATION: discrete.total_variation.estimate}
+        doubts = discrete.total_variation.doubts
+        if diagnostics.problems + doubts:
+            unresolved[TOTAL_VARIATION] = diagnostics.problems + doubts
+    return Gap(
+        diagnostics=diagnostics,
+        num_samples=num_samples,
+        reasons=diagnostics.problems + doubts,
+        unresolved=unresolved,
+        **figures,
     )
 
 

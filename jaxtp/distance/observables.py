@@ -166,6 +166,11 @@ def linearised_kernel(common: Common, layers: PerLayer[LayerDraw | None]) -> _Li
     return _Linearised(*jax.jvp(stack.readout.covariance, (last.limit,), (last.change,)))
 
 
+def limit_gram(common: Common) -> Gram:
+    """The limit's kernel alone."""
+    return linearised_kernel(common, list(common.stack.no_items)).limit
+
+
 class Tangents(ControlVariate):
     """The first-order change of the limit's location and scale along a draw's fluctuation."""
 

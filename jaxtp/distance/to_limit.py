@@ -34,8 +34,10 @@ from jaxtp.model.model import Model
 def check_has_mean(problem: Problem) -> None:
     """Refuse laws so heavy-tailed that W₁ is not defined."""
     check_describable(problem)
+    if problem.whitening is not None:  # Its gap says that the distance is absent.
+        return
     with driver_precision():
-        df = problem.model.prior.tail_order(problem.observations().count)
+        df = problem.tail_order
     if df <= 1:
         raise JaxtpError(
             f"With {df:g} degrees of freedom there is no mean, and so no W₁. {LIGHTER_TAIL}"
@@ -63,7 +65,7 @@ def as_observables(values: Sequence[Observable]) -> tuple[Observable, ...]:
 def limit_of(problem: Problem) -> Process | None:
     """The limit that a problem's distances are measured to, if it has a closed form."""
     check_has_mean(problem)
-    if problem.stand_in is not None:
+    if problem.is_paired:
         return None
     return condition(problem.model, problem.x, problem.y, noise_scale=problem.noise_scale)
 
@@ -71,7 +73,7 @@ def limit_of(problem: Problem) -> Process | None:
 def measuring_bytes(problem: Problem, options: DistanceOptions) -> float:
     """The memory that the distances need, at any width."""
     count = options.num_samples
-    if problem.stand_in is not None:
+    if problem.is_paired:
         return count * paired.bytes_a_draw(problem)
     return count * closed_form.bytes_a_draw(problem, count_axes(problem, count))
 

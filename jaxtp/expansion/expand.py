@@ -17,24 +17,26 @@ from jaxtp._core.precision import cast, driver_precision, in_float64, to_host
 from jaxtp._core.progress import Report, show_progress
 from jaxtp._core.types import Key
 from jaxtp._numerics.random import random_source
+from jaxtp.distance.paired.measure import no_mean
 from jaxtp.distance.reference import count_axes
 from jaxtp.distance.to_limit import limit_of
 from jaxtp.expansion.closed_form import ClosedGauge
 from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Sizes, needed_bytes
 from jaxtp.expansion.driver import draw_to_precision
+from jaxtp.expansion.moving import MovingGauge
 from jaxtp.expansion.paired import PairedGauge
 from jaxtp.expansion.results import Expansion
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.model import Model, check_model
 from jaxtp.nn.layers.base import Points
-from jaxtp.nn.network import limit_stack
+from jaxtp.nn.network import is_tied
 
 _SHARE_OF_MEMORY = 0.6
 
 
 def check_expandable(model: Model) -> None:
     """Refuse a network whose layers do not each act alone."""
-    if limit_stack(model.net, model.net.depth).is_tied:
+    if is_tied(model.net):
         raise JaxtpError(
             "The 1/n term is not known for a network with Residual or LayerNorm, which tie its "
             "neurons together. Sample it instead, with distance_to_limit or a sweep."
@@ -98,16 +100,20 @@ def expansion_of(
     """The 1/n term of a checked problem, whose widths are ignored."""
     check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
-    _check_size(problem, options.keep_kernels and problem.stand_in is None)
+    _check_size(problem, options.keep_kernels and not problem.is_paired)
     random = random_source(key)
     if (limit := limit_of(problem)) is not None:
         gauge = ClosedGauge(int(random.spawn(1)[0].integers(2**63)), problem, limit, report)
         return Expansion(draw_to_precision(random, problem, gauge, options, report))
+    if (reason := no_mean(problem)) is not None:
+        raise JaxtpError(f"There is no 1/n term. {reason}")
     # Its differences need float64. The stand-in's tilt would give the wrong kernels.
     with in_float64():
         problem = to_host(cast(problem, np.dtype(np.float64)))
         options = dataclasses.replace(options, keep_kernels=False)
-        paired = PairedGauge(random, problem, report)
+        paired = (PairedGauge if problem.whitening is None else MovingGauge)(
+            random, problem, report
+        )
         return Expansion(draw_to_precision(random, problem, paired, options, report))
 
 

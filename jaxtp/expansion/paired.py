@@ -14,7 +14,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 from jaxtp._core.devices import count_lanes, map_batch
 from jaxtp._core.options.sampling import DistanceOptions
@@ -51,13 +50,14 @@ from jaxtp.finite.problem import Problem
 from jaxtp.finite.run.driver import start_run
 from jaxtp.limit.kernels.kernel import kernel_diag
 from jaxtp.model.conditioning.closed_form import ClosedForm
-from jaxtp.model.conditioning.observations import Shared
-from jaxtp.model.conditioning.whitened import OnKernel, Weighted, Whitened
+from jaxtp.model.conditioning.observations import Shared, Weighted
+from jaxtp.model.conditioning.stand_in import seen_targets
+from jaxtp.model.conditioning.whitened import OnKernel
 from jaxtp.model.likelihoods.base import Likelihood
 from jaxtp.model.priors.conjugate import Fixed
 from jaxtp.nn.moments import Gram
 
-_STEP = 1 / 256  # ε. The next term is smaller than this one by about min_width × ε².
+STEP = 1 / 256  # ε. The next term is smaller than this one by about min_width × ε².
 _PARTICLES = 32  # Of each probe.
 _MOST_JOINT_POINTS = 64
 _POOL_RANGE = 128, 512  # The limit's draws for each group, in a round.
@@ -121,12 +121,12 @@ class _SharedLatents(Observable):
         return draw.given.particles.shared
 
 
-def _as_closed_form(observations: Whitened) -> ClosedForm:
-    """Gaussian noise with the stand-in's evidence, on the outputs that the likelihood sees."""
-    stand_in, likelihood = observations.stand_in, observations.model.likelihood
-    identity = np.eye(stand_in.slope.shape[1])
-    seen = scipy.linalg.orth(identity - np.asarray(likelihood._unseen(identity)), rcond=1e-6)
-    y = stand_in.slope @ seen / stand_in.precision[:, None]
+def as_closed_form(problem: Problem) -> ClosedForm:
+    """Gaussian noise with the stand-in's evidence, or the problem's own if it needs none."""
+    model, stand_in = problem.model, problem.stand_in
+    if stand_in is None:
+        return ClosedForm(model.prior, problem.y, problem.noise_scale, model.likelihood.temperature)
+    y = seen_targets(model.likelihood, stand_in.precision, stand_in.slope)
     return ClosedForm(Fixed(stand_in.sigma2, 1.0), y, 1 / stand_in.precision)
 
 
@@ -168,13 +168,13 @@ def _probed(probing: _Probing, probe: _Probe) -> tuple[Array, Weighted]:
     own = _particles(limit, probe.shared, noise)
 
     def moved(step: Array) -> Weighted:
-        kernel = probing.kernel + _STEP**2 * probing.mean + step * fluctuation
+        kernel = probing.kernel + STEP**2 * probing.mean + step * fluctuation
         gram = Gram(kernel, jnp.diag(kernel))
         factorised = limit.observations.on_kernel(gram, joint=limit.spread is not None)
         log_weights, f = _particles(factorised.settled(), probe.shared, noise)
         return Weighted(log_weights - own.log_weights, f)
 
-    return own.f, jax.lax.map(moved, jnp.array([_STEP, -_STEP]))
+    return own.f, jax.lax.map(moved, jnp.array([STEP, -STEP]))
 
 
 class _Sums(NamedTuple):
@@ -184,25 +184,79 @@ class _Sums(NamedTuple):
     moved: Tallies
 
 
-class PairedGauge(Gauge):
+class ProbingGauge(Gauge):
+    """It sums the limit's particles under kernels that are moved, and under those that are not."""
+
+    def __init__(self, random: np.random.Generator, problem: Problem) -> None:
+        self._random, self._problem = random, problem
+        self._biases = biases(problem)
+        self._sums: dict[tuple[int, int], _Sums] = {}
+        self._ruler: Ruler | None = None
+
+    def _new_key(self) -> Key:
+        return key_of(self._random.integers(2**32, size=2, dtype=np.uint32))
+
+    def _note(self, problems: Reasons) -> None:
+        known = {each.code for each in self._biases}
+        self._biases += tuple(each for each in problems if each.code not in known)
+
+    def _rule(self, cloud: Cloud, joint: bool) -> None:
+        """Place the knots, for these particles of the limit and later ones."""
+        wider = cloud._replace(f=cloud.f + 2 * (cloud.f - cloud.mean_of(cloud.f)))
+        self._ruler = Ruler.of(cloud, joint, wider)
+
+    def _add(self, layer: int, group: int, still: Cloud, moved: Cloud) -> None:
+        assert self._ruler is not None
+        likelihood = self._problem.model.likelihood
+        sums = _Sums(*(sums_of(self._ruler, likelihood, cloud) for cloud in (still, moved)))
+        if (layer, group) in self._sums:
+            sums = jax.tree.map(np.add, sums, self._sums[layer, group])
+        self._sums[layer, group] = sums
+
+    def _of_layer(self, layer: int) -> _Sums:
+        groups = [self._sums[layer, group] for group in range(GROUPS)]
+        return _Sums(*(stacked(list(side)) for side in zip(*groups, strict=True)))
+
+    def _change(self, layer: int) -> Tallies:
+        """Each group's estimate of a layer's term. `weight` has that of the log evidence."""
+        still, moved = self._of_layer(layer)
+        both = pseudo_values(moved), pseudo_values(still)
+        change = jax.tree.map(lambda a, b: (a - b) / STEP**2, *both)
+        return change._replace(weight=(moved.weight / still.weight - 1) / STEP**2)
+
+    def terms(self, drawn: LayerShares) -> PairedTerms:
+        assert self._ruler is not None
+        problem, layers = self._problem, range(len(drawn.shares))
+        return PairedTerms(
+            drawn=drawn,
+            likelihood=to_host(problem.model.likelihood),
+            ruler=self._ruler,
+            limit=means_of(join_rows([self._of_layer(layer).still for layer in layers])),
+            changes=[self._change(layer) for layer in layers],
+            has_variance=bool(problem.tail_order > 2),
+            shape=problem.mean_shape,
+            biases=self._biases,
+            steepness=self.prepared.steepness,
+        )
+
+    def variances(self, shares: Sequence[Share]) -> list[float]:
+        return [float(self._change(n).below.var(axis=0).mean()) for n in range(len(shares))]
+
+
+class PairedGauge(ProbingGauge):
     """It gives each batch of neurons some probes, on fresh draws of the limit."""
 
     work_factor = 3.0
 
     def __init__(self, random: np.random.Generator, problem: Problem, report: Report) -> None:
-        self._random, self._problem = random, _with_nugget(problem)
-        observations = self._problem.observations()
-        assert isinstance(observations, Whitened)
+        super().__init__(random, _with_nugget(problem))
         whitener = np.zeros((1, len(problem.x_test)))
-        self.prepared = prepare(problem, _as_closed_form(observations), whitener, report)
+        self.prepared = prepare(problem, as_closed_form(problem), whitener, report)
         whole = LimitTarget.of(self._problem)
         self._kernel = whole.kernel.matrix
         if len(problem.x_test) > _MOST_JOINT_POINTS:
             whole = whole.with_problem(dataclasses.replace(self._problem, joint=False))
         self._limit = cast(OnKernel, whole.factorised)
-        self._biases = biases(problem)
-        self._sums: dict[tuple[int, int], _Sums] = {}
-        self._ruler: Ruler | None = None
         self._pool: Shared = ()
         self._batches = 0
         sizes = Sizes.of(problem)
@@ -218,12 +272,9 @@ class PairedGauge(Gauge):
         """That many of its shared latents, with chains end to end."""
         problem = self._problem
         limit = dataclasses.replace(problem, widths=problem.widths[:0], joint=False, particles=1)
-        key = key_of(self._random.integers(2**32, size=2, dtype=np.uint32))
-        run = start_run(key, limit, DistanceOptions("hmc", count), [_SharedLatents()])
+        run = start_run(self._new_key(), limit, DistanceOptions("hmc", count), [_SharedLatents()])
         run.draw()
-        problems = in_the_limit(run.summary().diagnostics.problems)
-        known = {each.code for each in self._biases}
-        self._biases += tuple(each for each in problems if each.code not in known)
+        self._note(in_the_limit(run.summary().diagnostics.problems))
         return cast(Shared, run.column(lambda record: record.observed[_SharedLatents.name]))
 
     def _probes(self, rows: np.ndarray) -> _Probe:
@@ -242,13 +293,10 @@ class PairedGauge(Gauge):
                 np.arange(len(self._pool[0])), (math.ceil(len(self._pool[0]) / size), size)
             )
             f = join_rows([map_batch(_in_limit, self._limit, self._probes(each)) for each in rows])
-            cloud = Cloud(np.ones(f.shape[:2]), np.asarray(f))
-            wider = cloud._replace(f=cloud.f + 2 * (cloud.f - cloud.mean_of(cloud.f)))
-            self._ruler = Ruler.of(cloud, self._limit.spread is not None, wider)
+            self._rule(Cloud(np.ones(f.shape[:2]), np.asarray(f)), self._limit.spread is not None)
 
     def take(self, layer: int, group: int, mean: Square) -> None:
-        assert self._ruler is not None
-        prepared, likelihood = self.prepared, self._problem.model.likelihood
+        prepared = self.prepared
         request = Request(
             prepared.sources[layer], prepared.readout, np.ones((), np.int32), self._shape
         )
@@ -259,43 +307,12 @@ class PairedGauge(Gauge):
             join_rows([map_batch(_probed, probing, self._probes(each)) for each in rows])
         )
         ratios = np.exp(np.asarray(moved.log_weights)).reshape(len(still), -1) / 2
-        clouds = (
+        self._add(
+            layer,
+            group,
             Cloud(np.ones(still.shape[:2]), np.asarray(still)),
             Cloud(ratios, np.reshape(moved.f, (*ratios.shape, *still.shape[2:]))),
         )
-        sums = _Sums(*(sums_of(self._ruler, likelihood, cloud) for cloud in clouds))
-        if (layer, group) in self._sums:
-            sums = jax.tree.map(np.add, sums, self._sums[layer, group])
-        self._sums[layer, group] = sums
-
-    def _of_layer(self, layer: int) -> _Sums:
-        groups = [self._sums[layer, group] for group in range(GROUPS)]
-        return _Sums(*(stacked(list(side)) for side in zip(*groups, strict=True)))
-
-    def _change(self, layer: int) -> Tallies:
-        """Each group's estimate of a layer's term. `weight` has that of the log evidence."""
-        still, moved = self._of_layer(layer)
-        both = pseudo_values(moved), pseudo_values(still)
-        change = jax.tree.map(lambda a, b: (a - b) / _STEP**2, *both)
-        return change._replace(weight=(moved.weight / still.weight - 1) / _STEP**2)
-
-    def terms(self, drawn: LayerShares) -> PairedTerms:
-        assert self._ruler is not None
-        problem, layers = self._problem, range(len(drawn.shares))
-        return PairedTerms(
-            drawn=drawn,
-            likelihood=to_host(problem.model.likelihood),
-            ruler=self._ruler,
-            limit=means_of(join_rows([self._of_layer(layer).still for layer in layers])),
-            changes=[self._change(layer) for layer in layers],
-            has_variance=bool(problem.model.prior.tail_order(0) > 2),
-            shape=problem.mean_shape,
-            biases=self._biases,
-            steepness=self.prepared.steepness,
-        )
-
-    def variances(self, shares: Sequence[Share]) -> list[float]:
-        return [float(self._change(n).below.var(axis=0).mean()) for n in range(len(shares))]
 
 
 def _with_nugget(problem: Problem) -> Problem:

@@ -110,7 +110,7 @@ def proportional_limit(
         rival.scales, rival.predict(x_test).mean
         ```
     """
-    check_model(model)
+    check_model(model, "proportional_limit")
     check_closed_form(model, "proportional_limit")
     if is_traced(model, x, y):
         raise JaxtpError("proportional_limit runs on the host, and cannot be traced.")

@@ -8,8 +8,11 @@ from jaxtyping import Float, Int
 
 from jaxtp._core.errors import SamplerWarning
 from jaxtp._core.reasons import Cause, Reason, Reasons
+from jaxtp._core.types import PerDraw
 from jaxtp._numerics.mixing import mixing, nested_mixing
+from jaxtp._numerics.statistics import normalised
 from jaxtp.model.conditioning.stand_in import Doubts
+from jaxtp.model.unknowns.scores import reach_of
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05
@@ -23,6 +26,7 @@ BUDGET_SPENT = Reason(
     remedies=("budget",),
 )
 _FEWEST_DRAWS = 4
+_MOST_NEAR_CUT_OFF = 0.01
 _WATCHED_POINTS = 32
 
 
@@ -129,6 +133,23 @@ def mode_problems(doubts: Doubts, is_chain: bool) -> Reasons:
             f"Training row {doubts.row:.0f} (counting from 0) may be signal or an outlier, so the "
             f"posterior has modes too far apart for these draws. {otherwise} the noise or df, or "
             "standardise y.",
+        ),
+    )
+
+
+def cut_off_problems(
+    logs: Float[np.ndarray, "draws unknowns"], log_weights: PerDraw, labels: list[str]
+) -> Reasons:
+    """Any reason not to trust draws whose hyperparameters have these logarithms."""
+    reach = reach_of(logs.dtype)
+    shares = normalised(log_weights) @ (np.abs(logs) > 0.9 * reach)
+    if shares.max() <= _MOST_NEAR_CUT_OFF:
+        return ()
+    return (
+        Reason(
+            Cause.MISSED_MASS,
+            f"The posterior of {labels[shares.argmax()]} reaches 10^±{reach / np.log(10):.0f}, "
+            "where its prior is cut off. Give it a less vague prior, such as a log-normal.",
         ),
     )
 

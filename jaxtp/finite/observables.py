@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtp._core.types import Array, Inputs, Key, Scalar
 from jaxtp.model.conditioning.observations import Conditional, Observations, Shared
+from jaxtp.model.unknowns.whitening import Chosen
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.moments import Gram
 from jaxtp.nn.stack import PerLayer, Stack
@@ -47,6 +48,7 @@ class HiddenDraw(NamedTuple):
         sigma2: A draw of σ² from it.
         layers: Each layer's moments, or `None` if it does not average.
         stack: The network's layers, in the runs by which `layers` are stacked.
+        chosen: If any fields have priors, their `values` in this draw.
     """
 
     x_test: Inputs
@@ -58,6 +60,7 @@ class HiddenDraw(NamedTuple):
     sigma2: Scalar
     layers: PerLayer[LayerDraw | None]
     stack: Stack
+    chosen: Chosen | None = None
 
 
 class Observable(eqx.Module):
@@ -98,11 +101,13 @@ class Observable(eqx.Module):
 
 
 class Held(NamedTuple):
-    """What a control variate needs of a draw: its layers, and its particles' latents if any."""
+    """What a control variate needs of a draw: its layers, and whatever else varies."""
 
     layers: PerLayer[LayerDraw | None]
     shared: Shared = ()
     noise: Array | None = None
+    chosen: Chosen | None = None
+    stack: Stack | None = None
 
 
 class KeptLayers(Observable):
@@ -114,7 +119,10 @@ class KeptLayers(Observable):
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
         if (particles := draw.given.particles) is None:
             return Held(draw.layers)  # type: ignore[return-value]
-        return Held(draw.layers, particles.shared, particles.noise)  # type: ignore[return-value]
+        held = Held(draw.layers, particles.shared, particles.noise)
+        if draw.chosen is not None:
+            held = held._replace(chosen=draw.chosen, stack=draw.stack)
+        return held  # type: ignore[return-value]
 
 
 class Common(NamedTuple):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +16,16 @@ from numpy.typing import ArrayLike
 from jaxtp._core.checks import as_floats, check_finite
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import in_float64
+from jaxtp._core.trees import join_rows, take_rows
 from jaxtp._core.types import Array, Key, Shape, Targets
 from jaxtp.finite.observables import HiddenDraw, Observable
+from jaxtp.finite.records import Record
 from jaxtp.finite.run.store import Store
 from jaxtp.model.laws.marginals import as_probability, as_values
 from jaxtp.model.likelihoods.base import Likelihood, check_targets
 from jaxtp.model.likelihoods.labels import Labels
+from jaxtp.model.likelihoods.noise import Gaussian
+from jaxtp.model.unknowns.unknowns import Values
 
 _NODES = 32  # Of each draw's integral over f.
 _MOST_VALUES = 2**21  # Of one call.
@@ -54,11 +59,24 @@ def probabilities_for(likelihood: Likelihood) -> list[Observable]:
 
 
 class Normals(NamedTuple):
-    """Each draw's normal law of f, and the scale of its noise."""
+    """Each draw's normal law of f, the scale of its noise, and the values that have priors."""
 
     loc: Float[Array, "draws points outputs"]
     scale: Float[Array, "draws points"]
     noise_scale: Float[Array, " draws"]
+    unknowns: Values | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> "Normals":
+        """Those of some records."""
+        return cls(record.loc, record.scale, record.noise_scale, record.unknowns)
+
+
+def _with_own_df(likelihood: Likelihood, draws: Normals, axes: int = 0) -> Likelihood:
+    """The likelihood with any degrees of freedom that were drawn, with more axes after theirs."""
+    if draws.unknowns is None or (df := draws.unknowns.get("df")) is None:
+        return likelihood
+    return eqx.tree_at(lambda own: own.df, likelihood, df.reshape(df.shape + (1,) * axes))
 
 
 @jax.jit
@@ -70,8 +88,10 @@ def _log_densities(key: Key, likelihood: Likelihood, y: Targets, draws: Normals)
     log_ratios = -(z**2 + math.log(2 * math.pi)) / 2 - jnp.log(levels * (1 - levels))
 
     def of_draw(draw: Normals, z: Array, log_ratios: Array) -> Array:
-        f = draw.loc + draw.scale[:, None] * z[:, None]
-        rows = jax.vmap(lambda f: likelihood._of_rows(y, f, draw.noise_scale**2))(f)
+        if type(likelihood) is Gaussian:
+            return likelihood._of_rows(y, draw.loc, draw.scale[:, None] ** 2 + draw.noise_scale**2)
+        f, own = draw.loc + draw.scale[:, None] * z[:, None], _with_own_df(likelihood, draw)
+        rows = jax.vmap(lambda f: own._of_rows(y, f, draw.noise_scale**2))(f)
         # The nodes' weights sum to one only on average. A point with no variance needs none.
         weights = jnp.where(draw.scale > 0, log_ratios, 0)
         return logsumexp(rows + weights, axis=0) - math.log(_NODES)
@@ -89,9 +109,7 @@ def log_densities(
     with in_float64():
         for output, start in np.ndindex(y.shape[1], math.ceil(count / size)):
             rows = np.arange(start * size, (start + 1) * size) % count
-            some = Normals(
-                draws.loc[rows, :, output, None], draws.scale[rows], draws.noise_scale[rows]
-            )
+            some = take_rows(draws._replace(loc=draws.loc[:, :, output, None]), rows)
             key = jax.random.fold_in(jax.random.key(seed), start)
             found[rows, :, output] = _log_densities(key, likelihood, y[:, output, None], some)
     return found
@@ -105,7 +123,9 @@ def sample_outcomes(
     z = np.random.default_rng(0).standard_normal(shape)
     f = draws.loc[:, None] + draws.scale[:, None, :, None] * z
     with in_float64():
-        law = likelihood.to_numpyro(f, np.reshape(draws.noise_scale, (-1, 1, 1, 1)) ** 2)
+        law = _with_own_df(likelihood, draws, 3).to_numpyro(
+            f, np.reshape(draws.noise_scale, (-1, 1, 1, 1)) ** 2
+        )
         if law is None:
             raise JaxtpError(f"To draw y, {type(likelihood).__name__} must define to_numpyro.")
         return np.asarray(law.sample(jax.random.key(0)), np.float64)
@@ -133,18 +153,18 @@ class Outcomes:
         return f"<Outcomes of {self._likelihood!r}, from {self._store.count} draws>"
 
     def _blocks(self) -> Iterator[Normals]:
-        for block in self._store.blocks(lambda each: (each.loc, each.scale, each.noise_scale)):
-            yield Normals(*(np.asarray(part, np.float64) for part in block))
+        for block in self._store.blocks(Normals.of):
+            yield jax.tree.map(lambda part: np.asarray(part, np.float64), block)
 
     def _as_targets(self, value: ArrayLike) -> np.ndarray:
-        y = np.broadcast_to(
+        spread = np.broadcast_to(
             as_values(value, self._shape), np.broadcast_shapes(np.shape(value), self._shape)
         )
-        if y.shape != self._shape:
+        if spread.shape != self._shape:
             raise JaxtpError(
                 f"y must have one value a point, {self._shape}, got {np.shape(value)}."
             )
-        y = np.asarray(as_floats(y, "y"), np.float64).reshape(len(y), -1)
+        y = np.asarray(as_floats(spread, "y"), np.float64).reshape(len(spread), -1)
         check_finite(y, "y")
         with in_float64():
             check_targets(self._likelihood, y)
@@ -156,7 +176,7 @@ class Outcomes:
         if isinstance(self._likelihood, Labels):
             blocks = self._store.blocks(lambda record: record.observed[Probabilities.name])
             sums = sum(np.sum(np.asarray(block), axis=0, dtype=np.float64) for block in blocks)
-            found = label_log_probs(self._likelihood, np.divide(sums, self._store.count), y)
+            found = label_log_probs(self._likelihood, np.asarray(sums) / self._store.count, y)
             return found.reshape(self._shape)
         for seed, block in enumerate(self._blocks()):
             found = log_densities(self._likelihood, y, block, seed)
@@ -167,7 +187,7 @@ class Outcomes:
     def _sampled(self) -> np.ndarray:
         wanted = min(_SAMPLED, _MOST_SAMPLED_VALUES / math.prod(self._shape))
         repeats = max(int(wanted / self._store.count), 1)
-        draws = Normals(*map(np.concatenate, zip(*self._blocks(), strict=True)))
+        draws = join_rows(list(self._blocks()))
         return sample_outcomes(self._likelihood, draws, repeats).reshape(-1, *self._shape)
 
     def _moment(self, values: np.ndarray, name: str) -> np.ndarray:

@@ -57,6 +57,8 @@ class Draws:
         probabilities: For labels, that of label 1 with shape (points,), or each class's with shape
             (points, classes). They are more precise than statistics of `f`.
         probabilities_se: Their standard errors, which are infinite in the same case.
+        hyperparameters: The draws of each field that has a prior, such as `weight_var` with shape
+            (num_samples, depth), or `noise_var` with shape (num_samples,).
     """
 
     f: Float[np.ndarray, "draws points *outputs"] | None
@@ -71,6 +73,7 @@ class Draws:
     kernels_se: Float[np.ndarray, "depth rows rows"] | None = None
     probabilities: Float[np.ndarray, " points *classes"] | None = None
     probabilities_se: Float[np.ndarray, " points *classes"] | None = None
+    hyperparameters: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     _trace: Trace = dataclasses.field(kw_only=True, compare=False)
 
     def __repr__(self) -> str:
@@ -84,11 +87,12 @@ class Draws:
     def to_arviz(self) -> Any:
         """The draws for ArviZ, with axes (chain, draw, …), so that `az.loo` and its plots work.
 
-        `posterior` has `f` and `sigma2`. `log_likelihood` has the log density of each training
-        row given the hidden layers and the other rows, or with no closed form given f. The data are
-        in `observed_data` and `constant_data`, and the sampler's statistics in `sample_stats`.
+        `posterior` has `f`, `sigma2` and any `hyperparameters`. `log_likelihood` has the log
+        density of each training row given the hidden layers and the other rows, or with no closed
+        form given f. The data are in `observed_data` and `constant_data`, and the sampler's
+        statistics in `sample_stats`.
         """
-        posterior = {"sigma2": self.sigma2}
+        posterior = {"sigma2": self.sigma2, **self.hyperparameters}
         if self.f is not None:
             posterior["f"] = self.f
         return inference_data(posterior, self._trace, self.x_test, self.num_chains)
@@ -156,6 +160,7 @@ def collect(run: AnyRun) -> Draws:
         probabilities_se=None
         if probabilities is None
         else np.sqrt(problem.shaped(probabilities.variance)),
+        hyperparameters=trace.hyperparameters(),
         _trace=trace,
     )
 

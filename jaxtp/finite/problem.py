@@ -10,32 +10,39 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import Width, as_inputs, as_noise_scale, as_widths
+from jaxtp._core.checks import Width, as_inputs, as_widths
 from jaxtp._core.columns import by_name, names_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import fresh, is_traced, namespace
 from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array, Inputs, PerPoint, Shape, Targets
+from jaxtp._distributions.uncertain import priors_of
 from jaxtp.finite.observables import KeptLayers, Observable
+from jaxtp.limit.fitting.probable import Data
 from jaxtp.limit.rows import training_data
 from jaxtp.limit.stand_ins.build import fit_stand_in
+from jaxtp.limit.stand_ins.unknowns import fit_whitening
 from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.model.conditioning.gram import tempered_count
 from jaxtp.model.conditioning.observations import Observations
 from jaxtp.model.conditioning.stand_in import StandIn
 from jaxtp.model.conditioning.whitened import Whitened
+from jaxtp.model.conditioning.with_particles import WithParticles
 from jaxtp.model.likelihoods.base import check_targets
 from jaxtp.model.model import (
     Model,
+    as_row_noise,
     check_model,
     check_noisy,
     count_outputs,
-    has_closed_form,
+    has_gaussian_noise,
     outputs_wanted,
 )
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.conjugate import Fixed
+from jaxtp.model.unknowns.unknowns import Scores
+from jaxtp.model.unknowns.whitening import Chosen, Whitening
 from jaxtp.nn.finite_network import FiniteNetwork
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.network import (
@@ -55,7 +62,9 @@ class Problem(eqx.Module):
 
     `widths` is a leaf, so that `importance` compiles once for all widths. `kept_widths` repeats
     it when the weights are kept, since their shapes must be known. The limit has no widths.
-    A model with no closed form has a `stand_in`, and each record has this many `particles`.
+    A likelihood with no closed form has a `stand_in`. If fields have priors, there is a
+    `whitening` and `model` has typical values, until a latent has `chosen` some. In either case,
+    each record has this many `particles`.
     """
 
     model: Model
@@ -65,6 +74,8 @@ class Problem(eqx.Module):
     widths: Int[Array, " depth"]
     noise_scale: PerPoint | None = None
     stand_in: StandIn | None = None
+    whitening: Whitening | None = None
+    chosen: Chosen | None = None
     observables: tuple[Observable, ...] = ()
     particles: int = eqx.field(static=True, default=PARTICLES)
     joint: bool = eqx.field(static=True, default=True)
@@ -85,6 +96,34 @@ class Problem(eqx.Module):
         return Points(total, anchors=total if self.joint else len(self.x), train=len(self.x))
 
     @property
+    def is_paired(self) -> bool:
+        """Whether something is unknown in the limit too, which therefore has no closed form."""
+        return any(each is not None for each in (self.stand_in, self.whitening, self.chosen))
+
+    @property
+    def tail_order(self) -> float:
+        """The order from which f may have no moments."""
+        if self.whitening is not None:
+            return float(self.whitening.tail_order)
+        return self.model.prior.tail_order(self.observations().count)
+
+    def with_values(self, chosen: Chosen) -> "Problem":
+        """The problem whose hyperparameters are known to be these."""
+        assert self.whitening is not None
+        model, stand_in = self.whitening.unknowns.model_at(chosen.values), self.stand_in
+        if stand_in is not None:
+            stand_in = stand_in.moved(self.model, model)
+        return dataclasses.replace(
+            self, model=model, stand_in=stand_in, whitening=None, chosen=chosen
+        )
+
+    def given(self, latent: Scores | None) -> "Problem":
+        """The same from their latent. With no priors on any, it is this problem."""
+        if self.whitening is None or latent is None:
+            return self
+        return self.with_values(self.whitening.at(latent))
+
+    @property
     def is_controlled(self) -> bool:
         """Whether it records what a control variate needs."""
         return any(isinstance(observable, KeptLayers) for observable in self.observables)
@@ -95,7 +134,7 @@ class Problem(eqx.Module):
 
     def count_particle_numbers(self, points: int) -> int:
         """Roughly how many a record works with for its particles, at this many points."""
-        return 0 if self.stand_in is None else 8 * self.particles * points * self.outputs
+        return 8 * self.particles * points * self.outputs if self.is_paired else 0
 
     @property
     def width_tuple(self) -> tuple[int, ...]:
@@ -120,9 +159,10 @@ class Problem(eqx.Module):
     def observations(self) -> Observations:
         """What the targets say."""
         model = self.model
-        if self.stand_in is None:
-            return ClosedForm(model.prior, self.y, self.noise_scale, model.likelihood.temperature)
-        return Whitened(model, self.y, self.noise_scale, self.stand_in)
+        if self.stand_in is not None:
+            return Whitened(model, self.y, self.noise_scale, self.stand_in)
+        noisy = model.prior, self.y, self.noise_scale, model.likelihood.temperature
+        return WithParticles(*noisy, self.particles) if self.is_paired else ClosedForm(*noisy)
 
     def network(self, widths: tuple[int, ...]) -> FiniteNetwork:
         """The network in weight space."""
@@ -189,20 +229,6 @@ def is_infinite(width: object) -> bool:
     return isinstance(width, float) and width == math.inf
 
 
-def _as_row_noise(model: Model, noise_scale: ArrayLike | None, rows: int) -> PerPoint | None:
-    if noise_scale is None:
-        return None
-    if not model.likelihood._needs_noise:
-        raise JaxtpError(f"noise_scale multiplies the noise, and {model.likelihood!r} has none.")
-    scale = as_noise_scale(noise_scale, rows)
-    if (exact := np.flatnonzero(scale == 0)).size:
-        raise JaxtpError(
-            f"noise_scale is zero in row {exact[0]} (counting from 0), but a finite network "
-            "cannot be conditioned on noise-free data."
-        )
-    return scale
-
-
 def build_problem(
     model: Model,
     x: ArrayLike | None,
@@ -214,7 +240,7 @@ def build_problem(
     keep_weights: bool = False,
     noise_scale: ArrayLike | None = None,
 ) -> Problem:
-    """Check a driver's arguments, and fit any stand-in."""
+    """Check a driver's arguments, and fit any stand-in and whitening."""
     check_model(model)
     if is_traced(model, x, y, x_test):
         raise JaxtpError("The samplers run on the host, and cannot be used under grad or vmap.")
@@ -225,7 +251,7 @@ def build_problem(
         out_size = None  # The classes give the outputs, from one column of labels.
     x, y, _, outputs_axis = training_data(x, y, out_size, shape)
     check_targets(model.likelihood, y)
-    noise_scale = _as_row_noise(model, noise_scale, len(x))
+    noise_scale = as_row_noise(model, noise_scale, len(x))
     x_test = as_inputs(x_test, "x_test", like=x)
     if not len(x_test):
         raise JaxtpError("x_test has no rows: give at least one test point.")
@@ -245,6 +271,9 @@ def build_problem(
         widths = widths[: model.net.depth]
     x, y = x.astype(dtype), y.astype(dtype)
     noise_scale = None if noise_scale is None else noise_scale.astype(dtype)
+    whitening = None
+    if priors_of(model):
+        whitening, model = fit_whitening(fresh(model), Data(x, y, noise_scale))
     return Problem(
         fresh(model),
         x,
@@ -252,7 +281,8 @@ def build_problem(
         x_test.astype(dtype),
         widths=np.array(widths, np.int32),
         noise_scale=noise_scale,
-        stand_in=None if has_closed_form(model) else fit_stand_in(model, x, y, noise_scale),
+        stand_in=None if has_gaussian_noise(model) else fit_stand_in(model, x, y, noise_scale),
+        whitening=fresh(whitening),
         joint=not options.marginals_only,
         kept_widths=widths if keep_weights else None,
         outputs_axis=outputs_axis or count_outputs(model, y) > 1,

@@ -84,7 +84,7 @@ def sample_kernel(
         noise = jaxtp.sample_kernel(key, net, x, width=1000) - jaxtp.kernel(net, x)
         ```
     """
-    check_net(net)
+    check_net(net, "sample_kernel")
     x = as_inputs(x, "x")
     check_features(net, x)
     widths = as_widths(width, net.depth)

@@ -16,6 +16,7 @@ from jaxtp._core.trees import count_rows
 from jaxtp._core.types import Array, Key, PerDraw, Scalar
 from jaxtp._numerics.random import normals, split
 from jaxtp._numerics.roots import cholesky
+from jaxtp.finite.diagnostics import watched_points
 from jaxtp.finite.observables import (
     Common,
     ControlVariate,
@@ -28,12 +29,14 @@ from jaxtp.finite.observables import (
 )
 from jaxtp.finite.problem import Problem
 from jaxtp.model.conditioning.observations import Conditional, Factorised, Shared
+from jaxtp.model.unknowns.unknowns import Values
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Parameters
 from jaxtp.nn.moments import Gram, jitter
 from jaxtp.nn.stack import PerLayer, Stack
 
 CHUNK_POINTS = 1024
+_MOST_WATCHED = 128
 
 
 class Steps(NamedTuple):
@@ -56,6 +59,7 @@ class Record(NamedTuple):
         f: A draw of f; `None` with `marginals_only`.
         weights: The network's weights, if they are kept.
         own_shape: The shape of its standard law, as in `Shapes`, unless all draws share one law.
+        unknowns: The values of the fields that have priors.
         steps: For a chain's draws, once they are on the host.
     """
 
@@ -69,6 +73,7 @@ class Record(NamedTuple):
     weights: StackedWeights | None = None
     steps: Steps | None = None
     own_shape: Float[Array, "*draws"] | None = None
+    unknowns: Values | None = None
 
 
 class Batch(NamedTuple):
@@ -84,6 +89,24 @@ class ReadoutDraw(NamedTuple):
 
     weights: Parameters
     log_sigma2: Scalar
+
+
+def log_unknowns(problem: Problem, records: Record) -> Float[np.ndarray, "draws unknowns"]:
+    """The logarithms of the records' values that have priors."""
+    if problem.whitening is None or records.unknowns is None:
+        return np.zeros((len(records.sigma2), 0))
+    return np.log(problem.whitening.unknowns.by_score(records.unknowns))
+
+
+def watched_unknowns(problem: Problem, records: Record) -> Float[np.ndarray, "draws watched"]:
+    """Those of them that diagnostics cover: all, but for a spread of very many features' scales."""
+    logs = log_unknowns(problem, records)
+    if logs.shape[1] <= _MOST_WATCHED:
+        return logs
+    assert problem.whitening is not None
+    is_scale = np.char.startswith(problem.whitening.unknowns.labels, "input_scale")
+    is_scale[watched_points(len(is_scale))] = False
+    return logs[:, ~is_scale]
 
 
 def not_finite(problem: Problem) -> NumericalError:
@@ -145,6 +168,7 @@ def record_draw(
         sigma2,
         layers,
         stack,
+        problem.chosen,
     )
     observed = {
         observable.name: _observe(observable, own_key, draw)
@@ -152,11 +176,16 @@ def record_draw(
     }
     noise_scale = jnp.sqrt(given.sigma2.scale * problem.model.prior.noise_ratio)
     record = Record(given.log_evidence, given.loc, given.scale, noise_scale, sigma2, observed, f)
+    if (chosen := problem.chosen) is not None:
+        log_weight = record.log_evidence + chosen.log_weight
+        record = record._replace(log_evidence=log_weight, unknowns=chosen.values)
     return record._replace(own_shape=given.sigma2.own_shape), given
 
 
 def _control(shared: tuple[ControlVariate, Problem, Stack], held: Held) -> Kept:
     control, problem, stack = shared
+    if held.chosen is not None and held.stack is not None:
+        problem, stack = problem.with_values(held.chosen), held.stack
     common = Common(problem.inputs, problem.points, problem.observations(), stack)
     return control.of_layers(common, held)
 
@@ -173,7 +202,7 @@ def _controlled(compute: Callable[[Problem], Record], problem: Problem, stack: S
     bare = dataclasses.replace(problem, observables=(), kept_widths=None)
     for each in observables:
         if isinstance(each, ControlVariate):
-            at_once = count_rows(held) if problem.stand_in is None else None
+            at_once = None if problem.is_paired else count_rows(held)
             shared = each, bare, stack
             record.observed[each.name] = map_batch(_control, shared, held, at_once)
     return jax.device_get(record)

@@ -14,12 +14,13 @@ import numpy as np
 
 from jaxtp._core.types import Inputs, Key, Scalar, Shape
 from jaxtp._numerics.products import row_products
-from jaxtp._numerics.random import normal_arrays
+from jaxtp._numerics.random import normal_arrays, normals
 from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.outline import Outline, outline_of
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, record_draw
 from jaxtp.model.conditioning.observations import Shared
+from jaxtp.model.unknowns.unknowns import Scores
 from jaxtp.nn.finite_network import StackedWeights
 from jaxtp.nn.layers.base import Layer, Parameters, Site, Work
 from jaxtp.nn.moments import Gram
@@ -33,15 +34,23 @@ _GRADIENTS_A_DRAW = 8  # Roughly what a draw of a wide network costs.
 
 
 class Latent(NamedTuple):
-    """The hidden layers, and what the limit shares with a finite network."""
+    """The hidden layers, and what the limit shares: f and σ², and the hyperparameters."""
 
     hidden: PerLayer[Parameters]
     shared: Shared
+    unknowns: Scores | None = None
 
 
 def sample_shared(key: Key, shapes: list[Shape], dtype: np.dtype) -> Shared:
     """Shared latents from the prior. The same key may make the hidden layers too."""
     return tuple(normal_arrays(key, _SHARED_ROW, shapes, dtype)) if shapes else ()
+
+
+def sample_unknowns(key: Key, problem: Problem) -> Scores | None:
+    """The latent of any hyperparameters that have priors, likewise."""
+    if problem.whitening is None:
+        return None
+    return normals(key, problem.whitening.centre.shape, problem.x.dtype, _SHARED_ROW + 1)
 
 
 class Cost(NamedTuple):
@@ -74,6 +83,10 @@ class Target(eqx.Module):
         """The same latent, recorded at other test points or with other observables."""
         return dataclasses.replace(self, problem=problem)
 
+    def given(self, latent: Latent) -> "Target":
+        """The target whose hyperparameters are known to be this latent's."""
+        return dataclasses.replace(self, problem=self.problem.given(latent.unknowns))
+
     def latent_shapes(self) -> PerLayer[list[Shape]]:
         """The shapes of the hidden layers' part of the latent."""
         return self.outline.latent_shapes
@@ -81,7 +94,7 @@ class Target(eqx.Module):
     def sample_latent(self, key: Key) -> Latent:
         """A draw from the prior."""
         hidden = sample_parameters(key, self.latent_shapes(), self.problem.x.dtype)
-        return Latent(hidden, self.sample_shared(key))
+        return Latent(hidden, self.sample_shared(key), sample_unknowns(key, self.problem))
 
     def sample_hidden_weights(self, key: Key) -> PerLayer[Parameters]:
         """The hidden part of such a draw, in weight space."""
@@ -115,6 +128,10 @@ class Target(eqx.Module):
 
     def log_evidence(self, latent: Latent) -> Scalar:
         """ln p(y | latent), or its log weight if some is shared. Weights are a latent too."""
+        if self.problem.whitening is not None:
+            known = self.given(latent)
+            assert known.problem.chosen is not None
+            return known.log_evidence(latent) + known.problem.chosen.log_weight
         stack, observations = self.stack, self.problem.observations()
         features = stack.latent_features(latent.hidden, self.training_inputs())
         if self.in_feature_space:
@@ -160,6 +177,8 @@ class Target(eqx.Module):
         With a `readout`, the latent must be the hidden weights, and f is that network's. A latent
         `from_prior` is to be weighted, so its control variate needs no gradient.
         """
+        if self.problem.whitening is not None:
+            return self.given(latent).record(key, latent, readout, from_prior=from_prior)
         problem, stack, train = self.problem, self.stack, len(self.problem.x)
         weights_key, layers_key, record_key, readout_key, shared_key = jax.random.split(key, 5)
         if problem.kept_widths:
@@ -215,7 +234,7 @@ class Target(eqx.Module):
     def particle_work(self) -> float:
         """What the particles add to a record."""
         problem = self.problem
-        if problem.stand_in is None:
+        if not problem.is_paired:
             return 0.0
         values = problem.particles * problem.points.total * problem.outputs
         return values * (40 + 0.2 * self._shared_size)
@@ -283,8 +302,9 @@ class Target(eqx.Module):
     @property
     def has_exact_proposals(self) -> bool:
         """Whether they all have the same weight, as when there are no data."""
-        stand_in = self.problem.stand_in
-        return not len(self.problem.x) and (stand_in is None or stand_in.variance is None)
+        problem, stand_in = self.problem, self.problem.stand_in
+        is_whitened = stand_in is not None and stand_in.variance is not None
+        return not len(problem.x) and problem.whitening is None and not is_whitened
 
     @property
     def is_continuous(self) -> bool:

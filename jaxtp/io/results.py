@@ -1,6 +1,7 @@
 """Draws, gaps and expansions in an archive, format version 2.
 
-It adds other likelihoods to version 1, in which results under Gaussian noise are still written.
+It adds other likelihoods, and priors on fields, to version 1. Results that have neither are still
+written in that.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from jaxtp._core.trees import named_leaves
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.running_mean import Mean
 from jaxtp._version import __version__
-from jaxtp.distance.gap import TOTAL_VARIATION, Gap
+from jaxtp.distance.gap import FIRST_DISTANCES, Gap
 from jaxtp.distance.joint.axes import Frame
 from jaxtp.distance.marginal.cdfs import LawSide
 from jaxtp.distance.paired.tallies import Ruler, Tallies
@@ -111,7 +112,7 @@ def _gap_content(gap: Gap) -> _Content:
 
 
 def _gap_from(header: Header, arrays: Arrays) -> Gap:
-    figures: Header = dict.fromkeys(["coupling", "sinkhorn", "sinkhorn_floor"]) | arrays
+    figures: Header = dict.fromkeys(FIRST_DISTANCES) | arrays
     figures |= {name: Estimate(*pair) for name, pair in header["estimates"].items()}
     causes = header["causes"]
     return Gap(
@@ -164,6 +165,7 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         observed=dict(_under("observed", kept)),
         steps=Steps(**steps) if steps else None,
         own_shape=kept.get("own_shape"),
+        unknowns=dict(_under("unknowns", kept)) or None,
     )
     order = np.arange(len(record.sigma2))
     store = Store(Batch(record, np.zeros(len(order)), order))
@@ -178,6 +180,7 @@ def _draws_from(header: Header, arrays: Arrays) -> Draws:
         diagnostics=_diagnostics_from(header),
         num_chains=header["num_chains"],
         x_test=arrays["x_test"],
+        hyperparameters=trace.hyperparameters(),
         _trace=trace,
         **{name: arrays.get(name) for name in _OPTIONAL_ARRAYS},
     )
@@ -289,6 +292,13 @@ _READERS: dict[str, Callable[[Header, Arrays], Result]] = {
 }
 
 
+def _is_new(result: Result, content: _Content) -> bool:
+    """Whether version 1 cannot hold it."""
+    if isinstance(result, Gap):
+        return result.marginal is None or result.total_variation is not None
+    return "likelihood" in content.header or bool(_under("records.unknowns", content.arrays))
+
+
 def save_result(path: Path, result: object) -> None:
     """Write a `Result`, or refuse what `save` cannot write."""
     if isinstance(result, Draws):
@@ -302,11 +312,8 @@ def save_result(path: Path, result: object) -> None:
             "Only a Model (such as fit(...).model), a fitted estimator, Draws, a Gap or an "
             f"Expansion can be saved, got {type(result).__name__}. A sweep is saved by its `out`."
         )
-    is_new = "likelihood" in content.header or TOTAL_VARIATION in content.header.get(
-        "estimates", ()
-    )
     header = {
-        "format_version": FORMAT_VERSION if is_new else 1,
+        "format_version": FORMAT_VERSION if _is_new(result, content) else 1,
         "jaxtp": __version__,
         "result": kind,
     }

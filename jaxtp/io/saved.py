@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS, prior_options
+from jaxtp._distributions.uncertain import check_has_text, priors_of
 from jaxtp._version import __version__
 from jaxtp.classification.classifier import Classifier
 from jaxtp.io import upgrades
@@ -21,7 +22,7 @@ from jaxtp.nn.activations import BuiltIn
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling
 
-FORMAT_VERSION = 2  # It adds likelihoods. A model that has none to state is written in version 1.
+FORMAT_VERSION = 2  # It adds likelihoods and priors on fields. Other models are written in 1.
 
 Fitted: TypeAlias = Regressor | Classifier
 
@@ -52,13 +53,15 @@ def save(path: str | os.PathLike[str], model: object) -> None:
     if type(model.likelihood) not in BUILT_IN.values():
         raise JaxtpError(f"{model.likelihood!r} is code, which cannot be saved. Pickle the model.")
     check_named(model.prior)
+    check_has_text(model, "cannot be saved")
     if (description := describe_model(model))["prior"] not in prior_options():
         raise JaxtpError(
             f"{model.prior!r} cannot be saved: its distribution is not one of the families "
             f"{', '.join(FAMILY_OPTIONS)}. Use one of them, or pickle the model."
         )
+    is_new = description.keys() & USUAL.keys() or priors_of(model)
     header: dict[str, object] = {
-        "format_version": FORMAT_VERSION if description.keys() & USUAL.keys() else 1,
+        "format_version": FORMAT_VERSION if is_new else 1,
         "jaxtp": __version__,
         "model": description,
     }

@@ -12,7 +12,7 @@ from jaxtp.model.likelihoods.labels import Labels
 OF_LABELS = ("bernoulli", "categorical")
 
 
-def _place(data: Dataset, row: int) -> str:
+def _place(data: Dataset, row: int | np.integer) -> str:
     if data.lines is None:
         return f"Row {row} (counting from 0) of the array {data.target!r}"
     return f"Row {data.lines[row]}, column {data.target!r}"

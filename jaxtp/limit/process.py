@@ -329,7 +329,7 @@ def condition(
         lower, upper = limit.predict(x_test).interval(0.9)
         ```
     """
-    check_model(model)
+    check_model(model, "condition")
     check_closed_form(model, "condition")
     source = Kernel(model.net, None, kernel_method, key, num_samples)
     data = training_data(x, y, out_size, mask=mask)

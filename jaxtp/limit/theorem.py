@@ -48,7 +48,7 @@ def theorem_conditions(model: Model, x: ArrayLike, y: ArrayLike) -> TheoremCondi
 
     The theorem has unit noise ratio, so for a ratio τ this uses y/√τ and K′/τ.
     """
-    check_model(model)
+    check_model(model, "theorem_conditions")
     if not isinstance(model.prior, InverseGamma):
         raise JaxtpError("The conditions concern an InverseGamma prior, and no other.")
     if model.likelihood != Gaussian():

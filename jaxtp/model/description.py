@@ -3,6 +3,8 @@
 import inspect
 from typing import Any, TypeAlias
 
+import jax
+
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
 from jaxtp.model.likelihoods.description import USUAL, describe_likelihood, take_likelihood
@@ -12,9 +14,10 @@ from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
 from jaxtp.nn.description import build_layers, count_affine
 from jaxtp.nn.mlp import MLP
-from jaxtp.nn.network import Sequential
+from jaxtp.nn.network import SETTINGS, Sequential
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
+_MAY_HAVE_PRIORS = {*SETTINGS, "noise_var", "noise_ratio", "df"}
 
 
 def describe_model(model: Model) -> Description:
@@ -30,6 +33,15 @@ def depth_of(description: Description) -> int:
     if "layers" in description:
         return count_affine(description["layers"]) - 1
     return int(description["depth"])
+
+
+def describes_priors(description: Description) -> bool:
+    """Whether any field of the model that is described has a prior."""
+    return any(
+        isinstance(leaf, str)
+        and any(getattr(step, "key", None) in _MAY_HAVE_PRIORS for step in path)
+        for path, leaf in jax.tree.leaves_with_path(description)
+    )
 
 
 def model_defaults(description: Description) -> Description:

@@ -5,7 +5,9 @@ from typing import Any
 
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS
-from jaxtp.model.likelihoods.description import BUILT_IN
+from jaxtp._distributions.uncertain import check_has_text, priors_of
+from jaxtp.model.likelihoods.base import Likelihood
+from jaxtp.model.likelihoods.description import BUILT_IN, describe_likelihood
 from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.model import Model
 from jaxtp.model.priors.base import ScalePrior
@@ -56,14 +58,23 @@ def _prior(prior: ScalePrior) -> str:
     return _call(f"{module}.{kind.__qualname__}".removeprefix("__main__."), **keywords)
 
 
+def _likelihood(likelihood: Likelihood) -> str:
+    if not priors_of(likelihood):
+        return repr(likelihood)
+    keywords = describe_likelihood(likelihood)
+    del keywords["likelihood"]
+    return _call(type(likelihood).__name__, **keywords)
+
+
 def expression_of(model: Model) -> str:
     """One line that gives this model, to the last digit, after `import jaxtp`.
 
     It serves any model that can be saved. A prior of the user's own is named with its module.
     """
+    check_has_text(model, "has no expression")
     parts = [_network(model.net), _prior(model.prior)]
     if type(model.likelihood) not in BUILT_IN.values():
         raise JaxtpError(f"{model.likelihood!r} has no expression: it is not built in.")
     if model.likelihood != Gaussian():
-        parts.append(f"jaxtp.likelihoods.{model.likelihood!r}")
+        parts.append(f"jaxtp.likelihoods.{_likelihood(model.likelihood)}")
     return _call("jaxtp.Model", *parts)

@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from jaxtp._core.checks import Width, as_data, as_inputs, as_widths
 from jaxtp._core.errors import JaxtpError
+from jaxtp._core.types import Array, Shape
+from jaxtp._distributions.checks import is_distribution
+from jaxtp._distributions.uncertain import Entry, Uncertain, filled, priors_of
 from jaxtp.model.likelihoods.base import check_targets
 from jaxtp.model.model import (
     Model,
@@ -15,10 +18,34 @@ from jaxtp.model.model import (
     count_outputs,
     log_likelihoods,
     outputs_wanted,
+    shape_of_field,
 )
 from jaxtp.model.weights import Weights, apply
 from jaxtp.nn.finite_network import FiniteNetwork
 from jaxtp.nn.network import check_shape
+
+
+def _site(name: str, field: Uncertain, shape: Shape) -> Array:
+    import numpyro
+
+    def drawn(name: str, entry: Entry, shape: Shape = ()) -> Array:
+        if not is_distribution(entry):
+            return entry
+        return numpyro.sample(name, entry.expand(shape).to_event(len(shape)))
+
+    if not field.listed:
+        return drawn(name, field.entries[0], shape)
+    entries = [drawn(f"{name}_{index}", each) for index, each in enumerate(field.entries)]
+    return numpyro.deterministic(name, jnp.stack(entries))
+
+
+def _drawn(model: Model, features: int) -> Model:
+    """The model with a site for each field that has a prior."""
+    values = {
+        name: _site(name, field, shape_of_field(model, name, features))
+        for name, field in priors_of(model).items()
+    }
+    return filled(model, values)
 
 
 def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[..., None]:
@@ -27,17 +54,21 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
     Its sites are `sigma2`, the whitened `w1`, `b1`, … (the readout is last), the deterministic
     `f` and the observed `y`. `out_size` is the number of outputs when `y` is not given. Under a
     `ScaleMixture` on σ, the site that is sampled is `sigma`, and `sigma2` is deterministic.
-    Under a likelihood that does not define `to_numpyro`, `y` is a factor, and must be given.
+    Under a likelihood that does not define `to_numpyro`, `y` is a factor, and must be given. A
+    field that has a prior is a site of its name. In a list, each prior is a site such as
+    `weight_var_0`.
     """
     check_model(model)
     check_noisy(model)
     widths = as_widths(width, model.net.depth)
-    out_size, likelihood = outputs_wanted(model, out_size), model.likelihood
+    out_size, with_priors = outputs_wanted(model, out_size), model
 
     def network(x: ArrayLike, y: ArrayLike | None = None) -> None:
         import numpyro
 
-        normal = numpyro.distributions.Normal
+        normal, features = numpyro.distributions.Normal, as_inputs(x, "x").shape[-1]
+        model = _drawn(with_priors, features)
+        likelihood = model.likelihood
         if y is None:
             inputs, observed = as_inputs(x, "x"), None
             outputs, outputs_axis = out_size, out_size > 1

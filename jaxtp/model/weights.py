@@ -57,7 +57,7 @@ def sample_weights(
         f = jaxtp.apply(model.net, weights, x)
         ```
     """
-    check_model(model)
+    check_model(model, "sample_weights")
     widths = as_widths(width, model.net.depth)
     shape = tuple(
         as_count(each, "in_size") for each in (in_size if is_listed(in_size) else [in_size])
@@ -134,7 +134,7 @@ def apply(
         with shape (rows, *positions, width). Leading axes of the weights, such as those of
         `sample_posterior(..., keep_weights=True).weights`, come first.
     """
-    check_net(net)
+    check_net(net, "apply")
     x = as_inputs(x, "x")
     _check_weights(net, weights, x)
     net, weights, x = cast((net, weights, x), float_dtype(x, _first_weights(weights)))
@@ -160,7 +160,7 @@ def log_density(
     With `x=None, y=None` it is the prior's. Under `Fixed`, `weights.log_sigma2` is not a
     parameter: keep it at ln(variance), where `sample_weights` puts it.
     """
-    check_model(model)
+    check_model(model, "log_density")
     inputs = targets = None
     if x is not None or y is not None:
         check_noisy(model)

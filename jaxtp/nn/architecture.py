@@ -11,6 +11,7 @@ from jaxtp._core.errors import JaxtpError, check_limit
 from jaxtp._core.options.limits import MAX_DEPTH
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Shape
+from jaxtp._distributions.uncertain import is_uncertain
 from jaxtp.nn.activations import as_activation
 from jaxtp.nn.layers.base import Layer, WideLaw
 from jaxtp.nn.layers.dense import Dense
@@ -109,7 +110,7 @@ def _grouped(layers: Sequence[Listed]) -> list[Layers]:
 
 
 def _blank(layers: Tree) -> Tree:
-    return jax.tree.map(lambda _: None, layers)
+    return jax.tree.map(lambda _: None, layers, is_leaf=is_uncertain)
 
 
 class Architecture:

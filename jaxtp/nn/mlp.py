@@ -4,19 +4,18 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import as_count, as_parameter
+from jaxtp._core.checks import as_count
 from jaxtp._core.display import with_numbers
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.limits import MAX_DEPTH
-from jaxtp._core.trees import array_fields
 from jaxtp._core.types import Shape
+from jaxtp._distributions.uncertain import Setting, as_setting, described
 from jaxtp.nn.activations import Activation, ActivationLike, as_activation
 from jaxtp.nn.architecture import Architecture
 from jaxtp.nn.layers.dense import Dense
 from jaxtp.nn.layers.elementwise import Elementwise
-from jaxtp.nn.network import Sequential
+from jaxtp.nn.network import SETTINGS, Sequential
 
 
 @functools.lru_cache(maxsize=256)
@@ -29,7 +28,8 @@ def _dense_layers(activations: tuple[Activation, ...]) -> Architecture:
 class MLP(Sequential):
     """A fully connected network with Gaussian weights. The same one serves every width.
 
-    `activation`, `weight_var` and `bias_var` each take one value, or one per hidden layer.
+    `activation`, `weight_var` and `bias_var` each take one value, or one per hidden layer. A
+    NumPyro distribution in place of a number is a prior on it.
 
     Args:
         depth: The number of hidden layers. By default the length of those lists, or 1.
@@ -50,18 +50,18 @@ class MLP(Sequential):
         self,
         depth: int | None = None,
         activation: ActivationLike | Sequence[ActivationLike] = "erf",
-        weight_var: ArrayLike = 1.0,
-        bias_var: ArrayLike = 1.0,
+        weight_var: Setting = 1.0,
+        bias_var: Setting = 1.0,
         *,
-        readout_weight_var: ArrayLike = 1.0,
-        readout_bias_var: ArrayLike = 1.0,
-        input_scale: ArrayLike = 1.0,
+        readout_weight_var: Setting = 1.0,
+        readout_bias_var: Setting = 1.0,
+        input_scale: Setting = 1.0,
     ) -> None:
-        self.weight_var = as_parameter(weight_var, "weight_var", vector=True)
-        self.bias_var = as_parameter(bias_var, "bias_var", vector=True)
-        self.readout_weight_var = as_parameter(readout_weight_var, "readout_weight_var")
-        self.readout_bias_var = as_parameter(readout_bias_var, "readout_bias_var")
-        self.input_scale = as_parameter(input_scale, "input_scale", vector=True)
+        self.weight_var = as_setting(weight_var, "weight_var", vector=True)
+        self.bias_var = as_setting(bias_var, "bias_var", vector=True)
+        self.readout_weight_var = as_setting(readout_weight_var, "readout_weight_var")
+        self.readout_bias_var = as_setting(readout_bias_var, "readout_bias_var")
+        self.input_scale = as_setting(input_scale, "input_scale", vector=True)
 
         lengths = {}
         if isinstance(activation, list | tuple | np.ndarray):
@@ -89,7 +89,7 @@ class MLP(Sequential):
 
     def _described(self) -> dict[str, object]:
         names = [activation.name for activation in self.activation]
-        numbers = {name: np.asarray(each).tolist() for name, each in array_fields(self).items()}
+        numbers = {name: described(getattr(self, name)) for name in SETTINGS}
         return {"depth": self.depth, "activation": names, **numbers}
 
     def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:

@@ -9,15 +9,22 @@ import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import as_count, as_parameter
+from jaxtp._core.checks import as_count
 from jaxtp._core.display import numbers_of
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.memory import require_memory
 from jaxtp._core.precision import namespace
 from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array, Inputs, Scalar, Shape
+from jaxtp._distributions.uncertain import (
+    Setting,
+    as_setting,
+    described,
+    refuse_priors,
+    stacked,
+    unstacked,
+)
 from jaxtp.nn.activations import Activation
 from jaxtp.nn.architecture import Architecture, Layers, check_shapes, listed
 from jaxtp.nn.layers.affine import Affine
@@ -28,6 +35,7 @@ from jaxtp.nn.stack import Repeated, Stack
 
 _BLANK = Dense(1.0, 1.0).with_variances(None, None)
 _POOLED_COPIES = 12
+SETTINGS = ("weight_var", "bias_var", "readout_weight_var", "readout_bias_var", "input_scale")
 
 
 class Sequential(eqx.Module):
@@ -64,33 +72,27 @@ class Sequential(eqx.Module):
     readout_bias_var: Scalar
     input_scale: Float[Array, "*features"]
 
-    def __init__(self, *layers: PartLike, input_scale: ArrayLike = 1.0) -> None:
+    def __init__(self, *layers: PartLike, input_scale: Setting = 1.0) -> None:
         parts = as_parts(layers)
         self._architecture = Architecture(parts)
         *hidden, readout = [layer for layer, _ in listed(parts) if isinstance(layer, Affine)]
         self.depth = len(hidden)
         self.activation = self._architecture.activations
-        xp = namespace(hidden)
-        self.weight_var = xp.stack([layer.weight_var for layer in hidden])
-        self.bias_var = xp.stack([layer.bias_var for layer in hidden])
+        self.weight_var = stacked([layer.weight_var for layer in hidden])
+        self.bias_var = stacked([layer.bias_var for layer in hidden])
         self.readout_weight_var, self.readout_bias_var = readout.weight_var, readout.bias_var
-        self.input_scale = as_parameter(input_scale, "input_scale", vector=True)
+        self.input_scale = as_setting(input_scale, "input_scale", vector=True)
 
     @property
     def layers(self) -> tuple[Part, ...]:
         """The layers, with their variances."""
 
-        def variances() -> Iterator[Scalar]:
-            xp = namespace(self)
-            hidden = [
-                xp.broadcast_to(each, (self.depth,)) for each in (self.weight_var, self.bias_var)
-            ]
-            for number in range(self.depth):
-                yield from (each[number, ...] for each in hidden)
-            yield from (self.readout_weight_var, self.readout_bias_var)
-
+        hidden = zip(
+            *(unstacked(each, self.depth) for each in (self.weight_var, self.bias_var)), strict=True
+        )
+        variances = itertools.chain(*hidden, (self.readout_weight_var, self.readout_bias_var))
         structure = jax.tree.structure(self._architecture.parts, is_leaf=lambda leaf: leaf is None)
-        return jax.tree.unflatten(structure, variances())
+        return jax.tree.unflatten(structure, variances)
 
     def __repr__(self) -> str:
         entries = list(map(repr, self.layers))
@@ -101,7 +103,7 @@ class Sequential(eqx.Module):
     def _described(self) -> dict[str, object]:
         """Its arguments, as JSON values."""
         layers = [part.described() for part in self.layers]
-        return {"layers": layers, "input_scale": np.asarray(self.input_scale).tolist()}
+        return {"layers": layers, "input_scale": described(self.input_scale)}
 
     def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:
         check_shapes(self._architecture, tuple(shape), None if widths is None else tuple(widths))
@@ -197,7 +199,7 @@ def check_shape(net: Sequential, shape: Shape, widths: Sequence[int] | None = No
             f"got {shape}."
         )
     net._check_shapes(shape, widths)
-    if np.ndim(net.input_scale) and len(net.input_scale) != shape[-1]:
+    if net.input_scale.ndim and len(net.input_scale) != shape[-1]:
         raise JaxtpError(
             f"input_scale has {len(net.input_scale)} entries, but the inputs have {shape[-1]} on "
             "their last axis. Give one value, or one per feature."
@@ -207,7 +209,7 @@ def check_shape(net: Sequential, shape: Shape, widths: Sequence[int] | None = No
 def check_features(net: Sequential, x: Inputs) -> None:
     """Refuse inputs that do not suit the network, or whose limit does not fit in memory."""
     check_shape(net, x.shape[1:])
-    if x.ndim > 2 and limit_stack(net, net.depth).is_crossed:
+    if x.ndim > 2 and any(each.crosses for each, _ in listed(net._architecture.parts)):
         positions = math.prod(x.shape[1:-1])
         require_memory(
             _POOLED_COPIES * positions**2 * x.dtype.itemsize,
@@ -216,13 +218,20 @@ def check_features(net: Sequential, x: Inputs) -> None:
         )
 
 
-def check_net(net: object) -> None:
-    """Refuse anything but an `MLP` or a `Sequential`."""
+def is_tied(net: Sequential) -> bool:
+    """Whether a finite one's neurons are tied to earlier ones, or to each other."""
+    return any(layer.ties for layer, _ in listed(net._architecture.parts))
+
+
+def check_net(net: object, numbers_for: str | None = None) -> None:
+    """Refuse anything but an `MLP` or a `Sequential`. A function that is named takes no priors."""
     if not isinstance(net, Sequential):
         hint = " Pass model.net." if isinstance(getattr(net, "net", None), Sequential) else ""
         raise JaxtpError(
             f"net must be a jaxtp.MLP or a jaxtp.Sequential, got {type(net).__name__}.{hint}"
         )
+    if numbers_for is not None:
+        refuse_priors(net, numbers_for)
 
 
 def count_activations(net: Sequential, layer: int | None, vectors_only: bool = True) -> int:

@@ -122,7 +122,7 @@ def _theorem_notes(plan: Plan) -> dict[str, str]:
     problems = {task.cell.setting: task.problem for task in plan.tasks}
     notes = {}
     for name, problem in problems.items():
-        is_plain = problem.noise_scale is None
+        is_plain = problem.noise_scale is None and problem.whitening is None
         if (
             is_plain
             and isinstance(problem.model.prior, InverseGamma)

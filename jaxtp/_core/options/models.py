@@ -10,18 +10,28 @@ from jaxtp._core.options.limits import MAX_CLASSES, MAX_DEPTH
 from jaxtp._core.options.option import Option
 from jaxtp._core.registry import Registry
 
-_NUMBERS = float | list[float]
+# Text is a prior, such as "log_normal(0.7, 1)".
+SETTING = float | str
+SETTINGS = float | str | list[float | str]
 
 NETWORK = (
     Option("depth", int, 2, "The number of hidden layers.", most=MAX_DEPTH),
     Option("activation", str | list[str], "erf", "The activation: one, or one per layer."),
-    Option("weight_var", _NUMBERS, 5.0, "The hidden weights' variance: one, or one per layer."),
-    Option("bias_var", _NUMBERS, 5.0, "The hidden biases' variance: one, or one per layer."),
-    Option("readout_weight_var", float, 1.0, "The readout weights' variance, divided by sigma^2."),
-    Option("readout_bias_var", float, 1.0, "The readout bias's variance, divided by sigma^2."),
-    Option("input_scale", _NUMBERS, 1.0, "Multiplies the inputs: one, or one per feature."),
+    Option(
+        "weight_var",
+        SETTINGS,
+        5.0,
+        "The hidden weights' variance: one, or one per layer. Like the other variances, the noise, "
+        "input_scale and df, it may be a prior such as 'log_normal(0.7, 1)'.",
+    ),
+    Option("bias_var", SETTINGS, 5.0, "The hidden biases' variance: one, or one per layer."),
+    Option(
+        "readout_weight_var", SETTING, 1.0, "The readout weights' variance, divided by sigma^2."
+    ),
+    Option("readout_bias_var", SETTING, 1.0, "The readout bias's variance, divided by sigma^2."),
+    Option("input_scale", SETTINGS, 1.0, "Multiplies the inputs: one, or one per feature."),
 )
-_NOISE_RATIO = Option("noise_ratio", float, 0.1, "The noise variance, divided by sigma^2.")
+_NOISE_RATIO = Option("noise_ratio", SETTING, 0.1, "The noise variance, divided by sigma^2.")
 INVERSE_GAMMA = (
     Option("a", float, 3.0, "The shape of the prior inverse_gamma."),
     Option("b", float, 2.0, "The scale of the prior inverse_gamma."),
@@ -29,7 +39,7 @@ INVERSE_GAMMA = (
 )
 FIXED = (
     Option("variance", float, 2.0, "The value of sigma^2, with --prior fixed."),
-    Option("noise_var", float, 0.1, "The noise variance, with --prior fixed."),
+    Option("noise_var", SETTING, 0.1, "The noise variance, with --prior fixed."),
 )
 _SCALE = Option(
     "scale",
@@ -75,7 +85,7 @@ LIKELIHOOD_OPTIONS = {
         ),
     ),
     "poisson": (),
-    "student_t": (Option("df", float, 4.0, "The degrees of freedom of the student_t noise."),),
+    "student_t": (Option("df", SETTING, 4.0, "The degrees of freedom of the student_t noise."),),
 }
 LIKELIHOOD = (
     Option(

@@ -41,6 +41,7 @@ class SweepOptions(Options):
         "Also compute the 1/n term, which predicts the distances of wide networks.",
         flags=("--expansion/--no-expansion",),
     )
+    fit: bool = option(False, "Fit the model's hyperparameters on the training rows first.")
     log_evidence: bool = option(
         False, "Also estimate the log evidence at each width. That may double the time."
     )

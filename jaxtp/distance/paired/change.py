@@ -1,7 +1,6 @@
 """The distances that a change in the limit's tallies amounts to."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -112,11 +111,3 @@ class Change:
             sides = self._sides(self._own_columns)
             return of_counts(*sides, len(self.groups.weight), self._rounding)
         return None
-
-    @property
-    def relative_error(self) -> float:
-        """The larger of those of `marginal` and `total_variation`."""
-        estimates = [self.marginal.mean]
-        if self.total_variation is not None:
-            estimates.append(self.total_variation.estimate)
-        return max(each.se / each.value if each.value else math.inf for each in estimates)

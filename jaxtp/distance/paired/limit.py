@@ -103,10 +103,7 @@ def _of_labels(
 def _of_numbers(
     likelihood: Likelihood, runs: Sequence[AnyRun], y: np.ndarray, groups: int, unit: float
 ) -> dict[str, Score]:
-    draws = [
-        run.column(lambda record: Normals(record.loc, record.scale, record.noise_scale))
-        for run in runs
-    ]
+    draws = [run.column(Normals.of) for run in runs]
     logs = [log_mean(log_densities(likelihood, y, own), groups) for own in draws]
     scores = {"nll": _nll(*logs).mapped(offset=math.log(unit))}
     if likelihood._needs_noise:

@@ -7,6 +7,7 @@ first-order part of their difference has mean zero, and is taken off.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -24,13 +25,13 @@ from jaxtp._numerics.estimate import controlled, weighted_mean
 from jaxtp._numerics.random import folded
 from jaxtp._numerics.statistics import normalised, pareto_k, weight_ess
 from jaxtp.distance.drawing import DRAWN_PART, Stopped, draw_to_precision, tail_problems
-from jaxtp.distance.gap import Finding, Gap, all_absent, judged, make_gap
+from jaxtp.distance.gap import Finding, Gap, all_absent, judged, make_gap, without_w1
 from jaxtp.distance.joint.bracket import in_order, on_a_line
 from jaxtp.distance.marginal.cdfs import count_telling
 from jaxtp.distance.measurement import MARGINALS_ONLY, Measurement
 from jaxtp.distance.paired.change import Change
 from jaxtp.distance.paired.limit import in_the_limit, run_in_limit
-from jaxtp.distance.paired.observables import Pair, Pairs, PairTangent, PairTangents
+from jaxtp.distance.paired.observables import MovingPairs, Pair, Pairs, PairTangent, PairTangents
 from jaxtp.distance.paired.tallies import (
     Cloud,
     Ruler,
@@ -56,6 +57,17 @@ _NEEDS_CLOSED_FORM = Reason(Cause.NOT_APPLICABLE, "It needs a limit in closed fo
 _NOT_PAIRED = Reason(
     Cause.TOO_NARROW, "The network is too narrow for its draws to be paired with the limit's."
 )
+
+
+def no_mean(problem: Problem) -> Reason | None:
+    """The reason that there is no W₁, if the priors on the fields give one."""
+    if problem.tail_order > 1:
+        return None
+    return Reason(
+        Cause.NOT_APPLICABLE,
+        "The priors' tails are so heavy that f has no mean, and so there is no W₁. Give the "
+        "variances that scale f lighter tails, such as a log-normal's.",
+    )
 
 
 def count_particles(problem: Problem) -> int:
@@ -121,10 +133,15 @@ class _Assessed(NamedTuple):
     own: Cloud
     paired: Cloud | None
     limit_problems: Reasons
+    has_mean: bool
 
     @property
     def relative_error(self) -> float:
-        return self.change.relative_error
+        """The larger of those of `marginal` and `total_variation`, as far as they exist."""
+        estimates = [self.change.marginal.mean] if self.has_mean else []
+        if self.change.total_variation is not None:
+            estimates.append(self.change.total_variation.estimate)
+        return max((se / value if value else math.inf for value, se in estimates), default=0.0)
 
 
 class _Assessor:
@@ -169,7 +186,7 @@ class _Assessor:
                 nudged, still = map(sums, control)
                 differences = _with_control(differences, difference(nudged, still, _NUDGE))
         change = Change(likelihood, ruler, means_of(of_limit), differences, run.rounding)
-        return _Assessed(change, own, paired, problems)
+        return _Assessed(change, own, paired, problems, problem.tail_order > 1)
 
 
 def _coupling(own: Cloud, limit: Cloud, groups: int, rounding: float) -> Finding:
@@ -204,7 +221,7 @@ class Paired(Measurement):
         return self.drawn.assessed.change.limit_std
 
     def _joint(self) -> dict[str, Finding]:
-        change, own, paired, _ = self.drawn.assessed
+        change, own, paired, *_ = self.drawn.assessed
         if not self.run.problem.joint:
             return all_absent(MARGINALS_ONLY)
         upper = Finding.absent(_NOT_PAIRED)
@@ -216,24 +233,37 @@ class Paired(Measurement):
         return found | {"joint_lower": change.joint_lower(), "joint_upper": upper}
 
     def gap(self) -> Gap:
-        change, own, _, _ = self.drawn.assessed
+        change, own, *_ = self.drawn.assessed
         problem, diagnostics = self.run.problem, self.diagnostics
+        discrete = change.total_variation and change.total_variation.figures(problem.mean_shape)
+        if (reason := no_mean(problem)) is not None:
+            absent = without_w1(
+                reason, diagnostics, self.run.tally.drawn, discrete, self.drawn.missed_rtol
+            )
+            return dataclasses.replace(absent, observed=self.observed())
         with serial_blas():
             findings = self._joint() | change.marginal.findings()
         sizes = np.abs(own.f - own.mean_of(own.f)).mean(axis=(2, 3))
         weights = own.weights.sum(axis=1)
         by_draw = np.sum(own.weights * sizes, axis=1) / np.maximum(weights, 1e-300)
-        has_variance = problem.model.prior.tail_order(0) > 2
         return make_gap(
             in_order(findings),
             change.marginal.by_point(problem.mean_shape),
-            change.moment_shifts(problem.mean_shape, has_variance),
+            change.moment_shifts(problem.mean_shape, problem.tail_order > 2),
             diagnostics.noting(*tail_problems(count_telling(weights, by_draw), diagnostics.ess)),
             self.run.tally.drawn,
             missed_rtol=self.drawn.missed_rtol,
             observed=self.observed(),
-            discrete=change.total_variation and change.total_variation.figures(problem.mean_shape),
+            discrete=discrete,
         )
+
+
+def _pairing(problem: Problem) -> tuple[Pairs, PairTangents]:
+    if problem.whitening is not None:
+        return MovingPairs(), PairTangents()
+    limit = LimitTarget.of(problem).factorised
+    assert isinstance(limit, OnKernel)
+    return Pairs(limit), PairTangents(limit.axes)
 
 
 def measure_paired(
@@ -244,15 +274,13 @@ def measure_paired(
     report: Report,
     checkpoint: Checkpoint | None,
 ) -> Paired:
-    """Draw what is needed for the gap of a checked problem that has a stand-in."""
+    """Draw what is needed for the gap of a checked problem that `is_paired`."""
     problem = dataclasses.replace(problem, particles=count_particles(problem))
-    limit = LimitTarget.of(problem).factorised
-    assert isinstance(limit, OnKernel)
     run = start_run(
         folded(key, 0),
         problem,
         options,
-        [Pairs(limit), PairTangents(limit.axes), *observables],
+        [*_pairing(problem), *observables],
         for_distance=True,
         checkpoint=checkpoint,
         report=part_of(report, 0, PILOT_PART),

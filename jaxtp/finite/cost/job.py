@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 from jaxtp._core.options.sampling import SamplerOptions
-from jaxtp.finite.limit_target import LimitTarget
+from jaxtp.finite.limit_target import LimitTarget, MovingLimit
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.target import Target
 
 
 def target_of(problem: Problem) -> Target:
     """That of a problem, at its own widths or in the limit."""
-    return Target(problem, problem.width_tuple) if len(problem.widths) else LimitTarget.of(problem)
+    if len(problem.widths):
+        return Target(problem, problem.width_tuple)
+    return LimitTarget.of(problem) if problem.whitening is None else MovingLimit.of(problem)
 
 
 class Job(NamedTuple):

@@ -93,4 +93,6 @@ def worst_case(target: Target) -> Survey:
     variance = _crowding(target) * sharpness
     if problem.stand_in is not None:  # Its misfit adds a little for each value.
         variance += 0.01 * len(problem.x) * problem.outputs
+    if problem.whitening is not None:
+        variance += 0.2 * problem.whitening.unknowns.count
     return Survey(math.exp(-variance), variance)

@@ -70,6 +70,8 @@ def _empty_batch(sampler: AnySampler) -> Batch:
     observations = problem.observations()
     if observations.integrated.updated(observations.count, 1.0).own_shape is not None:
         record = record._replace(own_shape=some)
+    if problem.whitening is not None:
+        record = record._replace(unknowns=dict.fromkeys(problem.whitening.unknowns.numbers, some))
     return Batch(record, some, some)
 
 

@@ -16,11 +16,11 @@ from jaxtp._core.trees import Tree, take_rows
 from jaxtp._core.types import Key, PerDraw
 from jaxtp.finite.cost.choice import choose_sampler
 from jaxtp.finite.cost.job import Job
-from jaxtp.finite.diagnostics import BUDGET_SPENT, mode_problems, with_cause
+from jaxtp.finite.diagnostics import BUDGET_SPENT, cut_off_problems, mode_problems, with_cause
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.own_shapes import DrawnLaws, check_describable, drawn_laws
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Batch, Record, not_finite
+from jaxtp.finite.records import Batch, Record, log_unknowns, not_finite
 from jaxtp.finite.rounding import rounding_error, rounding_problems
 from jaxtp.finite.run.checkpoint import Checkpoint, Progress, restore, take_snapshot
 from jaxtp.finite.run.kernel_means import Kernels, MeanOfChains
@@ -119,6 +119,11 @@ class Run(Generic[State]):
         if (stand_in := self.problem.stand_in) is not None:
             diagnostics = diagnostics.noting(
                 *mode_problems(stand_in.doubts, self.sampler.records_steps)
+            )
+        if (whitening := self.problem.whitening) is not None:
+            logs = self.store.column(functools.partial(log_unknowns, self.problem))
+            diagnostics = diagnostics.noting(
+                *cut_off_problems(logs, self.store.log_weights, whitening.unknowns.labels)
             )
         return Summary(diagnostics, log_evidence)
 

@@ -16,6 +16,7 @@ from jaxtp.finite.predictive import Mixture
 from jaxtp.finite.records import Record
 from jaxtp.finite.run.store import Store
 from jaxtp.model.likelihoods.base import Likelihood
+from jaxtp.model.unknowns.unknowns import SIGMA2
 
 
 class LeftOut(Observable):
@@ -58,6 +59,11 @@ class Trace(NamedTuple):
             return self.mixture(noisy=True)
         _, points = next(self.store.blocks(lambda record: record.scale[:0])).shape
         return Outcomes(self.likelihood, self.store, (points, *self.y.shape[1:]))
+
+    def hyperparameters(self) -> dict[str, np.ndarray]:
+        """The draws of the fields that have priors."""
+        values = self.column(lambda record: record.unknowns) or {}
+        return {name: np.asarray(each) for name, each in values.items() if name != SIGMA2}
 
     def column(self, pick: Callable[[Record], Tree]) -> Tree:
         """A part of every record, with chains end to end."""
@@ -103,6 +109,7 @@ def inference_data(
     dims = {"f": ["point", *outputs], "x": ["row", *each], "x_test": ["point", *each]}
     # A row's outputs are left out together, so only the data have an axis for them.
     dims["y"] = ["row"]
+    dims |= {"weight_var": ["layer"], "bias_var": ["layer"], "input_scale": ["feature"]}
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(**groups, dims=dims)
     return arviz.from_dict(groups, dims=dims)

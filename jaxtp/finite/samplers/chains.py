@@ -27,7 +27,7 @@ from jaxtp.finite.diagnostics import (
     with_cause,
 )
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Batch, Record, Steps, record_in_chunks
+from jaxtp.finite.records import Batch, Record, Steps, record_in_chunks, watched_unknowns
 from jaxtp.finite.run.store import Store
 from jaxtp.finite.samplers.base import AnySampler, Forecast, Sampler, Step, Summary, Tally
 from jaxtp.finite.samplers.superchains import Schedule, with_chains_counted
@@ -258,6 +258,7 @@ class Chains(Sampler[State[Chain]]):
             columns = [record.log_evidence, np.log(record.sigma2), record.loc[:, points]]
             if record.f is not None:
                 columns.append(record.f[:, points])
+            columns.append(watched_unknowns(self.problem, record))
             return np.hstack([column.reshape(len(column), -1) for column in columns])
 
         table = store.column(watched)

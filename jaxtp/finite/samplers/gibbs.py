@@ -18,9 +18,16 @@ from jaxtp._core.types import Array, Count, Key, Scalar, Targets
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.records import ReadoutDraw, Record
 from jaxtp.finite.samplers.base import AnySampler, Forecast
+from jaxtp.finite.samplers.centred import centred_step, has_centred_step
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
 from jaxtp.finite.samplers.step_size import StepSize
-from jaxtp.finite.samplers.trajectory import DIVERGENCE, EXTRA_EVALUATIONS, rotate, typical_steps
+from jaxtp.finite.samplers.trajectory import (
+    DIVERGENCE,
+    EXTRA_EVALUATIONS,
+    Point,
+    rotate,
+    typical_steps,
+)
 from jaxtp.finite.target import Cost, Latent, Target
 from jaxtp.model.conditioning.closed_form import ClosedForm
 from jaxtp.model.priors.conjugate import known_at
@@ -145,7 +152,7 @@ class Gibbs(Chains[GibbsChain]):
     @classmethod
     def prepare(cls, key: Key, job: Job, forecast: Forecast) -> AnySampler:
         observations = job.target.problem.observations()
-        is_plain = isinstance(observations, ClosedForm) and observations.is_plain
+        is_plain = type(observations) is ClosedForm and observations.is_plain
         return (cls if is_plain else TreesAlone)(key, job.target, cls._with_chains_counted(job))
 
     @staticmethod
@@ -176,7 +183,7 @@ class TreesAlone(Gibbs):
 
     @staticmethod
     def start(key: Key, target: Target, num_warmup: int) -> GibbsChain:
-        latent = Latent(target.sample_hidden_weights(key), target.sample_shared(key))
+        latent = target.sample_latent(key)._replace(hidden=target.sample_hidden_weights(key))
         return GibbsChain(latent, None, StepSize.first())
 
     @staticmethod
@@ -186,7 +193,8 @@ class TreesAlone(Gibbs):
         most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
         depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
         tree = _nuts(key, target, chain.latent, size, depth.astype(int))
-        after = GibbsChain(
-            tree.latent, chain.readout, chain.step_size.tuned(clock, tree.acceptance)
-        )
+        latent = tree.latent
+        if has_centred_step(target):
+            latent = centred_step(key, target, Point(latent, target.log_evidence(latent))).latent
+        after = GibbsChain(latent, chain.readout, chain.step_size.tuned(clock, tree.acceptance))
         return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)

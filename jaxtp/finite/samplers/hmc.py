@@ -9,6 +9,7 @@ from jaxtp._core.types import Key
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.records import Record
 from jaxtp.finite.samplers.base import AnySampler, Forecast
+from jaxtp.finite.samplers.centred import centred_step, has_centred_step
 from jaxtp.finite.samplers.chains import Chains, Clock, Move
 from jaxtp.finite.samplers.step_size import StepSize
 from jaxtp.finite.samplers.trajectory import (
@@ -61,7 +62,8 @@ class Hmc(Chains[HmcChain]):
         most = jnp.where(clock.is_warming, 8 + 2 * clock.iteration, MOST_STEPS)
         turn = quarter_turn(clock.common_key, chain.step_size.at(clock), most)
         moved = Dynamics(target, cls.rough).transition(key, chain.point, turn)
-        after = HmcChain(moved.point, chain.step_size.tuned(clock, moved.acceptance))
+        point = centred_step(key, target, moved.point) if has_centred_step(target) else moved.point
+        after = HmcChain(point, chain.step_size.tuned(clock, moved.acceptance))
         return Move(after, turn.steps + EXTRA_EVALUATIONS, moved.diverged)
 
     @staticmethod

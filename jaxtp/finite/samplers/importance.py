@@ -26,7 +26,7 @@ from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import MAX_PARETO_K, Diagnostics, weight_problems, with_cause
 from jaxtp.finite.observables import KeptLayers, Observable
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.records import Batch
+from jaxtp.finite.records import Batch, watched_unknowns
 from jaxtp.finite.run.store import Store
 from jaxtp.finite.samplers.base import AnySampler, Forecast, Sampler, State, Step, Summary, Tally
 from jaxtp.finite.samplers.proposals import Numbers, Proposals, proposal_cost
@@ -51,7 +51,7 @@ def _mean_evidence(log_evidences: PerDraw) -> Estimate:
 
 def _least_to_weigh(target: Target) -> float:
     """The effective share of proposals from which they may keep their weights."""
-    is_shared = target.problem.stand_in is not None and target.control_gain >= 2
+    is_shared = target.problem.is_paired and target.control_gain >= 2
     return _SHARED_EFFICIENCY if is_shared else WEIGHTED_EFFICIENCY
 
 
@@ -115,6 +115,9 @@ class Importance(Sampler[State]):
             watched = store.column(lambda record: record.loc[:, [0, -1]])
         else:
             watched = store.column(lambda record: record.scale[:, :1])
+        if self.problem.whitening is not None:
+            unknowns = store.column(functools.partial(watched_unknowns, self.problem))
+            watched = np.hstack([watched.reshape(len(watched), -1), unknowns])
         length = store.count // 4
         parts = np.reshape(watched[: 4 * length], (4, length, watched[0].size))
         r_hat = largest_r_hat(parts) if np.ptp(watched) else 1.0
@@ -137,7 +140,7 @@ class Weighted(Importance[None]):
         if controlled or not held:
             # The prior's control variate leaves the weights' noise, but for that of shared latents.
             left = min(1 / target.control_gain, 1)
-            variance = variance + left - 1 if target.problem.stand_in is None else variance * left
+            variance = variance * left if target.problem.is_paired else variance + left - 1
         return Forecast(cls, work, variance, held)
 
     def observable_of(self, wanted: Sequence[Observable]) -> list[Observable]:

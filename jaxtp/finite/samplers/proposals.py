@@ -25,7 +25,7 @@ from jaxtp.finite.records import (
     record_draw,
     record_in_chunks,
 )
-from jaxtp.finite.target import Cost, Latent, Target, sample_shared
+from jaxtp.finite.target import Cost, Latent, Target, sample_shared, sample_unknowns
 from jaxtp.nn.network import finite_stack
 from jaxtp.nn.signals import FEW_ANCHORS, block_sizes
 from jaxtp.nn.stack import count_entries
@@ -49,6 +49,7 @@ class _Ticket(NamedTuple):
 
 
 def _streamed(proposal_key: Key, slot_key: Key, problem: Problem) -> Record:
+    problem = problem.given(sample_unknowns(proposal_key, problem))
     net, widths = problem.model.net, problem.widths
     train_keys, own_keys = split(proposal_key, len(widths)), split(slot_key, len(widths) + 1)
     kernel, layers = random_kernel(
@@ -70,7 +71,8 @@ def _record(shared: _Shared, ticket: _Ticket) -> Record:
         hidden = target.sample_hidden_weights(proposal_key)
     else:
         hidden = target.sample_latent(proposal_key).hidden
-    latent = Latent(hidden, target.sample_shared(proposal_key, problem.particles))
+    of_f = target.sample_shared(proposal_key, problem.particles)
+    latent = Latent(hidden, of_f, sample_unknowns(proposal_key, problem))
     return target.record(slot_key, latent, from_prior=shared.from_prior)
 
 
@@ -86,7 +88,7 @@ def _streamed_cost(target: Target) -> Cost:
         # Each layer's moments are held until the observables have seen them.
         numbers += 2 * len(target.widths) * points * problem.points.anchors
     work = target.hidden_work().draw + 3e3
-    if problem.stand_in is not None:
+    if problem.is_paired:
         numbers += problem.count_particle_numbers(points)
         work += len(problem.x) ** 2 * (0.3 * len(problem.x) + 80) + target.particle_work()
     return Cost(work, numbers * problem.x.itemsize)
@@ -148,7 +150,7 @@ class Proposals:
         """Weigh the proposals with these numbers, which needs the training points alone."""
         shared, size = self._shared(self._training), self.weighing_batch
         keys = fold_on_host(self._proposal_key, np.arange(start, stop + (start - stop) % size))
-        is_tiny = len(self._training.x) < FEW_ANCHORS and self._training.stand_in is None
+        is_tiny = len(self._training.x) < FEW_ANCHORS and not self._training.is_paired
         is_tiny = is_tiny and not self._held
         batches = [
             map_batch(_log_evidence, shared, batch, _TINY_AT_ONCE if is_tiny else None)

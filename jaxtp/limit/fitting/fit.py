@@ -17,16 +17,20 @@ from jaxtp._core.errors import FitWarning, JaxtpError, NumericalError
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import Report, show_progress
 from jaxtp._core.types import Inputs, Key, PerPoint, Targets
+from jaxtp._distributions.uncertain import priors_of
 from jaxtp._numerics.random import random_source
 from jaxtp.limit.fitting.copies import originals
 from jaxtp.limit.fitting.evidence import Theta, loss_and_gradient
 from jaxtp.limit.fitting.occam import Peak, best_of, climb
 from jaxtp.limit.fitting.parameters import objective_of, other_units
+from jaxtp.limit.fitting.probable import Data
 from jaxtp.limit.fitting.runaway import Runaway, describe_runaway, find_runaway
 from jaxtp.limit.fitting.search import Objective, noisier
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS, try_finer_starts
+from jaxtp.limit.fitting.with_priors import most_probable
 from jaxtp.limit.process import condition, require_room
-from jaxtp.model.model import Model, check_closed_form, check_model
+from jaxtp.model.likelihoods.base import check_targets
+from jaxtp.model.model import Model, as_row_noise, check_model, has_gaussian_noise
 from jaxtp.nn.network import check_features
 
 FIT_ROWS = 2000
@@ -47,7 +51,8 @@ class Fit(_Fitted):
 
     Attributes:
         model: The best model found.
-        log_evidence: Its log evidence on all the rows.
+        log_evidence: Its log evidence on all the rows. Under a likelihood that is not Gaussian,
+            a lower bound on that, given the most probable σ².
         converged: Whether the gradient vanished there. If not, there may be no maximum, as on
             noise-free data, or `max_steps` ran out.
         runaway: The parameters that no maximum holds, each with where it is heading: 0 or
@@ -146,6 +151,10 @@ def fit(
     parameters run away, it names them in a warning. The distribution of a `ScaleMixture` is
     held, and the readout's variances and the noise set the scale.
 
+    If any fields have priors, only those move, to the peak of the posterior of their logarithms.
+    With them, or under a likelihood that is not Gaussian, every row counts, and the search is in
+    float64.
+
     Args:
         model: Where to start, and the centre of the hyperparameters' prior.
         x: Inputs, best standardised.
@@ -169,7 +178,6 @@ def fit(
         ```
     """
     check_model(model)
-    check_closed_form(model, "fit")
     x, y, _, _ = as_data(x, y)
     check_features(model.net, x)
     if not len(x):
@@ -177,8 +185,17 @@ def fit(
     max_rows, max_steps = as_count(max_rows, "max_rows"), as_count(max_steps, "max_steps", 0)
     factors = as_parameter(magnifications, "magnifications", positive=True, vector=True).ravel()
     held = {fixed} if isinstance(fixed, str) else set(fixed)
-    noise_scale = as_noise_scale(noise_scale, len(x))
+    if priors_of(model) or not has_gaussian_noise(model):
+        check_targets(model.likelihood, y)
+        data = Data(x, y, as_row_noise(model, noise_scale, len(x)))
+        count = as_count(num_restarts, "num_restarts", 0, MAX_RESTARTS)
+        with driver_precision("float64") as dtype, show_progress("Fitting", progress):
+            require_room(len(x), dtype)
+            data = jax.tree.map(lambda leaf: np.array(leaf, dtype), data)
+            rows = np.sort(random_subset(key, len(x), max_rows))
+            return Fit(*most_probable(model, data, rows, held, _random(key, 1), count, max_steps))
 
+    noise_scale = as_noise_scale(noise_scale, len(x))
     with driver_precision(dtype) as dtype, show_progress("Fitting", progress) as report:
         require_room(len(x), dtype)
         distinct = np.unique(originals(np.asarray(x), np.asarray(y)))

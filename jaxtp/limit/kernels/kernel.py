@@ -63,7 +63,7 @@ class Kernel(eqx.Module):
         num_samples: int = NUM_SAMPLES,
         kind: str = "nngp",
     ) -> None:
-        check_net(net)
+        check_net(net, "A kernel")
         if method not in METHODS:
             raise unknown("kernel method", method, METHODS)
         if method == "monte_carlo" and key is None:

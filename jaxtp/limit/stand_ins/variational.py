@@ -162,7 +162,7 @@ class Fitter:
             root, _ = scipy.linalg.lapack.dtrtri(lower, lower=True)
             variances = np.sum((features @ root.T) ** 2, axis=1) + 1e-12 * sigma2
             height, averages = self._ascend(sigma2, root, np.sqrt(variances))
-            if not (np.isfinite(height) and np.isfinite(averages.curvature).all()):
+            if not (np.isfinite(height) and np.isfinite(np.sum(averages.curvature))):
                 raise NumericalError(
                     f"The log_prob of {self.rows.model.likelihood!r}, or its derivative, is NaN "
                     "or infinite at some f. It must be finite for every real f."

@@ -41,6 +41,13 @@ class Particles(NamedTuple):
     log_stand_in: Scalar | None
 
 
+class Weighted(NamedTuple):
+    """Particles at the test points."""
+
+    log_weights: Float[Array, " particles"]
+    f: Float[Array, "particles points outputs"]
+
+
 class Conditional(NamedTuple):
     """The posterior given one kernel and any shared latents, at the test points.
 
@@ -73,6 +80,10 @@ class Factorised(eqx.Module):
     @abc.abstractmethod
     def conditional(self, key: Key | None, shared: Shared) -> Conditional:
         """The posterior at the test points. The key chooses among any particles."""
+
+    def at_test_points(self, shared: Shared, noise: Array) -> Weighted:
+        """The particles that these latents give, with this noise for what they leave open."""
+        raise NotImplementedError
 
     def settled(self) -> "Factorised":
         """The same, in the form that is quickest when every draw has this kernel."""

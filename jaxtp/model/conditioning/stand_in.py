@@ -1,13 +1,18 @@
 """A Gaussian stand-in for a likelihood. It only whitens, and the weights undo its errors."""
 
+import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jaxtyping import Float
 
 from jaxtp._core.types import Array, PerPoint, Scalar, Targets
+from jaxtp.model.likelihoods.base import Likelihood
+from jaxtp.model.model import Model
 from jaxtp.model.priors.base import ScalePrior
 
 _BEND = 0.3
@@ -70,6 +75,15 @@ class StandIn(eqx.Module):
     doubts: Doubts = Doubts()
     nugget: float = eqx.field(static=True, default=0.0)
 
+    def moved(self, old: Model, new: Model) -> "StandIn":
+        """That of a model with other values and a fixed σ². It follows the size of any noise."""
+        ratio: Scalar | float = 1.0
+        if old.likelihood._needs_noise:
+            before, after = (each.prior.scale * each.prior.noise_ratio for each in (old, new))
+            ratio = before / after
+        precision, slope = ratio * self.precision, ratio * self.slope
+        return dataclasses.replace(self, precision=precision, slope=slope, sigma2=new.prior.scale)
+
     def scaled(self, prior: ScalePrior, latents: Float[Array, " variances"]) -> Scaled:
         """At the σ² that a latent gives. If σ² is fixed, there is none."""
         if self.variance is None:
@@ -80,3 +94,11 @@ class StandIn(eqx.Module):
         return Scaled(
             sigma2, log_weight, on_precision, sigma2**0.5 * ratio**self.variance.slope_power
         )
+
+
+def seen_targets(likelihood: Likelihood, precision: PerPoint, slope: Targets) -> Targets:
+    """The targets that say the same under Gaussian noise, on the outputs that a likelihood sees."""
+    identity = np.eye(slope.shape[1])
+    with jax.ensure_compile_time_eval():
+        seen = scipy.linalg.orth(identity - np.asarray(likelihood._unseen(identity)), rcond=1e-6)
+    return slope @ seen / precision[:, None]

@@ -36,6 +36,7 @@ from jaxtp.model.conditioning.observations import (
     Observations,
     Particles,
     Shared,
+    Weighted,
 )
 from jaxtp.model.conditioning.stand_in import StandIn
 from jaxtp.model.model import Model, log_likelihoods
@@ -169,13 +170,6 @@ class Made(NamedTuple):
     log_weights: PerParticle
 
 
-class Weighted(NamedTuple):
-    """Particles at the test points."""
-
-    log_weights: PerParticle
-    f: AtPoints
-
-
 class _Precision(NamedTuple):
     """That of the coefficients under a stand-in: a root of its inverse, and ln |precision|."""
 
@@ -282,7 +276,6 @@ class _InCoefficients(Factorised):
         return jnp.sqrt(made.sigma2) * _times(root, noise.swapaxes(0, 1)).swapaxes(0, 1)
 
     def at_test_points(self, shared: Shared, noise: AtPoints) -> Weighted:
-        """The particles that these latents give, with this noise for what they leave open."""
         made = self.made(shared)
         return Weighted(made.log_weights, self._locations(made) + self._scatter(made, noise))
 

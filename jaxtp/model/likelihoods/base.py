@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 
-def as_setting(value: ArrayLike, name: str) -> float:
+def as_constant(value: ArrayLike, name: str) -> float:
     """A positive number that is fixed for the compiler."""
     if is_traced(value):
         raise JaxtpError(f"{name} must be a plain number, and cannot be traced.")
@@ -71,7 +71,7 @@ class Likelihood(eqx.Module):
         static=True,
         default=1.0,
         kw_only=True,
-        converter=lambda value: as_setting(value, "temperature"),
+        converter=lambda value: as_constant(value, "temperature"),
     )
 
     def __init_subclass__(cls, **kwargs: object) -> None:
@@ -111,6 +111,10 @@ class Likelihood(eqx.Module):
         f = jnp.zeros((len(y), self._count_outputs(y.shape[1])), jnp.asarray(y).dtype)
         values = np.asarray(self._of_rows(jnp.asarray(y), f, jnp.ones((), f.dtype)))
         refuse_rows(~np.isfinite(values)[:, None], y[:, :1], f"{self!r} cannot give that")
+
+    def _count_pinned(self, y: np.ndarray) -> int:
+        """How many of the targets rule out a huge f of either sign."""
+        return 0
 
     @property
     def _unseen_outputs(self) -> int:

@@ -26,3 +26,6 @@ class Poisson(Likelihood):
 
     def _check(self, y: np.ndarray) -> None:
         refuse_rows((y < 0) | (y % 1 != 0), y, "Poisson counts are whole numbers from 0 up")
+
+    def _count_pinned(self, y: np.ndarray) -> int:
+        return int(np.count_nonzero(y))

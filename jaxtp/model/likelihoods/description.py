@@ -11,6 +11,7 @@ import numpy as np
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.models import LIKELIHOOD_OPTIONS
 from jaxtp._core.types import Array
+from jaxtp._distributions.uncertain import described
 from jaxtp.model.likelihoods.base import Likelihood
 from jaxtp.model.likelihoods.counts import Poisson
 from jaxtp.model.likelihoods.labels import Bernoulli, Categorical
@@ -31,7 +32,7 @@ def describe_likelihood(likelihood: Likelihood) -> dict[str, Any]:
     fields = {each.name: getattr(likelihood, each.name) for each in dataclasses.fields(likelihood)}
     for name, kind in BUILT_IN.items():
         if type(likelihood) is kind:
-            values = {"likelihood": name, **fields}
+            values = {"likelihood": name} | {key: described(each) for key, each in fields.items()}
             return {key: value for key, value in values.items() if USUAL.get(key) != value}
     numbers = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(fields)]
     return {

@@ -13,6 +13,7 @@ from jaxtp._core.options.models import PRIORS
 from jaxtp._core.options.option import Option
 from jaxtp._core.options.sweeps import names_in_use
 from jaxtp._core.types import Array, Key, Scalar, Targets
+from jaxtp._distributions.uncertain import described
 from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid
 from jaxtp.model.laws.standard import StandardLaw
 
@@ -93,7 +94,7 @@ class ScalePrior(eqx.Module):
 
     def describe(self) -> dict[str, object]:
         """Its name as `prior`, and its options, as JSON values."""
-        values = {each.name: np.asarray(getattr(self, each.name)).tolist() for each in self.options}
+        values = {each.name: described(getattr(self, each.name)) for each in self.options}
         return {"prior": self.name, **values}
 
     def tail_order(self, count: float) -> float:

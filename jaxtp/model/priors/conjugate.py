@@ -13,6 +13,7 @@ from jaxtp._core.checks import as_parameter
 from jaxtp._core.options.models import FIXED, INVERSE_GAMMA
 from jaxtp._core.precision import namespace
 from jaxtp._core.types import Array, Key, Scalar, Targets
+from jaxtp._distributions.uncertain import Setting, as_setting
 from jaxtp._numerics.half_normal import sample_modified_half_normal
 from jaxtp._numerics.random import log_gamma_draw
 from jaxtp._numerics.special import log_gamma_ratio
@@ -37,10 +38,10 @@ class InverseGamma(ScalePrior):
     b: Scalar
     noise_ratio: Scalar
 
-    def __init__(self, a: ArrayLike, b: ArrayLike, noise_ratio: ArrayLike = 1.0) -> None:
+    def __init__(self, a: ArrayLike, b: ArrayLike, noise_ratio: Setting = 1.0) -> None:
         self.a = as_parameter(a, "a", positive=True)
         self.b = as_parameter(b, "b", positive=True)
-        self.noise_ratio = as_parameter(noise_ratio, "noise_ratio")
+        self.noise_ratio = as_setting(noise_ratio, "noise_ratio")
 
     @property
     def mean(self) -> Array:
@@ -94,6 +95,8 @@ class Fixed(ScalePrior):
     Args:
         variance: σ².
         noise_var: The variance of the noise. Labels and counts need none.
+
+    Either may be a NumPyro distribution, which is a prior on it.
     """
 
     name = "fixed"
@@ -103,9 +106,9 @@ class Fixed(ScalePrior):
     variance: Scalar
     noise_var: Scalar | None
 
-    def __init__(self, variance: ArrayLike, noise_var: ArrayLike | None = None) -> None:
-        self.variance = as_parameter(variance, "variance", positive=True)
-        self.noise_var = None if noise_var is None else as_parameter(noise_var, "noise_var")
+    def __init__(self, variance: Setting, noise_var: "Setting | None" = None) -> None:
+        self.variance = as_setting(variance, "variance", positive=True)
+        self.noise_var = None if noise_var is None else as_setting(noise_var, "noise_var")
 
     @property
     def noise_ratio(self) -> Scalar:

@@ -8,22 +8,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import as_count, as_parameter
+from jaxtp._core.checks import as_count
 from jaxtp._core.display import numbers_of
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.precision import float_dtype, is_traced
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array, Key, Scalar, Targets
+from jaxtp._distributions.checks import checked_distribution, describe_distribution, is_bounded
+from jaxtp._distributions.families import describe_family, distribution_named
+from jaxtp._distributions.uncertain import Setting, as_setting, described
 from jaxtp._numerics.line_integral import PerNode
 from jaxtp.model.laws.scale_mixtures.evidence_tables import Tables, tables_for
 from jaxtp.model.laws.scale_mixtures.shapes import ShapeGrid
 from jaxtp.model.laws.scale_mixtures.standard import StandardMixture, shape_grid
 from jaxtp.model.laws.scale_mixtures.variance import NOT_CONVERGED, Factor, VarianceLaw, likelihood
 from jaxtp.model.priors.base import ScalePrior
-from jaxtp.model.priors.distributions import checked_distribution, describe_distribution, is_bounded
-from jaxtp.model.priors.families import describe_family, distribution_named
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -77,7 +77,7 @@ class ScaleMixture(ScalePrior):
     def __init__(
         self,
         distribution: "Distribution",
-        noise_ratio: ArrayLike = 1.0,
+        noise_ratio: Setting = 1.0,
         *,
         on: str = "sigma2",
         num_nodes: int = NUM_NODES,
@@ -87,7 +87,7 @@ class ScaleMixture(ScalePrior):
         nodes = as_count(num_nodes, "num_nodes", 16, _MOST_NODES)
         checked = checked_distribution(distribution)
         self.law = VarianceLaw(checked, POWERS[on], is_bounded(distribution), nodes)
-        self.noise_ratio = as_parameter(noise_ratio, "noise_ratio")
+        self.noise_ratio = as_setting(noise_ratio, "noise_ratio")
         self._data = None
         self._tables = {}
         _check_mass(self.law)
@@ -122,7 +122,7 @@ class ScaleMixture(ScalePrior):
 
     def describe(self) -> dict[str, object]:
         values = {"prior": self.name, **describe_family(self.distribution)}
-        values |= {"noise_ratio": float(self.noise_ratio), "on": self.on}
+        values |= {"noise_ratio": described(self.noise_ratio), "on": self.on}
         if self.law.num_nodes != NUM_NODES:
             values["num_nodes"] = self.law.num_nodes
         return values
@@ -222,7 +222,7 @@ class ScaleMixture(ScalePrior):
         return jnp.where(inside, density + log_value - math.log(self.law.power), -jnp.inf)
 
     def on_line(self, place: Scalar) -> tuple[Scalar, Scalar]:
-        return self.law.log_sigma2(place), self.law.log_density(place)
+        return self.law.on_line(place)
 
     def numpyro_site(self, name: str) -> Scalar:
         import numpyro

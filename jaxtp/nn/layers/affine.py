@@ -5,12 +5,11 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import as_parameter
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Inputs, Key, Scalar
+from jaxtp._distributions.uncertain import Setting, as_setting, described, is_uncertain
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp.nn.layers.base import Layer, Parameters, WideLaw
 
@@ -23,17 +22,17 @@ class Affine(Layer):
     has_weights = True
     needs_average = True
 
-    def __init__(self, weight_var: ArrayLike, bias_var: ArrayLike) -> None:
+    def __init__(self, weight_var: Setting, bias_var: Setting) -> None:
         try:
-            self.weight_var = as_parameter(weight_var, "weight_var")
-            self.bias_var = as_parameter(bias_var, "bias_var")
+            self.weight_var = as_setting(weight_var, "weight_var")
+            self.bias_var = as_setting(bias_var, "bias_var")
         except JaxtpError as error:
             raise JaxtpError(
                 f"{error} A layer takes no width: that comes with each call."
             ) from None
 
     def described(self) -> dict[str, object]:
-        variances = {"weight_var": float(self.weight_var), "bias_var": float(self.bias_var)}
+        variances = {"weight_var": described(self.weight_var), "bias_var": described(self.bias_var)}
         return {"layer": type(self).__name__, **variances}
 
     def law_after(self, law: WideLaw) -> WideLaw:
@@ -41,7 +40,9 @@ class Affine(Layer):
 
     def with_variances(self, weight_var: Scalar | None, bias_var: Scalar | None) -> Self:
         """The same layer with these, unchecked. They may be stacked, or `None` for blanks."""
-        structure = jax.tree.structure(self, is_leaf=lambda leaf: leaf is None)
+        structure = jax.tree.structure(
+            self, is_leaf=lambda leaf: leaf is None or is_uncertain(leaf)
+        )
         return jax.tree.unflatten(structure, [weight_var, bias_var])
 
     def covariance(self, moments: Tree) -> Tree:

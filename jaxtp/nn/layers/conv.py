@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
-from numpy.typing import ArrayLike
 
 from jaxtp._core.display import numbers_of
 from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Inputs, Key, Shape
+from jaxtp._distributions.uncertain import Setting
 from jaxtp._numerics.products import product
 from jaxtp._numerics.special import safe_sqrt
 from jaxtp.nn.layers.affine import Affine, mixed_with_prior
@@ -35,8 +35,8 @@ class Conv(Affine):
     def __init__(
         self,
         window: int | Sequence[int],
-        weight_var: ArrayLike,
-        bias_var: ArrayLike,
+        weight_var: Setting,
+        bias_var: Setting,
         *,
         strides: int | Sequence[int] = 1,
         padding: str = "same",

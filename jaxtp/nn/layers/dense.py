@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
 from jaxtp._core.display import numbers_of
 from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Count, Inputs, Key, Shape
+from jaxtp._distributions.uncertain import Setting
 from jaxtp._numerics.products import cross_product, product, row_products
 from jaxtp._numerics.roots import add_diagonal, cholesky, symmetric_root, whiten
 from jaxtp._numerics.special import safe_sqrt
@@ -49,7 +49,7 @@ class Dense(Affine, Streamed):
         bias_var: Biases are N(0, bias_var).
     """
 
-    def __init__(self, weight_var: ArrayLike, bias_var: ArrayLike) -> None:
+    def __init__(self, weight_var: Setting, bias_var: Setting) -> None:
         super().__init__(weight_var, bias_var)
 
     def __repr__(self) -> str:

@@ -18,6 +18,7 @@ from jaxtp._core.options.limits import (
     MAX_SEEDS,
     MAX_SETTINGS_BYTES,
 )
+from jaxtp._core.options.models import SETTING, SETTINGS
 from jaxtp._core.options.option import Option
 from jaxtp._core.options.sweeps import TOP, Tables, file_options
 from jaxtp.io.text import decode
@@ -31,6 +32,7 @@ _WORDS: dict[object, str] = {
     bool: "true or false",
     dict[str, Any]: "a table in braces",
 }
+_A_SETTING = 'a number or a prior such as "log_normal(0.7, 1)"'
 
 
 def _alternatives(kind: object) -> list[object]:
@@ -50,6 +52,10 @@ def _without_empty_lists(kind: object) -> object:
 
 
 def _in_words(kind: object) -> str:
+    if kind == SETTING:
+        return _A_SETTING
+    if kind == SETTINGS:
+        return f"{_A_SETTING}, or a list of them"
     return " or ".join(
         _WORDS.get(member) or f"a list (each entry {_in_words(*typing.get_args(member))})"
         for member in _alternatives(kind)

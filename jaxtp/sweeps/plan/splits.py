@@ -1,5 +1,6 @@
 """Splitting a table into standardised training, test and held-out rows."""
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -84,12 +85,12 @@ class Part(NamedTuple):
 
     def with_model(self, model: Model) -> Setting:
         """The setting, whose model has a scale for only those features."""
-        scales = np.asarray(model.net.input_scale)
-        if self.features.all() or not scales.ndim:
+        if self.features.all() or not np.ndim(model.net.input_scale):
             return Setting(model, self.split)
         check_shape(model.net, (*np.shape(self.split.x_test)[1:-1], len(self.features)))
-        fewer = describe_model(model) | {"input_scale": scales[self.features].tolist()}
-        return Setting(build_model(fewer), self.split)
+        description = describe_model(model)
+        scales = list(itertools.compress(description["input_scale"], self.features))
+        return Setting(build_model(description | {"input_scale": scales}), self.split)
 
 
 def part_of_table(

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.reasons import Cause
 from jaxtp.distance.gap import TOTAL_VARIATION
@@ -24,8 +22,8 @@ def model_line(description: Description) -> str:
     """A setting's model as Python, or as its values if a part of it is the user's own."""
     values = dict(description)
     for name in values.keys() & {"weight_var", "bias_var"}:
-        if np.ptp(values[name]) == 0:  # A folder spells it out for each layer.
-            values[name] = np.ravel(values[name])[0]
+        if len(set(values[name])) == 1:  # A folder spells it out for each layer.
+            values[name] = values[name][0]
     try:
         return f"Model: {expression_of(build_model(values))}"
     except JaxtpError:

@@ -90,6 +90,12 @@ class Folder:
             raise DamagedFileError(f"{path} is damaged. Restore it, or start a new folder.")
         return settings
 
+    def fits_from(self, starts: Settings) -> Settings:
+        """The fitted models of those settings that it has fitted from the same starts."""
+        settings = self.settings() if (self.path / _SETTINGS).exists() else {}
+        own = settings.get("fitted_from", {})
+        return {name: settings["models"][name] for name in starts if own.get(name) == starts[name]}
+
     def merged(self, settings: Settings) -> Settings:
         """The settings that the folder would have with these added, if they may be."""
         if self.path.exists() and not self.path.is_dir():

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxtp._core.options.sampling import DistanceOptions
-from jaxtp.model.description import Description, describe_model, model_defaults
+from jaxtp.model.description import Description, describe_model, describes_priors, model_defaults
 from jaxtp.model.model import Model
 from jaxtp.sweeps.plan.effort import Effort
 
@@ -52,7 +52,8 @@ def model_identity(model: Model) -> Description:
     """The model's description, with one variance written like the same one for every layer."""
     description = describe_model(model)
     for name in description.keys() & {"weight_var", "bias_var"}:
-        description[name] = np.broadcast_to(description[name], model.net.depth).tolist()
+        if not isinstance(description[name], list):
+            description[name] = [description[name]] * model.net.depth
     return _without_later_defaults(description, model_defaults(description), _FORMAT_1_MODEL)
 
 
@@ -127,7 +128,8 @@ def data_shape(settings: Settings) -> DataShape:
 
 def has_closed_form(settings: Settings, setting: str) -> bool:
     """Whether a setting's limit has one."""
-    return "likelihood" not in settings["models"][setting]
+    description = settings["models"][setting]
+    return "likelihood" not in description and not describes_priors(description)
 
 
 def first_effort(settings: Settings) -> Effort:
@@ -142,6 +144,8 @@ def folder_name(settings: Settings) -> str:
         return {name: data[name] for name in _DECIDING_DATA if name in data}
 
     named = {name: settings[name] for name in ("models", "sampler", "notes")}
+    if "fitted_from" in settings:  # A fit's last digits differ between machines.
+        named["models"] = {"fitted_from": settings["fitted_from"]}
     named["data"] = deciding(settings["data"])
     if "splits" in settings:
         named["splits"] = {name: deciding(data) for name, data in settings["splits"].items()}
@@ -199,15 +203,25 @@ def differences(old: Settings, new: Settings) -> Iterator[str]:
             yield from (f"at {name}, {change}" for change in changes)
             break  # The others would mostly repeat it.
     yield from _sampler_changes(old, new)
+    if ("fitted_from" in old) != ("fitted_from" in new):
+        yield "only one of the two has --fit"
+        return
+    asked = "fitted_from" if "fitted_from" in new else "models"
     for name in shared:
-        model = new["models"][name]
-        yield from _changes(old["models"][name], model, model_defaults(model), f" in {name!r}")
+        model = new[asked][name]
+        yield from _changes(old[asked][name], model, model_defaults(model), f" in {name!r}")
+        if (
+            old[asked][name] == model
+            and asked != "models"
+            and old["models"][name] != new["models"][name]
+        ):
+            yield f"another run has just fitted {name!r}, with other last digits"
 
 
 def joined(old: Settings, new: Settings) -> Settings:
     """A folder's settings, once a sweep that has no `differences` from them has joined it."""
     settings = old | {"data": new["data"] | old["data"]}
-    for name in ("models", "notes", "axes", "advice"):
+    for name in ("models", "fitted_from", "notes", "axes", "advice"):
         if name in new:
             settings[name] = old.get(name, {}) | new[name]
     if "splits" in new:

@@ -81,6 +81,10 @@ class VarianceLaw(eqx.Module):
         point = own._point(v)
         return own.distribution.log_prob(point.value).astype(v.dtype) + point.log_slope
 
+    def on_line(self, place: Array) -> tuple[Array, Array]:
+        """Both of those."""
+        return self.log_sigma2(place), self.log_density(place)
+
     def rule(self, factor: Factor, dtype: np.dtype, depth: float = DEPTH) -> LineRule:
         """The rule for the prior's mean of exp(factor)."""
         own = self.in_dtype(dtype)

@@ -1,6 +1,7 @@
-"""What a NumPyro distribution must be like to serve as a prior on σ², and how it is named."""
+"""What a NumPyro distribution must be like to serve as a prior, and how it is shown."""
 
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, TypeGuard
 
 import jax
 import numpy as np
@@ -19,7 +20,8 @@ def _check_support(distribution: "Distribution") -> None:
         raise JaxtpError(f"{name} states no support. Give it one, such as constraints.positive.")
     if support.is_discrete or name == "Delta":
         raise JaxtpError(
-            f"{name} is discrete, and the prior must be continuous. For one value of σ², use Fixed."
+            f"{name} is discrete, and a prior must be continuous. For one value give a number, or "
+            "for σ² use Fixed. To try several, use a sweep's grid."
         )
     if name == "ImproperUniform":
         raise JaxtpError(
@@ -34,11 +36,15 @@ def _check_support(distribution: "Distribution") -> None:
         )
 
 
+def is_distribution(value: object) -> "TypeGuard[Distribution]":
+    """Whether it is one of NumPyro's. This does not load NumPyro."""
+    loaded = sys.modules.get("numpyro.distributions")
+    return isinstance(value, getattr(loaded, "Distribution", ()))
+
+
 def checked_distribution(distribution: object) -> "Distribution":
     """The distribution with its numbers in NumPy float64, so that JAX does not round them."""
-    import numpyro
-
-    if not isinstance(distribution, numpyro.distributions.Distribution):
+    if not is_distribution(distribution):
         raise JaxtpError(
             "distribution must be a NumPyro distribution, such as "
             f"numpyro.distributions.LogNormal(0.0, 1.0), got {distribution!r}."
@@ -46,7 +52,8 @@ def checked_distribution(distribution: object) -> "Distribution":
     if distribution.batch_shape or distribution.event_shape:
         raise JaxtpError(
             f"{type(distribution).__name__} is batched, with the shape {distribution.shape()}, but "
-            "there is one σ². Give it scalar parameters, or use vmap or a sweep's grid for several."
+            "a prior is of one number. Give it scalar parameters. For several values, list a "
+            "distribution for each, or use vmap or a sweep's grid."
         )
     _check_support(distribution)
     checked = jax.tree.map(

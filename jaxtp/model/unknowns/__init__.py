@@ -1,0 +1,1 @@
+"""The hyperparameters that have priors, as standard normal latents."""
