@@ -4,7 +4,9 @@ Name the jobs to run. `speed` and `term` need `--neal`, a folder with Neal's `bi
 """
 
 import argparse
+import dataclasses
 import functools
+import itertools
 import math
 import time
 import warnings
@@ -13,7 +15,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 import jaxtp
 from benchmarks.common import describe_machine, header, peak_gb, row, timed
@@ -221,6 +223,28 @@ def classifier(arguments):
         )
 
 
+def averaged(_):
+    """The classifier on random rows of a table, over ten seeds, scored on the others."""
+    from sklearn import datasets
+
+    from jaxtp.classification.fitting import fit_classifier
+
+    header("Table", "Rows", "Log loss", "Not averaged: log loss more", "Most s")
+    for name, count in itertools.product(("breast_cancer", "wine", "iris"), (20, 50, 100)):
+        x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        classes, figures = list(map(str, np.unique(y))), []
+        for seed in range(10):
+            train, test = np.split(np.random.default_rng(seed).permutation(len(x)), [count])
+            fitted, seconds = timed(fit_classifier, x[train], y[train], classes, average=True)
+            own, plain = (
+                -np.log(each.predict_proba(x[test])[np.arange(len(test)), y[test]]).mean()
+                for each in (fitted, dataclasses.replace(fitted, members=()))
+            )
+            figures.append([own, plain - own, seconds])
+        own, gain, _ = map(jaxtp.Estimate, np.mean(figures, axis=0), stats.sem(figures))
+        row(name, count, own, gain, float(np.max(figures, axis=0)[-1]))
+
+
 def rates(_):
     header("Likelihood", "total_variation", "marginal", "joint_lower")
     cases = {name: problem(name) for name in ANSWERS}
@@ -246,7 +270,7 @@ def rates(_):
         row(name, *found)
 
 
-JOBS = (references, linear, precision, coverage, speed, term, digits, classifier, rates)
+JOBS = (references, linear, precision, coverage, speed, term, digits, classifier, averaged, rates)
 
 
 def main():

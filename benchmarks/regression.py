@@ -9,6 +9,7 @@ small   the limits under six treatments of σ², on 10, 20 and 50 training rows
 
 import argparse
 import dataclasses
+import itertools
 import json
 import warnings
 
@@ -166,7 +167,7 @@ def few(arguments):
         "Reported coverage",
         "Reported RMSE / true",
     )
-    for count in (20, 50, 100):
+    for count in arguments.rows:
         tables = []
         for name in arguments.data:
             table = uci_table(arguments.uci, name)
@@ -174,6 +175,29 @@ def few(arguments):
             tables.append(pd.DataFrame(results).assign(data=name, seed=range(10)))
             report(name, count, tables[-1])
         report("all", count, pd.concat(tables))
+
+
+def averaged(arguments):
+    """Each fit is scored with its members, and without them."""
+    header("Data", "Rows", "NLL", "Not averaged: NLL more", "Coverage", "Not averaged", "Most s")
+    for count in arguments.rows:
+        results = []
+        for name, seed in itertools.product(arguments.data, range(10)):
+            shuffled = np.random.default_rng(seed).permutation(uci_table(arguments.uci, name))
+            train, test = shuffled[:count], shuffled[count : count + 1000]
+            fitted, seconds = timed(fit_regressor, train[:, :-1], train[:, -1], average=True)
+            own, plain = (
+                scores(each, test[:, :-1], test[:, -1])
+                for each in (fitted, dataclasses.replace(fitted, members=()))
+            )
+            more = {"gain": plain["nll"] - own["nll"], "plain": plain["coverage"]}
+            results.append(own | more | {"data": name, "seed": seed, "seconds": seconds})
+        table = pd.DataFrame(results)
+        for name, part in [*table.groupby("data", sort=False), ("all", table)]:
+            by_seed = part.groupby("seed")
+            figures = mean_and_error(by_seed.nll.mean()), mean_and_error(by_seed.gain.mean())
+            shares = f"{part.coverage.mean():.1%}", f"{part.plain.mean():.1%}"
+            row(name, count, *figures, *shares, float(part.seconds.max()))
 
 
 def small_models(x, y):
@@ -233,7 +257,7 @@ def small(arguments):
             )
 
 
-PARTS = {"splits": splits, "speed": speed, "few": few, "small": small}
+PARTS = {"splits": splits, "speed": speed, "few": few, "averaged": averaged, "small": small}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -243,6 +267,7 @@ if __name__ == "__main__":
     parser.add_argument("--uci", required=True, help="the folder of NAME.csv and NAME.splits.txt")
     parser.add_argument("--data", nargs="+", default=["yacht", "energy", "concrete", "power"])
     parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--rows", nargs="+", type=int, default=[20, 50, 100])
     chosen = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     describe_machine()

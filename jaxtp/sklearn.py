@@ -51,7 +51,9 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         a: The shape of the prior on σ².
         num_restarts: Further fits of the chosen architecture, from random starts.
         max_fit_rows: With more rows, fit on a subset of this size and condition on all.
-        random_state: Chooses that subset and the restarts.
+        average: Whether predictions average over the hyperparameters' posterior. With `auto` they
+            do on up to 128 rows and 64 features.
+        random_state: Chooses that subset, the restarts and those draws.
 
     Attributes:
         model_: The fitted `Model`, for standardised data.
@@ -70,6 +72,7 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         a: float = 3.0,
         num_restarts: int = 0,
         max_fit_rows: int = FIT_ROWS,
+        average: bool | str = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.activation = activation
@@ -77,6 +80,7 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
         self.a = a
         self.num_restarts = num_restarts
         self.max_fit_rows = max_fit_rows
+        self.average = average
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "StudentTRegressor":
@@ -94,6 +98,7 @@ class StudentTRegressor(RegressorMixin, BaseEstimator):
             key=_key(self.random_state),
             num_restarts=self.num_restarts,
             max_fit_rows=self.max_fit_rows,
+            average=self.average,
         )
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         fitted = dataclasses.replace(fitted, features=names, labels=None if names else labels)
@@ -140,7 +145,8 @@ class LimitClassifier(ClassifierMixin, BaseEstimator):
         activation: As in `MLP`, or `auto` to choose by that bound.
         depth: The number of hidden layers, or `auto`.
         max_fit_rows: With more rows, fit the settings on a subset of this size.
-        random_state: Chooses that subset.
+        average: Whether predictions average over the hyperparameters' posterior.
+        random_state: Chooses that subset and those draws.
 
     Attributes:
         classes_: The labels, in the order of the probabilities.
@@ -156,11 +162,13 @@ class LimitClassifier(ClassifierMixin, BaseEstimator):
         depth: int | str = "auto",
         *,
         max_fit_rows: int = fitting.FIT_ROWS,
+        average: bool | str = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.activation = activation
         self.depth = depth
         self.max_fit_rows = max_fit_rows
+        self.average = average
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "LimitClassifier":
@@ -181,6 +189,7 @@ class LimitClassifier(ClassifierMixin, BaseEstimator):
             depth=self.depth,
             key=_key(self.random_state),
             max_fit_rows=self.max_fit_rows,
+            average=self.average,
         )
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         fitted = dataclasses.replace(fitted, features=names, labels=None if names else labels)

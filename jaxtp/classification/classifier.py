@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -31,6 +31,13 @@ def as_regression(model: Model) -> Model:
     return Model(model.net, Fixed(model.prior.mean, 1.0))
 
 
+class Member(NamedTuple):
+    """One draw of the hyperparameters, with its own stand-in."""
+
+    model: Model
+    sites: Sites
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Classifier:
     """What `jaxtp fit` saves for labels, and `jaxtp.load` returns.
@@ -50,6 +57,8 @@ class Classifier:
         target: The name of the target.
         numbered: Whether the names are the numbers of the columns of a table with no header.
         labels: Those of a DataFrame's columns, where they are not names but, say, integers.
+        members: If predictions average over the hyperparameters, a model and a stand-in for each
+            draw of them.
     """
 
     model: Model
@@ -63,16 +72,20 @@ class Classifier:
     target: str | None = None
     numbered: bool = False
     labels: Names = None
+    members: tuple[Member, ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    @functools.cached_property
-    def _process(self) -> Process:
-        x, sites = self.standardised(self.x), self.sites
+    def _process_of(self, model: Model, sites: Sites) -> Process:
+        own, x = as_regression(model), self.standardised(self.x)
         with driver_precision():
-            own = as_regression(self.model)
             return to_host(condition(own, x, sites.targets, noise_scale=1 / sites.precision))
+
+    @functools.cached_property
+    def _predictors(self) -> list[tuple[Process, Sites]]:
+        members = self.members or [Member(self.model, self.sites)]
+        return [(self._process_of(*each), each.sites) for each in members]
 
     @property
     def relevance(self) -> np.ndarray:
@@ -97,9 +110,11 @@ class Classifier:
 
     def predict_proba(self, x: ArrayLike) -> Probabilities:
         """The probability of each of the `classes`."""
+        inputs = self.standardised(x)
         with driver_precision():
-            law = to_host(self._process.predict(self.standardised(x)))
-        return self._probabilities(np.asarray(law.loc), np.asarray(law.scale))
+            laws = [to_host(process.predict(inputs)) for process, _ in self._predictors]
+        each = [self._probabilities(np.asarray(law.loc), np.asarray(law.scale)) for law in laws]
+        return np.mean(each, axis=0)
 
     def predict(self, x: ArrayLike) -> np.ndarray:
         """The most probable of the `classes`."""
@@ -115,7 +130,10 @@ class Classifier:
 
     def left_out(self) -> Probabilities:
         """Those of each training row, with its own part of the stand-in left out."""
-        with driver_precision():
-            law = to_host(self._process.loo())
-        variance = np.asarray(law.scale) ** 2 - 1 / self.sites.precision[:, None]
-        return self._probabilities(np.asarray(law.loc), np.sqrt(variance.clip(0)))
+        each = []
+        for process, sites in self._predictors:
+            with driver_precision():
+                law = to_host(process.loo())
+            variance = np.asarray(law.scale) ** 2 - 1 / sites.precision[:, None]
+            each.append(self._probabilities(np.asarray(law.loc), np.sqrt(variance.clip(0))))
+        return np.mean(each, axis=0)

@@ -15,9 +15,10 @@ from jaxtp._core.cores import serial_blas
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import Report, show_progress, silent
 from jaxtp._core.types import Key
-from jaxtp.classification.classifier import Classifier, as_regression
+from jaxtp.classification.classifier import Classifier, Member, as_regression
+from jaxtp.limit.fitting.averaging import MEMBERS, draw_settings, is_averaged
 from jaxtp.limit.fitting.evidence import Theta
-from jaxtp.limit.fitting.fit import random_subset
+from jaxtp.limit.fitting.fit import averaging_random, random_subset
 from jaxtp.limit.fitting.parameters import objective_of, varies
 from jaxtp.limit.fitting.search import Objective, minimise
 from jaxtp.limit.stand_ins.variational import Sites, fit_sites
@@ -59,9 +60,12 @@ class _Search:
         own = as_regression(self._start)
         return objective_of(own, {"noise_var"}, self._x, targets, noise).with_spread(_SPREAD)
 
-    def _at(self, theta: Theta, near: Sites | None) -> _Round:
+    def _model(self, theta: Theta) -> Model:
         found = self._objective.evidence.model(theta)
-        model = Model(found.net, Fixed(found.prior.mean), self._start.likelihood)
+        return Model(found.net, Fixed(found.prior.mean), self._start.likelihood)
+
+    def _at(self, theta: Theta, near: Sites | None) -> _Round:
+        model = self._model(theta)
         sites, bound = fit_sites(model, self._x, self._y, near)
         penalty, _ = self._objective.hyperprior.penalty(theta)
         return _Round(theta, model, sites, bound - penalty)
@@ -82,6 +86,11 @@ class _Search:
                 break
         return best
 
+    def members(self, best: _Round, random: np.random.Generator, report: Report) -> list[Model]:
+        """Draws of the settings, given the stand-in at their peak."""
+        objective = self._given(best.sites.targets, 1 / best.sites.precision)
+        return list(map(self._model, draw_settings(objective, best.theta, random, MEMBERS, report)))
+
 
 def fit_classifier(
     x: ArrayLike,
@@ -92,12 +101,14 @@ def fit_classifier(
     depth: int | str = "auto",
     key: Key | None = None,
     max_fit_rows: int = FIT_ROWS,
+    average: bool | str = "auto",
     progress: bool = False,
 ) -> Classifier:
     """Standardise, fit each architecture briefly, and finish the best. `y` counts from 0."""
     data = as_data(x, y)
     x, y = np.asarray(data.x, np.float64), np.asarray(data.y[:, 0], np.float64)
     check_rows(len(x))
+    averages = is_averaged(average, x, by_default=False)
     scaling = scaling_of(x)
     inputs = scaling.apply(x) * varies(x)
     rows = random_subset(key, len(x), as_count(max_fit_rows, "max_fit_rows"))
@@ -119,6 +130,14 @@ def fit_classifier(
             chosen = int(np.argmax([each.score for each in brief]))
             start, theta = starts[chosen], brief[chosen].theta
         with show_progress("Fitting", progress) as report:
-            model = _Search(start, inputs[rows], y[rows]).climb(theta, _MOST_ROUNDS, report).model
-            sites, bound = fit_sites(model, inputs, y[:, None], None)
-    return Classifier(model, x, y, scaling, tuple(classes), sites, bound)
+            search = _Search(start, inputs[rows], y[rows])
+            best = search.climb(theta, _MOST_ROUNDS, report)
+            sites, bound = fit_sites(best.model, inputs, y[:, None], None)
+        members: list[Member] = []
+        if averages:
+            with show_progress("Averaging", progress) as report, serial_blas():
+                for model in search.members(best, averaging_random(key), report):
+                    members.append(Member(model, fit_sites(model, inputs, y[:, None], sites)[0]))
+    return Classifier(
+        best.model, x, y, scaling, tuple(classes), sites, bound, members=tuple(members)
+    )

@@ -85,6 +85,13 @@ def fit(
     num_restarts: Annotated[
         int, typer.Option(help="Further fits of a regressor, from random starts.", min=0)
     ] = 0,
+    average: Annotated[
+        bool | None,
+        flag(
+            "Average predictions over the hyperparameters. Default: on small tables of numbers.",
+            "--average/--no-average",
+        ),
+    ] = None,
     seed: Annotated[
         int, typer.Option(help="The seed of the restarts and the subsets.", min=0, max=2**31 - 1)
     ] = 0,
@@ -129,6 +136,7 @@ def fit(
         depth="auto" if depth is None else depth,
         key=jax.random.key(seed),
         num_restarts=num_restarts,
+        average="auto" if average is None else average,
     )
     if plot is not None and figure is not None:
         from jaxtp.plot.canvas import save_figure

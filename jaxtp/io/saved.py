@@ -10,7 +10,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.models import FAMILY_OPTIONS, prior_options
 from jaxtp._distributions.uncertain import check_has_text, priors_of
 from jaxtp._version import __version__
-from jaxtp.classification.classifier import Classifier
+from jaxtp.classification.classifier import Classifier, Member
 from jaxtp.io import upgrades
 from jaxtp.io.files import DamagedFileError, Header, check_version, read_archive, write_archive
 from jaxtp.limit.stand_ins.variational import Sites
@@ -22,7 +22,7 @@ from jaxtp.nn.activations import BuiltIn
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import Scaling
 
-FORMAT_VERSION = 2  # It adds likelihoods and priors on fields. Other models are written in 1.
+FORMAT_VERSION = 2  # It adds likelihoods, priors on fields and members. Others are written in 1.
 
 Fitted: TypeAlias = Regressor | Classifier
 
@@ -59,7 +59,8 @@ def save(path: str | os.PathLike[str], model: object) -> None:
             f"{model.prior!r} cannot be saved: its distribution is not one of the families "
             f"{', '.join(FAMILY_OPTIONS)}. Use one of them, or pickle the model."
         )
-    is_new = description.keys() & USUAL.keys() or priors_of(model)
+    has_members = isinstance(fitted, Fitted) and fitted.members
+    is_new = description.keys() & USUAL.keys() or priors_of(model) or has_members
     header: dict[str, object] = {
         "format_version": FORMAT_VERSION if is_new else 1,
         "jaxtp": __version__,
@@ -79,7 +80,13 @@ def _table_content(fitted: Fitted) -> tuple[Header, dict[str, np.ndarray]]:
     arrays = {"x": fitted.x, "x_mean": x_mean, "x_scale": x_scale, "y": fitted.y}
     if isinstance(fitted, Classifier):
         own = {"classes": fitted.classes, "evidence_bound": fitted.evidence_bound}
+        if fitted.members:
+            table["members"] = [describe_model(each.model) for each in fitted.members]
+            arrays["member_precisions"] = np.stack([m.sites.precision for m in fitted.members])
+            arrays["member_slopes"] = np.stack([m.sites.slope for m in fitted.members])
         return table | own, arrays | fitted.sites._asdict()
+    if fitted.members:
+        table["members"] = list(map(describe_model, fitted.members))
     runaway = {name: str(limit) for name, limit in fitted.runaway.items()}
     y_mean, y_scale = fitted.y_scaling
     table |= {"converged": fitted.converged, "runaway": runaway}
@@ -87,6 +94,10 @@ def _table_content(fitted: Fitted) -> tuple[Header, dict[str, np.ndarray]]:
 
 
 def _classifier_from(model: Model, table: Header, arrays: dict[str, np.ndarray]) -> Classifier:
+    members = [
+        Member(build_model(each), Sites(arrays["member_precisions"][n], arrays["member_slopes"][n]))
+        for n, each in enumerate(table.get("members", ()))
+    ]
     return Classifier(
         model,
         arrays["x"],
@@ -99,6 +110,7 @@ def _classifier_from(model: Model, table: Header, arrays: dict[str, np.ndarray])
         table["target"],
         table["numbered"],
         tuple(table["labels"] or ()) or None,
+        tuple(members),
     )
 
 
@@ -131,6 +143,7 @@ def model_from_archive(path: Path, header: Header, arrays: dict[str, np.ndarray]
             {name: float(limit) for name, limit in table["runaway"].items()},
             table["numbered"],
             tuple(table["labels"] or ()) or None,
+            tuple(map(build_model, table.get("members", ()))),
         )
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{path} is not a saved model: it lacks {error}.") from None

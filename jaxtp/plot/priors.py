@@ -18,6 +18,7 @@ from jaxtp.plot.canvas import grid, share_legend
 from jaxtp.plot.posteriors import GREEN
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _COLUMNS = 4
@@ -35,6 +36,16 @@ def _log_priors(unknowns: Unknowns) -> tuple[np.ndarray, np.ndarray]:
     logs = np.asarray(found.log_values)
     slopes = np.maximum(np.gradient(logs, _SCORES, axis=0), 1e-300)
     return logs, np.exp(found.log_densities) / slopes
+
+
+def _label_scale(ax: "Axes", decades: float) -> None:
+    """Over a short range, the usual labels of a logarithmic axis run into each other."""
+    from matplotlib import ticker
+
+    ax.minorticks_off()
+    if decades < 2:
+        steps = ticker.LogLocator(subs=(1, 3)) if decades > 1 else ticker.MaxNLocator(3)
+        ax.xaxis.set(major_locator=steps, major_formatter="{x:g}")
 
 
 def _check(model: Model, named: Mapping[str, Draws]) -> None:
@@ -95,6 +106,7 @@ def hyperparameters(model: Model, draws: Draws, limit: Draws | None = None) -> "
             else:  # The chains never moved.
                 ax.axvline(np.exp(values[0]), color=colour, label=text)
         ax.set(xscale="log", xlabel=label, ylim=(0, None), yticks=[])
+        _label_scale(ax, decades=np.ptp(along) / math.log(10))
     for ax in axes.flat[unknowns.count :]:
         ax.remove()
     share_legend(figure, columns=3 if columns > 1 else 1)

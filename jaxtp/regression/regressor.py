@@ -2,23 +2,26 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxtp._core.checks import as_data, as_inputs
+from jaxtp._core.checks import as_count, as_data, as_inputs, as_key
 from jaxtp._core.columns import Names, by_name
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.precision import driver_precision, to_host
 from jaxtp._core.types import Key
+from jaxtp._numerics.random import folded, random_source
 from jaxtp.limit.fitting.copies import originals
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.limit.fitting.runaway import Runaway
 from jaxtp.limit.process import Process, condition
 from jaxtp.model.laws.law import Law
-from jaxtp.model.laws.marginals import Marginals, as_probability, as_values
+from jaxtp.model.laws.marginals import as_probability, as_values
 from jaxtp.model.model import Model
+from jaxtp.regression.pooled import Pooled
 from jaxtp.regression.scaling import Scaling
 from jaxtp.regression.validation import left_out
 
@@ -39,6 +42,7 @@ class Regressor:
         runaway: The parameters that no maximum of the evidence holds, as in `Fit`.
         numbered: Whether the names are the numbers of the columns of a table with no header.
         labels: Those of a DataFrame's columns, where they are not names but, say, integers.
+        members: If predictions average over the hyperparameters, a model for each draw of them.
     """
 
     model: Model
@@ -52,6 +56,7 @@ class Regressor:
     runaway: Runaway = dataclasses.field(default_factory=dict)
     numbered: bool = False
     labels: Names = None
+    members: tuple[Model, ...] = ()
 
     @functools.cached_property
     def _originals(self) -> np.ndarray:
@@ -69,11 +74,17 @@ class Regressor:
             return to_host(condition(self.model, *self._data))
 
     @functools.cached_property
-    def _left_out(self) -> Marginals:
+    def _predictors(self) -> list[Process]:
+        with driver_precision():
+            own = [to_host(condition(each, *self._data)) for each in self.members]
+        return own or [self._process]
+
+    @functools.cached_property
+    def _left_out(self) -> Pooled:
         """The law of each training target given the others. A copy has that of its original."""
-        law = left_out(self.model, *self._data)
+        law = left_out(self.model, self.members, *self._data)
         _, place = np.unique(self._originals, return_inverse=True)
-        return Marginals(law.law, law.loc[place], law.scale[place])
+        return Pooled(law.standard, law.loc[:, place], law.scale[:, place])
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -95,11 +106,15 @@ class Regressor:
         x = as_inputs(by_name(x, self.features or self.labels, "x"), "x", like=self.x)
         return np.where(varies(self.x), self.x_scaling.apply(np.asarray(x)), 0)
 
-    def _law(self, x: ArrayLike | None) -> Marginals:
+    def _law(self, x: ArrayLike | None) -> Law:
         """The law of observations at `x`, or of each training target given the others."""
-        law = self._left_out if x is None else self._process.predict(self._inputs(x), noisy=True)
-        law = to_host(law)
-        return Marginals(law.law, self.y_scaling.undo(law.loc), self.y_scaling.scale * law.scale)
+        if x is None:
+            standard, loc, scale = self._left_out
+        else:
+            inputs = self._inputs(x)
+            laws = [to_host(each.predict(inputs, noisy=True)) for each in self._predictors]
+            standard, loc, scale = Pooled.of(laws)
+        return Pooled(standard, self.y_scaling.undo(loc), self.y_scaling.scale * scale).law
 
     def summarise(self, x: ArrayLike | None = None, level: float = 0.9) -> dict[str, np.ndarray]:
         """`mean`, `std`, `lower` and `upper` at `x`.
@@ -109,10 +124,9 @@ class Regressor:
         """
         with driver_precision():
             law = self._law(x)
-        levels = as_values(as_probability(level, "level"), law.loc.shape)
+        levels = as_values(as_probability(level, "level"), law.centre.shape)
         tail = (1 - np.asarray(levels, np.float64)) / 2
-        on_host = Law.single(law.law, law.loc, law.scale)  # NumPy compiles nothing.
-        lower, upper = on_host.quantile(np.asarray(tail)), on_host.quantile(np.asarray(1 - tail))
+        lower, upper = law.quantile(np.asarray(tail)), law.quantile(np.asarray(1 - tail))
         summary = {"mean": law.mean, "std": law.std, "lower": lower, "upper": upper}
         return {name: np.asarray(values) for name, values in summary.items()}
 
@@ -133,10 +147,19 @@ class Regressor:
         if targets.shape[1] != 1:
             raise JaxtpError(f"y must have one value per row, got shape {targets.shape}.")
         with driver_precision():
-            return np.asarray(self._law(x).log_prob(targets[:, 0]))
+            return np.asarray(self._law(x).log_prob(np.asarray(targets[:, 0])))
 
     def sample(self, key: Key, x: ArrayLike, num_samples: int) -> np.ndarray:
         """Joint draws of observations, with shape (num_samples, rows)."""
+        count, inputs = as_count(num_samples, "num_samples"), self._inputs(x)
         with driver_precision():
-            joint = self._process.joint(self._inputs(x), noisy=True)
-            return self.y_scaling.undo(joint.sample(key, num_samples))
+            random = random_source(as_key(key))
+            chosen = [
+                self._predictors[n] for n in random.permutation(len(self._predictors))[:count]
+            ]
+            share = math.ceil(count / len(chosen))
+            draws = [
+                each.joint(inputs, noisy=True).sample(folded(as_key(key), number), share)
+                for number, each in enumerate(chosen)
+            ]
+        return self.y_scaling.undo(random.permutation(np.concatenate(draws))[:count])

@@ -12,10 +12,12 @@ from jaxtp._core.memory import format_bytes
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.progress import show_progress
 from jaxtp._core.types import Key
+from jaxtp.limit.fitting.averaging import MEMBERS, is_averaged
 from jaxtp.limit.fitting.copies import originals
 from jaxtp.limit.fitting.fit import (
     FIT_ROWS,
     MAX_STEPS,
+    averaging_random,
     fit_at,
     highest_peak,
     random_subset,
@@ -24,12 +26,20 @@ from jaxtp.limit.fitting.fit import (
 from jaxtp.limit.fitting.parameters import varies
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS, look_again
 from jaxtp.limit.process import require_room
+from jaxtp.model.model import Model
 from jaxtp.nn.activations import ActivationLike
 from jaxtp.regression.regressor import Regressor
 from jaxtp.regression.scaling import scaling_of
-from jaxtp.regression.tuning import choose_architecture, start_model, table_objective, widened
+from jaxtp.regression.tuning import (
+    choose_architecture,
+    members_at,
+    start_model,
+    table_objective,
+    widened,
+)
 
 MAX_ROWS = 20_000
+SMALL_ROWS, SMALL_FEATURES = 128, 64  # Up to these, predictions are averaged by default.
 ACTIVATIONS = ("erf", "relu", "gelu")
 DEPTHS = (1, 3)
 
@@ -70,6 +80,7 @@ def fit_regressor(
     key: Key | None = None,
     num_restarts: int = 0,
     max_fit_rows: int = FIT_ROWS,
+    average: bool | str = "auto",
     progress: bool = False,
 ) -> Regressor:
     """Standardise, fit each architecture briefly, and finish the best one."""
@@ -79,6 +90,8 @@ def fit_regressor(
         raise JaxtpError(f"Regression needs at least 2 rows and one target, but y is {y.shape}.")
     check_rows(len(x))
     y = y[:, 0]
+    is_small = len(x) <= SMALL_ROWS and x.shape[1] <= SMALL_FEATURES
+    averages = is_averaged(average, x, by_default=is_small)
     distinct = np.unique(originals(x, y))
     x_scaling, y_scaling = scaling_of(x[distinct]), scaling_of(y[distinct])
     inputs, targets = x_scaling.apply(x[distinct]) * varies(x), y_scaling.apply(y[distinct])
@@ -101,4 +114,10 @@ def fit_regressor(
                     peak = look_again(peak, objectives[0], MAX_STEPS, report)
         final = fit_at(peak, inputs, targets[:, None], np.ones(len(inputs)))
         model = widened(final.model, peak.freedom, len(rows), inputs, targets)
-    return Regressor(model, x, y, x_scaling, y_scaling, final.converged, runaway=final.runaway)
+        members: tuple[Model, ...] = ()
+        if averages:
+            with show_progress("Averaging", progress) as report, serial_blas():
+                members = members_at(peak, MEMBERS, averaging_random(key), inputs, targets, report)
+    return Regressor(
+        model, x, y, x_scaling, y_scaling, final.converged, runaway=final.runaway, members=members
+    )

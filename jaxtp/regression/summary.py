@@ -19,6 +19,8 @@ def describe_fit(fitted: Regressor, loo: dict[str, np.ndarray]) -> str:
     if copies := len(fitted.y) - len(rows):
         lines.append(f"Left out {copies} more, which repeat earlier rows in every column used.")
     lines += ["", "The model, for standardised data:", f"  {expression_of(fitted.model)}"]
+    if fitted.members:
+        lines.append(f"Predictions average over {len(fitted.members)} draws of its settings.")
     if fitted.runaway:
         lines += ["", textwrap.fill(describe_runaway(fitted.runaway), 100)]
     rmse = np.sqrt(np.mean((fitted.y - loo["mean"])[rows] ** 2))

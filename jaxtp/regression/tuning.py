@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtp._core.cores import serial_blas
 from jaxtp._core.progress import Report, silent
+from jaxtp.limit.fitting.averaging import draw_settings
 from jaxtp.limit.fitting.fit import MAX_STEPS
 from jaxtp.limit.fitting.occam import Peak, best_of, brief_peak, on_few_rows
 from jaxtp.limit.fitting.parameters import objective_of
@@ -62,3 +63,16 @@ def widened(model: Model, freedom: float, rows: int, x: np.ndarray, y: np.ndarra
     assert isinstance(posterior, InverseGamma)
     more = float(posterior.b) * 2 * used / (rows - used)
     return eqx.tree_at(lambda model: model.prior.b, model, replace_fn=lambda b: np.array(b + more))
+
+
+def members_at(
+    peak: Peak,
+    count: int,
+    random: np.random.Generator,
+    x: np.ndarray,
+    y: np.ndarray,
+    report: Report,
+) -> tuple[Model, ...]:
+    """Models from the posterior about a peak. Only the choices, which they share, widen them."""
+    draws = draw_settings(peak.objective, peak.minimum.theta, random, count, report)
+    return tuple(widened(peak.objective.evidence.model(each), 0, len(x), x, y) for each in draws)

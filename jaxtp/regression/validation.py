@@ -1,6 +1,7 @@
 """Predictions of a table's own rows that do not flatter the fit."""
 
 import contextlib
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -9,16 +10,23 @@ from jaxtp._core.cores import serial_blas
 from jaxtp._core.errors import NumericalError
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import show_progress, silent
-from jaxtp.limit.fitting.fit import FIT_ROWS, MAX_STEPS, highest_peak, random_subset
+from jaxtp.limit.fitting.fit import (
+    FIT_ROWS,
+    MAX_STEPS,
+    averaging_random,
+    highest_peak,
+    random_subset,
+)
 from jaxtp.limit.fitting.occam import SPREADS, Peak, weigh
 from jaxtp.limit.fitting.search import Objective, evaluate, minimise
 from jaxtp.limit.fitting.starts import MAGNIFICATIONS
 from jaxtp.limit.process import condition
-from jaxtp.model.laws.marginals import Marginals
 from jaxtp.model.model import Model
 from jaxtp.model.priors.conjugate import InverseGamma
-from jaxtp.regression.tuning import start_model, table_objective, widened
+from jaxtp.regression.pooled import Pooled
+from jaxtp.regression.tuning import members_at, start_model, table_objective, widened
 
+_REFITTED_MEMBERS = 12
 _ROWS_A_SETTING = 30
 _ROWS_A_SETTING_TO_CHOOSE = 15  # With more, a row hardly sways which peak and spread are chosen.
 
@@ -63,8 +71,8 @@ class _Refits:
         if is_alike and len(x) >= _ROWS_A_SETTING_TO_CHOOSE * _count_settings(model):
             self._whole = _peak_at(model, self._objective)
 
-    def on(self, counted: np.ndarray) -> Model:
-        """That of these rows: from the start if the rows are few, or else from the fit of all."""
+    def on(self, counted: np.ndarray, members: int) -> Sequence[Model]:
+        """Those of these rows: from the start if the rows are few, or else from the fit of all."""
         objective = self._objective if self._whole is None else self._whole.objective
         # A mask keeps the shapes of the whole fit, so nothing is compiled again.
         mask = objective.evidence.mask & np.resize(counted, len(objective.evidence.mask))
@@ -75,18 +83,24 @@ class _Refits:
         else:
             minimum = minimise(objective, self._whole.minimum.theta, MAX_STEPS, silent)
             peak = self._whole._replace(minimum=minimum)
+        if members:
+            return members_at(peak, members, averaging_random(None), self._x, self._y, silent)
         model = objective.evidence.model(peak.minimum.theta)
-        return widened(model, peak.freedom, len(self._x), self._x, self._y)
+        return [widened(model, peak.freedom, len(self._x), self._x, self._y)]
 
 
-def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
+def _loo(models: Sequence[Model], x: np.ndarray, y: np.ndarray) -> Pooled:
+    return Pooled.of([to_host(condition(each, x, y).loo()) for each in models])
+
+
+def left_out(model: Model, members: Sequence[Model], x: np.ndarray, y: np.ndarray) -> Pooled:
     """The law of each target given the other rows, under settings that it did not help to choose.
 
     Where rows are many, one has too little say to matter, and the fitted settings serve.
     """
-    plain = to_host(condition(model, x, y).loo())
     if not needs_refits(model, len(x)):
-        return plain
+        return _loo(members or [model], x, y)
+    plain = _loo(members[:_REFITTED_MEMBERS] or [model], x, y)
     order = random_subset(None, len(x), len(x))
     # The fewer the rows, the more a refit misses each one.
     folds = np.argsort(order) % (10 if len(x) < 50 else 5)
@@ -99,7 +113,6 @@ def left_out(model: Model, x: np.ndarray, y: np.ndarray) -> Marginals:
             inside = folds == fold
             # Only noise-free data fail here, and no setting flatters those.
             with contextlib.suppress(NumericalError):
-                refitted = refits.on(~inside[tuned_on])
-                law = to_host(condition(refitted, x, y).loo())
-                loc[inside], scale[inside] = law.loc[inside], law.scale[inside]
-    return Marginals(plain.law, loc, scale)
+                law = _loo(refits.on(~inside[tuned_on], len(members[:_REFITTED_MEMBERS])), x, y)
+                loc[:, inside], scale[:, inside] = law.loc[:, inside], law.scale[:, inside]
+    return plain._replace(loc=loc, scale=scale)

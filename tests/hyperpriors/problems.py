@@ -4,9 +4,11 @@ import json
 import math
 
 import numpy as np
-from numpyro.distributions import LogNormal
+from numpyro.distributions import Gamma, HalfCauchy, LogNormal, Uniform
 
 import jaxtp
+from jaxtp.layers import AvgPool, Conv, Dense, Flatten
+from jaxtp.likelihoods import Bernoulli, Categorical, Poisson, StudentT
 from tests.likelihoods.problems import scores as scores_of_f
 from tests.references import DATA
 
@@ -47,3 +49,33 @@ def scores(draws, expected):
 
 def worst(draws, expected):
     return max(np.abs(each).max() for each in scores(draws, expected).values())
+
+
+def _rows(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def other_problems():
+    """Between them, a prior on each kind of field, under each likelihood and each prior on σ²."""
+    spread, x = LogNormal(0.3, 0.7), _rows(8, 2)
+    images, numbers = _rows(7, 4, 1), np.sin(2 * x[:5, 0])
+    scaled = jaxtp.MLP(1, "tanh", 2.0, Gamma(2.0, 4.0), input_scale=[HalfCauchy(1.0), spread])
+    deep = jaxtp.MLP(2, "relu", [spread, 1.5], 0.3, readout_bias_var=Uniform(0.1, 2.0))
+    pooled = jaxtp.Sequential(
+        *(Conv(2, spread, 0.2), "erf", AvgPool(2), Conv(1, 2.0, spread), "erf"),
+        *(Flatten(), Dense(spread, 0.5)),
+    )
+    student = StudentT(Gamma(4.0, 0.8))
+    mixture = jaxtp.ScaleMixture(HalfCauchy(1.0), LogNormal(-1.0, 0.5), on="sigma")
+    cases = {
+        "labels": (scaled, jaxtp.InverseGamma(3.0, 9.0), Bernoulli(), x, 1 * (numbers > 0)),
+        "classes": (deep, jaxtp.Fixed(2.0), Categorical(3), x, np.array([0, 1, 2, 1, 0])),
+        "counts": (scaled, jaxtp.Fixed(1.0), Poisson(), x, np.array([0, 3, 1, 0, 2])),
+        "outliers": (deep, jaxtp.Fixed(1.0, LogNormal(-1.0, 0.5)), student, x, numbers),
+        "mixture": (scaled, mixture, None, x, numbers),
+        "images": (pooled, jaxtp.Fixed(1.0, LogNormal(-1.0, 0.5)), None, images, numbers),
+    }
+    return {
+        name: (jaxtp.Model(net, prior, likelihood), inputs[:5], y, inputs[5:])
+        for name, (net, prior, likelihood, inputs, y) in cases.items()
+    }

@@ -196,5 +196,7 @@ class TreesAlone(Gibbs):
         latent = tree.latent
         if has_centred_step(target):
             latent = centred_step(key, target, Point(latent, target.log_evidence(latent))).latent
-        after = GibbsChain(latent, chain.readout, chain.step_size.tuned(clock, tree.acceptance))
+        after = GibbsChain(
+            latent, chain.readout, chain.step_size.tuned(clock, tree.acceptance, target)
+        )
         return Move(after, tree.steps + EXTRA_EVALUATIONS, tree.diverged)

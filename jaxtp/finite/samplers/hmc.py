@@ -63,7 +63,7 @@ class Hmc(Chains[HmcChain]):
         turn = quarter_turn(clock.common_key, chain.step_size.at(clock), most)
         moved = Dynamics(target, cls.rough).transition(key, chain.point, turn)
         point = centred_step(key, target, moved.point) if has_centred_step(target) else moved.point
-        after = HmcChain(point, chain.step_size.tuned(clock, moved.acceptance))
+        after = HmcChain(point, chain.step_size.tuned(clock, moved.acceptance, target))
         return Move(after, turn.steps + EXTRA_EVALUATIONS, moved.diverged)
 
     @staticmethod

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 
 from jaxtp._core.types import Scalar
 from jaxtp.finite.samplers.chains import Clock
+from jaxtp.finite.target import Target
 
 if TYPE_CHECKING:
     from blackjax.adaptation.step_size import DualAveragingAdaptationState
 
 _FIRST_SIZE = 0.05
 _ACCEPTANCE = 0.8
+_CAREFUL_ACCEPTANCE = 0.92  # Under priors on the variances, the stiffness varies with their values.
 # Twice the usual. Acceptance falls off a cliff, so a size that swings widely settles far too low.
 _DAMPING = 0.1
 
@@ -36,11 +38,12 @@ class StepSize(NamedTuple):
         exploring, settled = self.state.log_step_size, self.state.log_step_size_avg
         return jnp.exp(jnp.where(clock.is_warming, exploring, settled))
 
-    def tuned(self, clock: Clock, acceptance: Scalar) -> "StepSize":
+    def tuned(self, clock: Clock, acceptance: Scalar, target: Target) -> "StepSize":
         """The state after an iteration. Only warm-up changes it."""
         import blackjax
 
         adaptation = blackjax.adaptation.step_size.dual_averaging_adaptation
-        _, update, _ = adaptation(_ACCEPTANCE, gamma=_DAMPING)
+        wanted = _ACCEPTANCE if target.problem.whitening is None else _CAREFUL_ACCEPTANCE
+        _, update, _ = adaptation(wanted, gamma=_DAMPING)
         changed = StepSize(update(self.state, acceptance))
         return jax.tree.map(lambda new, old: jnp.where(clock.is_warming, new, old), changed, self)

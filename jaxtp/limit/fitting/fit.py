@@ -74,6 +74,11 @@ def random_subset(key: Key | None, count: int, most: int) -> np.ndarray:
     return _random(key, 0).permutation(count)[:most]
 
 
+def averaging_random(key: Key | None) -> np.random.Generator:
+    """The source of the draws that predictions average over."""
+    return _random(key, 2)
+
+
 def restarts(objective: Objective, key: Key | None, num_restarts: int) -> list[Theta]:
     """Random starts about the hyperprior's centre."""
     centre = objective.hyperprior.centre

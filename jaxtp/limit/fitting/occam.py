@@ -48,7 +48,7 @@ def best_of(*peaks: Peak) -> Peak:
     return max(peaks, key=lambda peak: peak.score)
 
 
-def _curvature(
+def curvature(
     objective: Objective, theta: Theta, axes: Float[np.ndarray, "axes parameters"]
 ) -> Float[np.ndarray, "axes axes"]:
     """The Hessian of minus the log evidence along these axes, by differences of its gradient."""
@@ -57,7 +57,7 @@ def _curvature(
     for index, axis in enumerate(axes):
         if not axis.any():
             continue
-        step = _DIFFERENCE / axis.max()
+        step = _DIFFERENCE / np.abs(axis).max()
         loss, moved = loss_and_gradient(
             objective.evidence, theta + (step * axis).astype(theta.dtype)
         )
@@ -82,7 +82,7 @@ def weigh(objective: Objective, minimum: Minimum) -> Peak:
     sample = tied[np.argsort(minimum.theta[tied])][stride // 2 :: stride]
     common = hyperprior.common_axes()
     own = hyperprior.spread * (sample[:, None] == np.arange(len(minimum.theta)))
-    hessian = _curvature(objective, minimum.theta, np.vstack([common, own]))
+    hessian = curvature(objective, minimum.theta, np.vstack([common, own]))
     of_common = _occam_and_freedom(hessian[: len(common), : len(common)])
     of_sample = _occam_and_freedom(hessian) - of_common
     occam, freedom = of_common + of_sample * len(tied) / max(len(sample), 1)
