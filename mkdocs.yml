@@ -6,7 +6,7 @@ exclude_docs: "*.py"
 nav:
   - Getting started: index.md
   - The model: model.md
-  - Other priors: priors.md
+  - Priors: priors.md
   - Labels, counts and outliers: likelihoods.md
   - Networks: networks.md
   - Kernels: kernels.md

@@ -1,0 +1,77 @@
+"""Priors on the variances: accuracy, the precision of the gap, and σ² as a shared latent.
+
+Name the jobs to run. `benchmarks.neal` has the hard cases.
+"""
+
+import argparse
+import functools
+import math
+import warnings
+
+import jax
+from numpyro.distributions import HalfCauchy
+
+import jaxtp
+from benchmarks.common import describe_machine, header, row, timed
+from tests.hyperpriors.problems import ANSWERS, answer, problem, worst
+
+KEY = jax.random.key(0)
+measure = functools.partial(jaxtp.distance_to_limit, KEY, progress=False)
+
+
+def _times(width, estimate):
+    return jaxtp.Estimate(width * estimate.value, width * estimate.se)
+
+
+def references(_):
+    """The worst miss over the means, the spreads, the hyperparameters and any evidence."""
+    header("Problem", "Method", "Limit", "Width 8", "Width 2")
+    for name in ANSWERS:
+        for method in ("importance", "hmc", "gibbs"):
+            misses = []
+            for width in (math.inf, 8, 2):
+                options = {"method": method, "log_evidence": method == "hmc", "progress": False}
+                draws = jaxtp.sample_posterior(KEY, *problem(name), width=width, **options)
+                miss = worst(draws, answer(name, width))
+                misses.append(f"{miss:.1f}{'' if draws.diagnostics.ok else ' (flagged)'}")
+            row(name, method, *misses)
+
+
+def precision(_):
+    """The first call of each kind includes compilation."""
+    header("Problem", "Width", "marginal × width", "Relative error", "s")
+    for name in ANSWERS:
+        for width in (16, 4096):
+            gap, seconds = timed(measure, *problem(name), width=width, rtol=0.05)
+            value, se = gap.marginal
+            row(name, width, _times(width, gap.marginal), se / value, seconds)
+        term, seconds = timed(jaxtp.expand, KEY, *problem(name), progress=False)
+        row(name, "expand", term.marginal, term.marginal.se / term.marginal.value, seconds)
+
+
+def mixture(_):
+    """A half-Cauchy σ is integrated out, unless a field has a prior, however tight."""
+    header("σ²", "Width", "marginal × width", "joint_lower × width", "joint_upper × width", "s")
+    prior = jaxtp.ScaleMixture(HalfCauchy(1.0), 0.1, on="sigma")
+    for way, bias_var in (("integrated out", 1.0), ("a shared latent", "log_normal(0, 0.001)")):
+        model = jaxtp.Model(jaxtp.MLP(2, "erf", 5.0, 5.0, readout_bias_var=bias_var), prior)
+        for width in (16, 1024):
+            measure(model, *jaxtp.datasets.sine(), width=width)
+            gap, seconds = timed(measure, model, *jaxtp.datasets.sine(), width=width)
+            figures = gap.marginal, gap.joint_lower, gap.joint_upper
+            row(way, width, *(each and _times(width, each) for each in figures), seconds)
+
+
+def main():
+    jobs = {job.__name__: job for job in (references, precision, mixture)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="+", choices=jobs)
+    arguments = parser.parse_args()
+    describe_machine()
+    warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
+    for name in arguments.jobs:
+        jobs[name](arguments)
+
+
+if __name__ == "__main__":
+    main()
