@@ -134,9 +134,9 @@ def few_rows_scores(table, count, seed):
     shuffled = np.random.default_rng(seed).permutation(table)
     train, test = shuffled[:count], shuffled[count : count + 1000]
     x, y, x_test, y_test = train[:, :-1], train[:, -1], test[:, :-1], test[:, -1]
-    fitted = StudentTRegressor().fit(x, y).regressor_
+    fitted = StudentTRegressor(average=False).fit(x, y).regressor_
     own = scores(fitted, x_test, y_test)
-    shared = scores(fit_regressor(x, y, fixed=["input_scale"]), x_test, y_test)
+    shared = scores(fit_regressor(x, y, fixed=["input_scale"], average=False), x_test, y_test)
     reported = fitted.summarise()
     return own | {
         "gain": shared["nll"] - own["nll"],

@@ -147,6 +147,8 @@ def as_parameter(
     value: ArrayLike, name: str, *, positive: bool = False, vector: bool = False
 ) -> Array:
     """A non-negative hyperparameter, kept in NumPy float64 so that JAX does not round it."""
+    if hasattr(value, "log_prob"):
+        raise JaxtpError(f"{name} must be a number: it cannot have a prior.")
     array = as_floats(value, name)
     if array.ndim > (1 if vector else 0):
         expected = "one number or a list of numbers" if vector else "one number"

@@ -111,7 +111,7 @@ def as_text(distribution: "Distribution") -> str:
 def from_text(text: str) -> "Distribution":
     """The inverse of `as_text`."""
     if (parts := re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", text)) is None:
-        raise JaxtpError(f"{text!r} is no number, and no prior such as 'log_normal(0.7, 1)'.")
+        raise JaxtpError(f"{text!r} is text, and no prior such as 'log_normal(0.7, 1)'.")
     family, listed = parts.groups()
     if family not in PARAMETERS:
         raise unknown("family", family, PARAMETERS)

@@ -76,6 +76,11 @@ def as_setting(
     With one, the result is an `Uncertain`. It is typed as numbers, because whatever computes gets
     numbers: the drivers fill the priors in, and the pure functions refuse them.
     """
+    if isinstance(value, eqx.Module) and not isinstance(value, Uncertain):
+        raise JaxtpError(
+            f"{name} got {type(value).__name__}, but a prior on it must be a NumPyro distribution, "
+            "or text such as 'inverse_gamma(3, 2)'. jaxtp's own priors are on σ²."
+        )
     if isinstance(value, Uncertain):
         value = list(value.entries) if value.listed else value.entries[0]
     if _is_prior(value):

@@ -18,12 +18,14 @@ def describe_classifier(fitted: Classifier, left_out: np.ndarray) -> str:
     )
     guess = np.broadcast_to(counts / counts.sum(), left_out.shape)
     loss, wrong = log_loss(left_out, y), error_rate(left_out, y)
+    averaged = f"Predictions average over {len(fitted.members)} draws of its settings."
     lines = [
         f"Fitted {len(y)} rows; the log evidence is at least {fitted.evidence_bound:.2f}.",
         f"The classes, from label 0 on: {classes}.",
         "",
         "The model, for standardised inputs:",
         f"  {expression_of(fitted.model)}",
+        *([averaged] if fitted.members else []),
         "",
         "Leave-one-out, by the Gaussian stand-in and with the settings fitted to all the rows:",
         f"  {'log loss':<20}{loss:.3f} (without the features, {log_loss(guess, y):.3f})",

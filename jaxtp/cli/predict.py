@@ -44,6 +44,8 @@ def predict(
     if not isinstance(fitted, Fitted) or fitted.features is None:
         raise JaxtpError(f"{model} holds no table with named columns. Make one with `jaxtp fit`.")
     say(f"Model: {expression_of(fitted.model)}")  # Standard output is for the table.
+    if fitted.members:
+        say(f"Predictions average over {len(fitted.members)} draws of its settings.")
     table = read_table(data, fitted.features, from_header=not fitted.numbered)
     inputs = table.numbers(fitted.features, decimal, drop_incomplete)
     result = table.beside(inputs, fitted.summarise(inputs, level))

@@ -231,6 +231,8 @@ def compare(
         ```
     """
     key = as_key(key)
+    if isinstance(f, Draws):
+        raise JaxtpError("The draws to score must be an array: give draws.f.")
     f = np.asarray(as_floats(f, "f"))
     law, shape = _marginal_law(reference)
     if f.shape[1:] != shape or len(f) < _FEWEST_DRAWS:

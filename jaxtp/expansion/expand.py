@@ -106,7 +106,7 @@ def expansion_of(
         gauge = ClosedGauge(int(random.spawn(1)[0].integers(2**63)), problem, limit, report)
         return Expansion(draw_to_precision(random, problem, gauge, options, report))
     if (reason := no_mean(problem)) is not None:
-        raise JaxtpError(f"There is no 1/n term. {reason}")
+        raise JaxtpError(reason)
     # Its differences need float64. The stand-in's tilt would give the wrong kernels.
     with in_float64():
         problem = to_host(cast(problem, np.dtype(np.float64)))

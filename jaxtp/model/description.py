@@ -17,7 +17,7 @@ from jaxtp.nn.mlp import MLP
 from jaxtp.nn.network import SETTINGS, Sequential
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
-_MAY_HAVE_PRIORS = {*SETTINGS, "noise_var", "noise_ratio", "df"}
+_MAY_HAVE_PRIORS = {*SETTINGS, "variance", "noise_var", "noise_ratio", "df"}
 
 
 def describe_model(model: Model) -> Description:

@@ -18,6 +18,7 @@ _TITLES = {
     "probability_shift": "probability less the limit's",
 }
 _SPREAD = 0.6  # Of the widths at one numbered test point.
+_MOMENTS = {"mean_shift": "mean", "std_shift": "variance"}
 
 
 class Difference(NamedTuple):
@@ -31,8 +32,8 @@ class Difference(NamedTuple):
     picture: Picture | None
     along: list[float]
     is_x: bool
-    mean_shift: list[float]
-    mean_shift_se: list[float]
+    mean_shift: list[float] | None
+    mean_shift_se: list[float] | None
     std_shift: list[float] | None
     std_shift_se: list[float] | None
     probability_shift: list[float] | None = None
@@ -80,6 +81,12 @@ def difference_panels(by_setting: Mapping[str, Sequence[Difference]]) -> "Figure
         for ax, top, shift in zip(others, axes[0, 1:], shifts, strict=True):
             if ax is not top:
                 ax.sharey(top)
+            if all(getattr(own, shift) is None for own in row):
+                ax.set_axis_off()
+                ax.text(
+                    0.5, 0.5, f"f has no {_MOMENTS[shift]}", ha="center", transform=ax.transAxes
+                )
+                continue
             ax.axhline(0, color="black", linewidth=0.7)
             for number, own in enumerate(row):
                 offset = _SPREAD * ((number + 0.5) / len(row) - 0.5)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from jaxtp._core.errors import JaxtpError, check_limit
-from jaxtp._core.precision import in_float64, to_host
+from jaxtp._core.precision import fresh, in_float64, to_host
 from jaxtp._distributions.uncertain import priors_of
 from jaxtp.finite.posterior import Draws
 from jaxtp.model.model import Model, check_model
@@ -79,7 +79,7 @@ def hyperparameters(model: Model, draws: Draws, limit: Draws | None = None) -> "
     """
     named = {"draws": draws} if limit is None else {"limit": limit, "draws": draws}
     _check(model, named)
-    unknowns = Unknowns.of(model, draws.x_test.shape[-1], with_sigma2=False)
+    unknowns = Unknowns.of(fresh(model), draws.x_test.shape[-1], with_sigma2=False)
     check_limit(unknowns.count, _MOST_PANELS, "The number of panels", "Plot some with ArviZ.")
     styles = {
         "draws": ("posterior of the network", "C0"),

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from numpyro.distributions import HalfCauchy, InverseGamma
+from numpyro.distributions import InverseGamma
 
 import jaxtp
 from jaxtp.likelihoods import Bernoulli
+from tests.commands import report_of
 from tests.hyperpriors.problems import ANSWERS, other_problems, problem
 
 pytestmark = pytest.mark.slow
@@ -31,16 +32,17 @@ def test_the_term_is_the_width_times_the_gap(key, name):
     assert apart(gap.marginal, term.marginal, 128) < 4 < apart(gap.marginal, term.marginal, 256)
 
 
-def test_with_no_mean_there_is_a_total_variation_and_no_w1(key, tmp_path):
-    _, x, y, x_test = problem("weights_and_noise")
-    net = jaxtp.MLP(1, "erf", HalfCauchy(1.0), readout_weight_var=InverseGamma(0.25, 1.0))
+@pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
+def test_with_no_mean_a_sweep_has_a_total_variation_and_no_w1(key, tmp_path):
+    net = jaxtp.MLP(1, "erf", readout_weight_var=InverseGamma(0.4, 1.0))
     model = jaxtp.Model(net, jaxtp.Fixed(1.0), Bernoulli())
-    gap = jaxtp.distance_to_limit(key, model, x, y > 0, x_test, width=4)
-    assert (
-        gap.marginal is None and "no mean" in gap.unresolved["marginal"][0] and "mean" in str(gap)
-    )
-    assert gap.is_resolved("total_variation")
+    data = None, None, np.array([-1.0, 0.5])
+    gap = jaxtp.distance_to_limit(key, model, *data, width=4, num_samples=500)
+    assert gap.marginal is None and "no mean" in str(gap) and gap.total_variation is not None
     jaxtp.save(tmp_path / "gap.npz", gap)
     assert jaxtp.load(tmp_path / "gap.npz") == gap
     with pytest.raises(ValueError, match="no mean"):
-        jaxtp.expand(key, model, x, y > 0, x_test)
+        jaxtp.expand(key, model, *data)
+    study = jaxtp.sweep(key, model, *data, widths=[4], num_samples=500, out=tmp_path / "out")
+    first, second, *_ = report_of(study).splitlines()
+    assert first.startswith("Slope of the total variation") and "no mean" in second

@@ -5,19 +5,23 @@ import numpy as np
 import pytest
 from numpyro import distributions
 from numpyro.distributions import Gamma, LogNormal
+from numpyro.infer import Predictive
 from scipy import optimize, stats
 
 import jaxtp
 from jaxtp.cli.flags import given_tables
 from jaxtp.cli.sweep import _table_flags
+from jaxtp.layers import Dense, LayerNorm, Residual
 from jaxtp.likelihoods import Bernoulli
 from jaxtp.model.description import describe_model, describes_priors
 from jaxtp.model.expression import expression_of
+from jaxtp.model.unknowns.tails import tail_order
 from jaxtp.model.unknowns.unknowns import Unknowns
 from tests.hyperpriors.problems import answer, other_problems, problem, worst
 from tests.references import DATA
 
 MODEL, X, Y, X_TEST = problem("weights_and_noise")
+VAGUE, NOISY = "inverse_gamma(0.25, 1)", jaxtp.Fixed(1.0, 0.1)
 
 
 @pytest.mark.parametrize(
@@ -136,3 +140,30 @@ def test_the_plot_has_each_prior_and_both_posteriors():
     assert len(figure.axes[-1].lines) == 2
     with pytest.raises(ValueError, match="another model"):
         jaxtp.plot.hyperparameters(problem("every_variance")[0], draws)
+
+
+@pytest.mark.parametrize(
+    ("layers", "input_scale", "order"),
+    [
+        ([Dense(VAGUE, 1), "relu"], 1.0, 3.5),
+        ([Dense(VAGUE, 1), LayerNorm(), "relu"], 1.0, np.inf),
+        ([Dense(VAGUE, 1), "erf", Dense(1, 1), Residual("relu", Dense(1, 1)), "relu"], 1, np.inf),
+        ([Dense(1, 1), Residual("erf", Dense(VAGUE, 1)), "relu"], 1.0, 3.5),
+        ([Dense(1, 1), "relu"], [VAGUE, 1.0], 3.25),
+        ([Dense(1, 1), "relu"], [1.0, VAGUE], 0.25),
+    ],
+)
+def test_the_order_of_the_tail_on_three_rows_whose_second_feature_is_zero(
+    layers, input_scale, order
+):
+    model = jaxtp.Model(jaxtp.Sequential(*layers, Dense(1, 1), input_scale=input_scale), NOISY)
+    found = tail_order(Unknowns.of(model, 2), np.tile([1.0, 0.0], (3, 1)), np.ones((3, 1)))
+    assert found == pytest.approx(order, abs=0.01)
+
+
+@pytest.mark.slow
+def test_fit_takes_a_model_that_was_traced_in_float32(key):
+    model = jaxtp.Model(jaxtp.MLP(1, weight_var=Gamma(3.0, 2.0)), NOISY)
+    with jax.enable_x64(False):
+        Predictive(jaxtp.numpyro_model(model, 4), num_samples=3)(key, X)
+        assert jaxtp.fit(model, X, Y).converged

@@ -44,7 +44,7 @@ def test_the_chains_match_the_references(key, method, name):
 def test_other_likelihoods_priors_and_layers(key, name, method):
     model, x, y, x_test = other_problems()[name]
     draws = jaxtp.sample_posterior(key, model, x, y, x_test, width=3, method=method)
-    assert miss(draws, model, x, y, width=3) < LIMIT < miss(draws, model, x, y[::-1], width=3)
+    assert miss(draws, model, x, y, width=3) < LIMIT < miss(draws, model, x, np.roll(y, 1), 3)
 
 
 @SLOW

@@ -38,7 +38,7 @@ INVERSE_GAMMA = (
     _NOISE_RATIO,
 )
 FIXED = (
-    Option("variance", float, 2.0, "The value of sigma^2, with --prior fixed."),
+    Option("variance", SETTING, 2.0, "The value of sigma^2, with --prior fixed."),
     Option("noise_var", SETTING, 0.1, "The noise variance, with --prior fixed."),
 )
 _SCALE = Option(

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxtp._core.checks import as_count, as_data, as_key, as_noise_scale, as_parameter
 from jaxtp._core.cores import serial_blas
 from jaxtp._core.errors import FitWarning, JaxtpError, NumericalError
-from jaxtp._core.precision import driver_precision
+from jaxtp._core.precision import driver_precision, fresh
 from jaxtp._core.progress import Report, show_progress
 from jaxtp._core.types import Inputs, Key, PerPoint, Targets
 from jaxtp._distributions.uncertain import priors_of
@@ -198,7 +198,8 @@ def fit(
             require_room(len(x), dtype)
             data = jax.tree.map(lambda leaf: np.array(leaf, dtype), data)
             rows = np.sort(random_subset(key, len(x), max_rows))
-            return Fit(*most_probable(model, data, rows, held, _random(key, 1), count, max_steps))
+            random = _random(key, 1)
+            return Fit(*most_probable(fresh(model), data, rows, held, random, count, max_steps))
 
     noise_scale = as_noise_scale(noise_scale, len(x))
     with driver_precision(dtype) as dtype, show_progress("Fitting", progress) as report:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxtp._core.cores import serial_blas
 from jaxtp._core.errors import JaxtpError, unknown
+from jaxtp._core.precision import fresh
 from jaxtp._core.trees import array_fields, take_rows
 from jaxtp._core.types import Array
 from jaxtp._distributions.uncertain import as_setting, filled, priors_of
@@ -90,4 +91,4 @@ def most_probable(
     _, values = landscape.prior_at(peak.scores)
     fitted = filled(model, values)
     sigma2 = float(values.get(SIGMA2, fitted.prior.scale))
-    return Probable(fitted, _log_evidence(fitted, sigma2, data), converged)
+    return Probable(fresh(fitted), float(_log_evidence(fitted, sigma2, data)), converged)

@@ -11,7 +11,7 @@ from jaxtp._core.precision import in_float64, to_host
 from jaxtp._core.trees import take_rows
 from jaxtp.limit.fitting.probable import Data, Landscape, Point
 from jaxtp.model.model import Model
-from jaxtp.model.unknowns.tails import prior_tail_order
+from jaxtp.model.unknowns.tails import tail_order
 from jaxtp.model.unknowns.unknowns import Unknowns
 from jaxtp.model.unknowns.whitening import Whitening
 
@@ -90,7 +90,6 @@ def fit_whitening(model: Model, data: Data) -> tuple[Whitening, Model]:
     """That of a model with priors, in the precision of the data, and the model at its centre."""
     unknowns, dtype = Unknowns.of(model, data.x.shape[-1]), data.x.dtype
     count, random = unknowns.count, np.random.default_rng(0)
-    pinned = model.likelihood._count_pinned(np.asarray(data.y))
     some = take_rows(data, np.sort(random.permutation(len(data.x))[:_MOST_ROWS]))
     with in_float64(), serial_blas():
         landscape = Landscape(unknowns, jax.tree.map(lambda leaf: np.array(leaf, float), some))
@@ -99,5 +98,5 @@ def fit_whitening(model: Model, data: Data) -> tuple[Whitening, Model]:
             others = random.normal(size=(_STARTS // 2 if len(data.x) <= _FEW_ROWS else 0, count))
             normal = _covering(landscape, np.vstack([np.zeros(count), others, -others]))
         typical = unknowns.model_at(landscape.prior_at(normal.mean)[1])
-    arrays = (*normal, prior_tail_order(unknowns) + pinned)
+    arrays = (*normal, tail_order(unknowns, np.asarray(data.x), np.asarray(data.y)))
     return Whitening(unknowns, *(np.asarray(each, dtype) for each in arrays)), to_host(typical)

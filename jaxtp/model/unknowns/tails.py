@@ -1,5 +1,6 @@
 """How heavy a tail the priors on a model's fields give to f."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,7 +11,8 @@ from jaxtp.model.model import PER_LAYER
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.unknowns.unknowns import Part, Unknowns
 from jaxtp.nn.activations import Activation
-from jaxtp.nn.layers.residual import Residual
+from jaxtp.nn.architecture import listed
+from jaxtp.nn.layers.normalisation import LayerNorm
 from jaxtp.nn.network import Sequential
 
 _OF_NOISE = ("noise_var", "noise_ratio", "df")
@@ -21,13 +23,14 @@ def _is_bounded(activation: Activation) -> bool:
 
 
 def _first_bearing(net: Sequential) -> int:
-    """The first hidden layer whose size reaches f, as no bounded activation follows it."""
-    blocks = [index for index, part in enumerate(net.layers) if isinstance(part, Residual)]
-    if blocks:  # A skip may pass any activation, but for one that follows all the blocks.
-        after = (getattr(part, "activation", None) for part in net.layers[blocks[-1] + 1 :])
-        return net.depth if any(each and _is_bounded(each) for each in after) else 0
-    bounded = {each for each in set(net.activation) if _is_bounded(each)}
-    return max((n for n, each in enumerate(net.activation, 1) if each in bounded), default=0)
+    """The first hidden layer whose size reaches f, as nothing that bounds it follows."""
+    is_bounded, first, count = functools.cache(_is_bounded), 0, 0
+    for part in net.layers:  # A skip passes whatever is inside its block.
+        count += sum(layer.has_weights for layer, _ in listed([part]))
+        activation = getattr(part, "activation", None)
+        if isinstance(part, LayerNorm) or (activation and is_bounded(activation)):
+            first = count
+    return first
 
 
 def _order(part: Part, first_bearing: int) -> float:
@@ -42,8 +45,15 @@ def _order(part: Part, first_bearing: int) -> float:
     return math.inf if is_hidden or part.name in _OF_NOISE else of_root
 
 
-def prior_tail_order(unknowns: Unknowns) -> float:
-    """The order from which f has no moments under the prior."""
+def tail_order(unknowns: Unknowns, x: np.ndarray, y: np.ndarray) -> float:
+    """The order from which f may have no moments, given these rows."""
+    pinned = unknowns.model.likelihood._count_pinned(y)
+    is_seen = x.reshape(-1, x.shape[-1]).any(axis=0)
+
+    def is_pinned(part: Part) -> bool:
+        """The rows say nothing of the scale of a feature that is zero in all of them."""
+        return part.name != "input_scale" or bool(is_seen[list(part.entries)].all())
+
     with in_float64():
         first_bearing = _first_bearing(unknowns.model.net)
-        return min(_order(part, first_bearing) for part in unknowns.parts)
+        return min(_order(p, first_bearing) + pinned * is_pinned(p) for p in unknowns.parts)

@@ -27,6 +27,8 @@ class Affine(Layer):
             self.weight_var = as_setting(weight_var, "weight_var")
             self.bias_var = as_setting(bias_var, "bias_var")
         except JaxtpError as error:
+            if not isinstance(weight_var, int):
+                raise
             raise JaxtpError(
                 f"{error} A layer takes no width: that comes with each call."
             ) from None

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtp._core.precision import to_host
 from jaxtp._core.progress import say
+from jaxtp._distributions.uncertain import priors_of
 from jaxtp.limit.fitting.fit import fit
 from jaxtp.model.description import Description, build_model
 from jaxtp.model.model import Model
@@ -23,8 +24,13 @@ def _fitted(name: str, start: Model, split: Split) -> Model:
         which = "The fit" if name == "default" else f"The fit of {name}"
         say(f"{which} did not converge. The best values that it found are used.")
 
-    def rounded(new: np.ndarray) -> np.ndarray:
-        return np.reshape([float(f"{each:.{_DIGITS}g}") for each in np.ravel(new)], np.shape(new))
+    given = {float(each) for leaf in jax.tree.leaves(start) for each in np.ravel(leaf)}
+
+    def rounded(leaf: np.ndarray) -> np.ndarray:
+        values = [
+            each if each in given else float(f"{each:.{_DIGITS}g}") for each in np.ravel(leaf)
+        ]
+        return np.reshape(values, np.shape(leaf))
 
     net, prior, likelihood = best.model.net, best.model.prior, best.model.likelihood
     return Model(*jax.tree.map(rounded, to_host((net, prior, likelihood))))
@@ -38,5 +44,10 @@ def with_fitted_models(experiment: Experiment, known: Mapping[str, Description])
         else _fitted(name, start, experiment.data[name])
         for name, start in experiment.models.items()
     }
-    about = f"{experiment.about} The hyperparameters are fitted on the training rows."
+    about = (
+        f"{experiment.about} The hyperparameters are fitted on the training rows, and any numbers "
+        "given for them, in a grid too, are only where the fit starts."
+    )
+    if any(priors_of(each) for each in experiment.models.values()):
+        about += " In a model with priors, the numbers are held."
     return experiment._replace(models=models, about=about, whole={})

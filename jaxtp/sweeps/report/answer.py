@@ -49,17 +49,26 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
     note = shape_note(marginal.proportions)
     if advice_of(study, setting).is_part:
         note += f", on the {study.size('rows', setting):,} sampled rows"
-    if lower.reason and upper.reason and marginal.reason:
-        yield f"No slope{note}: {marginal.reason}."
-        return
-    if _is_discrete(study):
+    has_none = lower.reason and upper.reason and marginal.reason
+    if _is_discrete(study) and not (has_none and _has_w1(study, setting)):
         rate = study.rates[setting][TOTAL_VARIATION]
         yield f"Slope of the total variation: {_slope(rate)}{note}."
+    if not _has_w1(study, setting):
+        yield results_of(study, setting)[0].figures["unresolved"]["marginal"][0]
+        return
+    if has_none:
+        yield f"No slope{note}: {marginal.reason}."
+        return
     if _has_bracket(study):
         yield f"Slope of the joint W₁: {_joint_slope(lower, upper)}{note}."
     elif _has_joint(study):
         yield f"Slope of the joint W₁'s lower bound: {_slope(lower)}{note}."
     yield f"Slope of the marginal W₁: {_slope(marginal)}{note}. The paper's bound has slope -0.5."
+
+
+def _has_w1(study: Study, setting: str) -> bool:
+    """It does not exist where the priors leave f no mean."""
+    return all(each.figures["marginal"] is not None for each in results_of(study, setting))
 
 
 def _has_joint(study: Study) -> bool:
@@ -81,6 +90,8 @@ def _main_distances(study: Study) -> list[str]:
         distances = [*MAIN]
     else:
         distances = ["joint_lower", "marginal"] if _has_joint(study) else ["marginal"]
+    if _is_discrete(study) and study.table["marginal"].isna().all():
+        distances = []
     return [TOTAL_VARIATION, *distances] if _is_discrete(study) else distances
 
 
@@ -172,12 +183,16 @@ def _answer(study: Study, setting: str, tolerance: float, columns: Sequence[str]
     yield from _heading(study, setting)
     asked = ["joint_upper"] if has_closed_form(study.settings, setting) else []
     asked += [TOTAL_VARIATION] if _is_discrete(study) else []
-    yield from advice(study, setting, tolerance, [*asked, "marginal"])
+    asked += ["marginal"] if _has_w1(study, setting) else []
+    yield from advice(study, setting, tolerance, asked)
     yield from doubts or ["Every figure in the table passed its checks."]
 
 
 def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
-    if _is_discrete(study):
+    if "marginal" not in columns:
+        yield "total_variation is between the predictions of the network and of the limit,"
+        yield "± one standard error."
+    elif _is_discrete(study):
         yield "total_variation is between the predictions of the network and of the limit."
         yield "The others are W₁ to the limit, in units of f. Each is ± one standard error."
     else:
@@ -187,7 +202,7 @@ def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
         )
     if _has_bracket(study):
         yield "The joint W₁ is from joint_lower to joint_upper. marginal is for one point."
-    elif _has_joint(study):
+    elif "joint_lower" in columns:
         yield "The joint W₁ is at least joint_lower. marginal is for one point."
     if "nll_shift" in columns:
         yield "nll_shift is the held-out NLL less the limit's: below zero is better."
