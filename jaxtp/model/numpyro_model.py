@@ -92,7 +92,9 @@ def numpyro_model(model: Model, width: Width, *, out_size: int = 1) -> Callable[
         if observed is None:
             numpyro.sample("y", law)
         elif law is None:
-            numpyro.factor("y", log_likelihoods(model, observed, f.reshape(-1, outputs), sigma2))
+            # This is `numpyro.factor`, which can fail after ArviZ has loaded NumPyro lazily.
+            rows = log_likelihoods(model, observed, f.reshape(-1, outputs), sigma2)
+            numpyro.sample("y", numpyro.distributions.Unit(rows), obs=jnp.zeros((len(rows), 0)))
         else:
             targets = observed.reshape(law.batch_shape)
             with numpyro.handlers.scale(scale=1 / likelihood.temperature):

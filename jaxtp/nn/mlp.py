@@ -1,5 +1,6 @@
 """The fully connected network: a `Sequential` whose layers may share their variances."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from jaxtp.nn.activations import Activation, ActivationLike, as_activation
 from jaxtp.nn.architecture import Architecture
 from jaxtp.nn.layers.dense import Dense
 from jaxtp.nn.layers.elementwise import Elementwise
-from jaxtp.nn.network import SETTINGS, Sequential
+from jaxtp.nn.network import Sequential
 
 
 @functools.lru_cache(maxsize=256)
@@ -89,7 +90,8 @@ class MLP(Sequential):
 
     def _described(self) -> dict[str, object]:
         names = [activation.name for activation in self.activation]
-        numbers = {name: described(getattr(self, name)) for name in SETTINGS}
+        fields = [each.name for each in dataclasses.fields(self) if not each.metadata.get("static")]
+        numbers = {name: described(getattr(self, name)) for name in fields}
         return {"depth": self.depth, "activation": names, **numbers}
 
     def _check_shapes(self, shape: Shape, widths: Sequence[int] | None) -> None:

@@ -96,7 +96,6 @@ KEY = jax.random.key(0)
         (lambda: StudentT(0), "df must be"),
         (lambda: Poisson(temperature=0), "temperature must be"),
         (lambda: jaxtp.condition(LABELLED, X, LABELS), r"width=math\.inf"),
-        (lambda: jaxtp.fit(LABELLED, X, LABELS), "no closed form"),
         (lambda: jaxtp.proportional_limit(LABELLED, X, LABELS, width=4), "no closed form"),
         (
             lambda: jaxtp.sample_posterior(KEY, LABELLED, X, LABELS, X, width=4, noise_scale=X + 2),

@@ -55,7 +55,7 @@ def test_rows_are_standardised_and_chosen_by_the_data_seed(tmp_path):
         ("[model]\na = 2\nvariance = 1", "variance would have no effect"),
         ("[data]\nrows = 4", "no effect without --data"),
         ("widths = []", r"widths must be a list \(each entry a whole number or a list"),
-        ("[model]\nweight_var = true", "model.weight_var must be a number or a list"),
+        ("[model]\nweight_var = true", "model.weight_var must be a number or a prior"),
         ("[sampler]\nnum_warmup = 1.5", "sampler.num_warmup must be a whole number, got 1.5"),
         ("[sampler]\nlayer = 2", r"unknown key 'layer' in \[sampler\]"),
         ("model = 3", r"model must be a table, written \[model\]"),

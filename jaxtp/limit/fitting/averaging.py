@@ -44,15 +44,20 @@ class _Point(NamedTuple):
     gradient: np.ndarray
 
 
+def _power(matrix: np.ndarray, power: float, least: float) -> np.ndarray:
+    """The symmetric one, which does not depend on how `eigh` chooses its vectors."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * values.clip(least) ** power) @ vectors.T
+
+
 def _axes(objective: Objective, peak: Theta) -> np.ndarray:
     """In rows, steps along which the posterior is about standard normal near its peak."""
     prior = objective.hyperprior
-    own = np.eye(len(peak))[prior.tied]
-    apart = prior.spread * (own - prior.tied / max(prior.tied.sum(), 1))
-    _, lengths, directions = np.linalg.svd(np.vstack([prior.common_axes(), apart]), False)
-    axes = (lengths[:, None] * directions)[lengths > 1e-9]
-    precisions, turned = np.linalg.eigh(curvature(objective, peak, axes))
-    return (turned / np.sqrt(1 + precisions.clip(0))).T @ axes
+    apart = np.eye(len(peak))[prior.tied] - prior.tied / max(prior.tied.sum(), 1)
+    steps = np.vstack([prior.common_axes(), prior.spread * apart])
+    free = prior.alone | prior.tied
+    axes = _power((steps.T @ steps)[free][:, free], 0.5, least=0) @ np.eye(len(peak))[free]
+    return _power(np.eye(len(axes)) + curvature(objective, peak, axes), -0.5, least=1) @ axes
 
 
 def draw_settings(

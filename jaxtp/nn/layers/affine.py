@@ -27,7 +27,7 @@ class Affine(Layer):
             self.weight_var = as_setting(weight_var, "weight_var")
             self.bias_var = as_setting(bias_var, "bias_var")
         except JaxtpError as error:
-            if not isinstance(weight_var, int):
+            if isinstance(weight_var, str) or isinstance(bias_var, str):
                 raise
             raise JaxtpError(
                 f"{error} A layer takes no width: that comes with each call."
