@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,19 @@ def uci_split(folder, name, index):
     line = (Path(folder) / f"{name}.splits.txt").read_text().splitlines()[index]
     test = np.isin(np.arange(len(table)), np.array(line.split(), int))
     return table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1]
+
+
+def run_jobs(parser, jobs):
+    """Run those of these functions that the command names, each on the parsed arguments."""
+    import jax
+
+    import jaxtp
+
+    by_name = {job.__name__: job for job in jobs}
+    parser.add_argument("jobs", nargs="+", choices=by_name)
+    arguments = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)  # For NUTS.
+    describe_machine()
+    warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
+    for name in arguments.jobs:
+        by_name[name](arguments)

@@ -6,13 +6,12 @@ Name the jobs to run. `benchmarks.neal` has the hard cases.
 import argparse
 import functools
 import math
-import warnings
 
 import jax
 from numpyro.distributions import HalfCauchy
 
 import jaxtp
-from benchmarks.common import describe_machine, header, row, timed
+from benchmarks.common import header, row, run_jobs, timed
 from tests.hyperpriors.problems import ANSWERS, answer, problem, worst
 
 KEY = jax.random.key(0)
@@ -62,16 +61,5 @@ def mixture(_):
             row(way, width, *(each and _times(width, each) for each in figures), seconds)
 
 
-def main():
-    jobs = {job.__name__: job for job in (references, precision, mixture)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="+", choices=jobs)
-    arguments = parser.parse_args()
-    describe_machine()
-    warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
-    for name in arguments.jobs:
-        jobs[name](arguments)
-
-
 if __name__ == "__main__":
-    main()
+    run_jobs(argparse.ArgumentParser(description=__doc__), (references, precision, mixture))

@@ -9,7 +9,6 @@ import functools
 import itertools
 import math
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import numpy as np
 from scipy import special, stats
 
 import jaxtp
-from benchmarks.common import describe_machine, header, peak_gb, row, timed
+from benchmarks.common import header, peak_gb, row, run_jobs, timed
 from jaxtp._core.cores import count_cores
 from jaxtp._numerics.mixing import mixing
 from jaxtp.likelihoods import Bernoulli, Categorical
@@ -274,20 +273,11 @@ JOBS = (references, linear, precision, coverage, speed, term, digits, classifier
 
 
 def main():
-    jobs = {job.__name__: job for job in JOBS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="+", choices=jobs)
-    parser.add_argument("--neal", help="the folder of Neal's examples")
+    parser.add_argument("--neal", default="neal", help="the folder of Neal's examples")
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--tables", nargs="+", default=["breast_cancer", "wine", "digits"])
-    arguments = parser.parse_args()
-    if {"speed", "term"} & set(arguments.jobs) and arguments.neal is None:
-        parser.error("speed and term need --neal")
-    jax.config.update("jax_enable_x64", True)  # For NUTS.
-    describe_machine()
-    warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
-    for name in arguments.jobs:
-        jobs[name](arguments)
+    run_jobs(parser, JOBS)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import argparse
 import functools
 import math
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from numpyro.distributions import InverseGamma
 from scipy import stats
 
 import jaxtp
-from benchmarks.common import RESULTS, describe_machine, header, row, timed
+from benchmarks.common import RESULTS, header, row, run_jobs, timed
 from jaxtp._core.cores import count_cores
 from jaxtp._numerics.mixing import mixing
 from jaxtp.likelihoods import Bernoulli, Categorical
@@ -117,7 +116,7 @@ def _nuts(model, x, y, width, seconds):
     """The same a second, from four chains that share the cores, and the gradients of a draw."""
     from numpyro.infer import NUTS
 
-    kernel, names = NUTS(jaxtp.numpyro_model(model, width)), None
+    kernel = NUTS(jaxtp.numpyro_model(model, width))
     first = kernel.init(KEY, NUTS_WARMUP, None, (x, y), {})
     names = [name for name in first.z if name.endswith(("_var", "_scale"))]
     step = jax.jit(lambda state: kernel.sample(state, (x, y), {}))
@@ -189,20 +188,13 @@ def widths(arguments):
 
 
 def main():
-    jobs = {job.__name__: job for job in (scores, speed, widths)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("jobs", nargs="+", choices=jobs)
     parser.add_argument("--examples", nargs="+", default=["regression", "binary", "three_classes"])
     parser.add_argument("--seconds", type=float, default=60, help="of NUTS, after its warm-up")
     parser.add_argument("--draws", type=int, default=2000, help="at each width")
     parser.add_argument("--budget", type=float, default=0.25, help="at each width")
-    arguments = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)  # For NUTS.
-    describe_machine()
-    warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
-    for name in arguments.jobs:
-        jobs[name](arguments)
+    run_jobs(parser, (scores, speed, widths))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from scipy import stats
 from jaxtp._core.errors import JaxtpError, check_limit
 from jaxtp._core.precision import fresh, in_float64, to_host
 from jaxtp._distributions.uncertain import priors_of
-from jaxtp.finite.posterior import Draws
+from jaxtp.finite.posterior import Draws, trace_of
 from jaxtp.model.model import Model, check_model
 from jaxtp.model.unknowns.unknowns import Unknowns
 from jaxtp.plot.canvas import grid, share_legend
@@ -74,7 +74,9 @@ def hyperparameters(model: Model, draws: Draws, limit: Draws | None = None) -> "
 
     Example:
         ```python
-        jaxtp.plot.hyperparameters(model, draws, limit).savefig("hyperparameters.png")
+        unsure = jaxtp.Model(net, jaxtp.Fixed(1.0, noise_var="log_normal(-2, 1)"))
+        infinite = jaxtp.sample_posterior(key, unsure, x, y, x_test, width=np.inf)
+        jaxtp.plot.hyperparameters(unsure, infinite).savefig("hyperparameters.png")
         ```
     """
     named = {"draws": draws} if limit is None else {"limit": limit, "draws": draws}
@@ -85,6 +87,8 @@ def hyperparameters(model: Model, draws: Draws, limit: Draws | None = None) -> "
         "draws": ("posterior of the network", "C0"),
         "limit": ("posterior of the limit", GREEN),
     }
+    if limit is None and trace_of(draws).is_limit:
+        styles["draws"] = styles["limit"]
     logs = {name: np.log(unknowns.by_score(each.hyperparameters)) for name, each in named.items()}
     places, densities = _log_priors(unknowns)
     columns = min(unknowns.count, _COLUMNS)

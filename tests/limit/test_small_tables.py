@@ -175,7 +175,7 @@ def test_refits_that_start_at_the_fit_score_as_those_from_the_start_do(monkeypat
     monkeypatch.setattr(validation, "highest_peak", lambda *a: climbs.append(1) or highest_peak(*a))
 
     def loss():
-        law = validation.left_out(fitted.model, *fitted._data)
+        law = validation.left_out(fitted.model, (), *fitted._data).law
         return -float(law.log_prob(fitted._data[1]).mean())
 
     from_the_fit = loss()
