@@ -164,7 +164,10 @@ def speed(arguments):
 
 
 def widths(arguments):
-    """Each error is that of the difference from the limit's score, over the test rows."""
+    """Each error is that of the difference from the limit's score, over the test rows.
+
+    A hollow point failed its checks.
+    """
     header("Example", "Width", "Log probability", "Less the limit's", "Wrong", "Passes", "s")
     figure, axes = grid(1, len(arguments.examples), (3.6, 2.8))
     for ax, name in zip(axes.flat, arguments.examples, strict=True):

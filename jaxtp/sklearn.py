@@ -145,7 +145,8 @@ class LimitClassifier(ClassifierMixin, BaseEstimator):
         activation: As in `MLP`, or `auto` to choose by that bound.
         depth: The number of hidden layers, or `auto`.
         max_fit_rows: With more rows, fit the settings on a subset of this size.
-        average: Whether predictions average over the hyperparameters' posterior.
+        average: Whether predictions average over the hyperparameters' posterior. With `auto` they
+            do not, since that scored worse.
         random_state: Chooses that subset and those draws.
 
     Attributes:
