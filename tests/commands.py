@@ -36,6 +36,7 @@ def start(*arguments, command=COMMAND, **options):
         [*command, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
+        pipesize=2**20,  # XLA may log kilobytes for each cached program, before anyone reads.
         text=True,
         env=environment(),
         **options,

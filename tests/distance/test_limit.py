@@ -95,7 +95,7 @@ def test_a_sampler_with_the_wrong_noise_stops_converging(key):
 
     def marginal(model, width):
         sampled = build_problem(model, X, Y, X_TEST, width, float, options)
-        return measure(key, sampled, limit, options).drawn.marginal.mean.value
+        return measure(key, sampled, limit, options).drawn.assessed.marginal.mean.value
 
     def fall(model):
         return marginal(model, 512) / marginal(model, 2048)

@@ -39,7 +39,7 @@ def test_importance_matches_the_references(key, name):
 )
 def test_the_chains_match_the_references(key, method, name, width):
     options = {"width": width, "method": method, "log_evidence": method == "hmc"}
-    draws = jaxtp.sample_posterior(key, *problem(name), **options)
+    draws = jaxtp.sample_posterior(key, *problem(name), num_samples=12_000, **options)
     assert worst(draws, answer(name, width)) < LIMIT
     assert worst(draws, answer(name, 8 if width != 8 else 2)) > LIMIT
 
