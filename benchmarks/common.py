@@ -81,3 +81,19 @@ def run_jobs(parser, jobs):
     warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
     for name in arguments.jobs:
         by_name[name](arguments)
+
+
+def print_misses(problems, draw):
+    """Each sampler's worst miss on a module of reference problems, in the limit and at two widths.
+
+    `draw(*problem, width=, method=)` samples one.
+    """
+    header("Problem", "Method", "Limit", "Width 8", "Width 2")
+    for name in problems.ANSWERS:
+        for method in ("importance", "hmc", "gibbs"):
+            misses = []
+            for width in (np.inf, 8, 2):
+                draws = draw(*problems.problem(name), width=width, method=method)
+                miss = problems.worst(draws, problems.answer(name, width))
+                misses.append(f"{miss:.1f}{'' if draws.diagnostics.ok else ' (flagged)'}")
+            row(name, method, *misses)

@@ -5,14 +5,14 @@ Name the jobs to run. `benchmarks.neal` has the hard cases.
 
 import argparse
 import functools
-import math
 
 import jax
 from numpyro.distributions import HalfCauchy
 
 import jaxtp
-from benchmarks.common import header, row, run_jobs, timed
-from tests.hyperpriors.problems import ANSWERS, answer, problem, worst
+from benchmarks.common import header, print_misses, row, run_jobs, timed
+from tests.hyperpriors import problems
+from tests.hyperpriors.problems import ANSWERS, problem
 
 KEY = jax.random.key(0)
 measure = functools.partial(jaxtp.distance_to_limit, KEY, progress=False)
@@ -24,16 +24,12 @@ def _times(width, estimate):
 
 def references(_):
     """The worst miss over the means, the spreads, the hyperparameters and any evidence."""
-    header("Problem", "Method", "Limit", "Width 8", "Width 2")
-    for name in ANSWERS:
-        for method in ("importance", "hmc", "gibbs"):
-            misses = []
-            for width in (math.inf, 8, 2):
-                options = {"method": method, "log_evidence": method == "hmc", "progress": False}
-                draws = jaxtp.sample_posterior(KEY, *problem(name), width=width, **options)
-                miss = worst(draws, answer(name, width))
-                misses.append(f"{miss:.1f}{'' if draws.diagnostics.ok else ' (flagged)'}")
-            row(name, method, *misses)
+
+    def draw(*arguments, width, method):
+        options = {"method": method, "log_evidence": method == "hmc", "progress": False}
+        return jaxtp.sample_posterior(KEY, *arguments, width=width, **options)
+
+    print_misses(problems, draw)
 
 
 def precision(_):

@@ -17,11 +17,12 @@ import numpy as np
 from scipy import special, stats
 
 import jaxtp
-from benchmarks.common import header, peak_gb, row, run_jobs, timed
+from benchmarks.common import header, peak_gb, print_misses, row, run_jobs, timed
 from jaxtp._core.cores import count_cores
 from jaxtp._numerics.mixing import mixing
 from jaxtp.likelihoods import Bernoulli, Categorical
-from tests.likelihoods.problems import ANSWERS, answer, linear_problem, problem, worst
+from tests.likelihoods import problems
+from tests.likelihoods.problems import ANSWERS, linear_problem, problem, worst
 
 KEY = jax.random.key(0)
 CHAINS, NUTS_WARMUP = 4, 300
@@ -31,15 +32,7 @@ measure = functools.partial(jaxtp.distance_to_limit, progress=False)
 
 def references(_):
     """The worst miss over the means, standard deviations, probabilities and the evidence."""
-    header("Problem", "Method", "Limit", "Width 8", "Width 2")
-    for name in ANSWERS:
-        for method in ("importance", "hmc", "gibbs"):
-            misses = []
-            for width in (math.inf, 8, 2):
-                draws = sample(KEY, *problem(name), width=width, method=method, num_samples=8000)
-                miss = worst(draws, answer(name, width))
-                misses.append(f"{miss:.1f}{'' if draws.diagnostics.ok else ' (flagged)'}")
-            row(name, method, *misses)
+    print_misses(problems, functools.partial(sample, KEY, num_samples=8000))
 
 
 def linear(_):

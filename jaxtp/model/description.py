@@ -6,7 +6,14 @@ from typing import Any, TypeAlias
 import jax
 
 from jaxtp._core.errors import JaxtpError, unknown
-from jaxtp._core.options.models import FAMILY_OPTIONS, PRIORS, prior_options
+from jaxtp._core.options.models import (
+    FAMILY_OPTIONS,
+    PRIORS,
+    SETTING,
+    SETTINGS,
+    model_options,
+    prior_options,
+)
 from jaxtp.model.likelihoods.description import USUAL, describe_likelihood, take_likelihood
 from jaxtp.model.model import Model
 from jaxtp.model.priors import conjugate  # noqa: F401 (It registers the built-in priors.)
@@ -14,10 +21,9 @@ from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
 from jaxtp.nn.description import build_layers, count_affine
 from jaxtp.nn.mlp import MLP
-from jaxtp.nn.network import SETTINGS, Sequential
+from jaxtp.nn.network import Sequential
 
 Description: TypeAlias = dict[str, Any]  # A model as JSON values.
-_MAY_HAVE_PRIORS = {*SETTINGS, "variance", "noise_var", "noise_ratio", "df"}
 
 
 def describe_model(model: Model) -> Description:
@@ -37,9 +43,9 @@ def depth_of(description: Description) -> int:
 
 def describes_priors(description: Description) -> bool:
     """Whether any field of the model that is described has a prior."""
+    fields = {each.name for each in model_options() if each.kind in (SETTING, SETTINGS)}
     return any(
-        isinstance(leaf, str)
-        and any(getattr(step, "key", None) in _MAY_HAVE_PRIORS for step in path)
+        isinstance(leaf, str) and any(getattr(step, "key", None) in fields for step in path)
         for path, leaf in jax.tree.leaves_with_path(description)
     )
 

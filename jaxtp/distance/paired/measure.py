@@ -186,7 +186,7 @@ class _Assessor:
                 nudged, still = map(sums, control)
                 differences = _with_control(differences, difference(nudged, still, _NUDGE))
         change = Change(likelihood, ruler, means_of(of_limit), differences, run.rounding)
-        return _Assessed(change, own, paired, problems, problem.tail_order > 1)
+        return _Assessed(change, own, paired, problems, has_mean=no_mean(problem) is None)
 
 
 def _coupling(own: Cloud, limit: Cloud, groups: int, rounding: float) -> Finding:
