@@ -4,6 +4,7 @@ concrete   900 rows until 400 draws are effective, in a fresh process with nothi
 gradient   the time of a gradient on 8,000 rows of power, against 800
 variance   the time and the error of `marginal` by `hmc`, against a release
 linear     a linear network on 1,000 rows, against its exact posterior
+evidence   that of narrow linear networks with more features than rows, against the exact value
 """
 
 import argparse
@@ -114,8 +115,26 @@ def linear(arguments):
         row(features, widths, found.diagnostics.method, *misses, seconds)
 
 
+def evidence(arguments):
+    header("Rows", "Features", "Widths", "Prior", "Exact", "Annealed", "Checks", "Seconds")
+    cases = [
+        (400, 784, (16, 16), jaxtp.InverseGamma(3.0, 2.0, 0.1), 0.3),
+        (200, 300, (8, 8), jaxtp.Fixed(1.0, 0.01), 0.1),
+        (300, 500, (8,), jaxtp.Fixed(1.0, 0.1), 0.3),
+        (300, 400, (32, 32), jaxtp.InverseGamma(3.0, 2.0, 1.0), 1.0),
+    ]
+    for rows, features, widths, prior, noise in cases:
+        model = jaxtp.Model(exactly.linear_problem("student", 1, len(widths))[0].net, prior)
+        data = exactly.wide_table(rows, features, noise)
+        options = {"width": widths, "log_evidence": True, "progress": False}
+        found, seconds = timed(jaxtp.sample_posterior, jax.random.key(0), model, *data, **options)
+        exact = exactly.exact_posterior(prior, widths, *data).log_evidence
+        checks = " ".join(found.diagnostics.problems) or "pass"
+        row(rows, features, widths, prior, f"{exact:.2f}", found.log_evidence, checks, seconds)
+
+
 def main():
-    parts = {part.__name__: part for part in (concrete, gradient, variance, linear)}
+    parts = {part.__name__: part for part in (concrete, gradient, variance, linear, evidence)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -79,6 +79,14 @@ def table_problem(rows, features, depth):
     return jaxtp.Model(net, jaxtp.InverseGamma(3.0, 2.0, 2.0)), x, y, x_test
 
 
+def wide_table(rows, features, noise):
+    """(x, y, x_test) with more features than rows, a linear signal of size one, and this noise."""
+    random = np.random.default_rng(1)
+    x, x_test = np.split(random.normal(size=(rows + 4, features)), [rows])
+    signal = x @ random.normal(size=features) / np.sqrt(features)
+    return x, signal + noise * random.normal(size=rows), x_test
+
+
 def misses(draws, exact):
     """By how many standard errors `draws` miss each figure, at worst."""
 

@@ -68,6 +68,7 @@ class Target(eqx.Module):
 
     problem: Problem
     widths: tuple[int, ...] = eqx.field(static=True)
+    blur: Scalar | None = eqx.field(default=None, kw_only=True)
 
     @property
     def stack(self) -> Stack:
@@ -82,6 +83,10 @@ class Target(eqx.Module):
     def with_problem(self, problem: Problem) -> "Target":
         """The same latent, recorded at other test points or with other observables."""
         return dataclasses.replace(self, problem=problem)
+
+    def for_steps_of(self, size: Scalar) -> "Target":
+        """The same evidence, with a gradient that is smooth on the scale of such steps."""
+        return dataclasses.replace(self, blur=jnp.asarray(size, self.problem.x.dtype))
 
     def given(self, latent: Latent) -> "Target":
         """The target whose hyperparameters are known to be this latent's."""
@@ -133,7 +138,7 @@ class Target(eqx.Module):
             assert known.problem.chosen is not None
             return known.log_evidence(latent) + known.problem.chosen.log_weight
         stack, observations = self.stack, self.problem.observations()
-        features = stack.latent_features(latent.hidden, self.training_inputs())
+        features = stack.latent_features(latent.hidden, self.training_inputs(), self.blur)
         if self.in_feature_space:
             factorised = observations.on_features(stack.readout.design(features), joint=False)
         else:

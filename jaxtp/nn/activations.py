@@ -22,6 +22,8 @@ from jaxtp._numerics.closed_forms import PairKernel
 
 ActivationLike: TypeAlias = str | Callable[[Array], Array]
 
+_FINE_GRID = np.sinh(np.linspace(-5, 5, 2**15, dtype=np.float32))
+
 
 def _is_elementwise(fn: Callable[[Array], Array]) -> bool:
     """Whether it gives each entry of an array what it gives that entry alone."""
@@ -94,6 +96,7 @@ class BuiltIn(Activation):
     """An activation that can be rebuilt from its name. One that `saturates` is flat far out."""
 
     saturates: bool = False
+    kinked: bool = False
 
     def __repr__(self) -> str:
         return repr(self.name)
@@ -112,20 +115,37 @@ def roughly(activation: Activation) -> Callable[[Array], Array]:
     return activation
 
 
+def _slopes(activation: Activation) -> np.ndarray | None:
+    try:
+        return np.asarray(jax.grad(lambda z: activation(z).sum())(_FINE_GRID[None]))[0]
+    except (TypeError, ValueError, NotImplementedError):  # It has none, as `z > 0` has not.
+        return None
+
+
 @functools.cache
 def is_continuous(activation: Activation) -> bool:
     """Whether a derivative accounts for all its change: it has no jump and no false slope."""
     if isinstance(activation, BuiltIn):
         return True
-    z = np.sinh(np.linspace(-5, 5, 2**15, dtype=np.float32))
-    try:
-        slopes = np.asarray(jax.grad(lambda z: activation(z).sum())(z[None]))[0]
-    except (TypeError, ValueError, NotImplementedError):  # It has none, as `z > 0` has not.
+    z = _FINE_GRID
+    if (slopes := _slopes(activation)) is None:
         return False
     changes = np.diff(np.asarray(activation(z[None]))[0])
     missed = np.abs(changes - np.diff(z) * (slopes[1:] + slopes[:-1]) / 2)
     importance = 1 / (1 + z[1:] ** 2)
     return bool(importance @ missed < 2e-3 * (importance @ np.abs(changes)))
+
+
+@functools.cache
+def is_kinked(activation: Activation) -> bool:
+    """Whether it is continuous and its slope is not."""
+    if isinstance(activation, BuiltIn):
+        return activation.kinked
+    with jax.ensure_compile_time_eval():
+        if not is_continuous(activation):
+            return False
+        slopes = np.asarray(_slopes(activation))[np.abs(_FINE_GRID) < 8]
+    return bool(np.abs(np.diff(slopes)).max() > 0.05 * np.abs(slopes).max())
 
 
 def leaky_relu(slope: float = 0.01) -> Activation:
@@ -144,7 +164,7 @@ def leaky_relu(slope: float = 0.01) -> Activation:
 def _leaky_relu(slope: float) -> BuiltIn:
     fn = functools.partial(jax.nn.leaky_relu, negative_slope=slope)
     kernel = functools.partial(closed_forms.leaky_relu, slope)
-    return BuiltIn(fn, kernel=kernel, name=f"leaky_relu({slope!r})")
+    return BuiltIn(fn, kernel=kernel, name=f"leaky_relu({slope!r})", kinked=True)
 
 
 def _gelu(z: Array) -> Array:
@@ -153,9 +173,11 @@ def _gelu(z: Array) -> Array:
 
 _NAMED: dict[str, Activation] = {
     "erf": BuiltIn(special.erf, kernel=closed_forms.erf, name="erf", saturates=True),
-    "relu": BuiltIn(jax.nn.relu, kernel=closed_forms.relu, name="relu"),
+    "relu": BuiltIn(jax.nn.relu, kernel=closed_forms.relu, name="relu", kinked=True),
     "leaky_relu": leaky_relu(),
-    "abs": BuiltIn(jnp.abs, kernel=functools.partial(closed_forms.leaky_relu, -1.0), name="abs"),
+    "abs": BuiltIn(
+        jnp.abs, kernel=functools.partial(closed_forms.leaky_relu, -1.0), name="abs", kinked=True
+    ),
     "gelu": BuiltIn(_gelu, kernel=closed_forms.gelu, name="gelu"),
     "sin": BuiltIn(jnp.sin, kernel=closed_forms.sin, name="sin"),
     "identity": BuiltIn(jax.nn.identity, kernel=closed_forms.identity, name="identity"),

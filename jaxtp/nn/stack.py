@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtp._core.trees import take_rows
-from jaxtp._core.types import Array, Count, Inputs, Key, Shape
+from jaxtp._core.types import Array, Count, Inputs, Key, Scalar, Shape
 from jaxtp.nn.layers.base import (
     Layer,
     Parameters,
@@ -126,11 +126,22 @@ class Stack(NamedTuple):
         )
         return last
 
-    def latent_features(self, latent: PerLayer[Parameters], inputs: Inputs) -> Inputs:
-        """What the readout sees at the training points, given the latent."""
-        last, _ = self.fold(
-            lambda layer, now, _, own: (layer.apply_latent(own, now), None), inputs, latent
-        )
+    def latent_features(
+        self, latent: PerLayer[Parameters], inputs: Inputs, blur: Scalar | None = None
+    ) -> Inputs:
+        """What the readout sees at the training points, given the latent.
+
+        With `blur`, the derivative suits steps that turn the latent by that angle.
+        """
+
+        def step(layer: Layer, now: Inputs, place: Place, own: Parameters) -> tuple[Inputs, None]:
+            if blur is None:
+                return layer.apply_latent(own, now), None
+            # A neuron moves with every layer up to its own.
+            layers = jnp.asarray(place.number + 1, now.dtype)
+            return layer.apply_blurred(own, now, blur * jnp.sqrt(layers)), None
+
+        last, _ = self.fold(step, inputs, latent)
         return last
 
     def sized(self, shape: Shape, widths: Sequence[int]) -> Iterator[Sized]:

@@ -15,7 +15,8 @@ from jaxtp.distance.measurement import Measurement
 from jaxtp.distance.paired.limit import in_the_limit, run_in_limit, score_beside_limit, score_names
 from jaxtp.finite.posterior import Draws, collect
 from jaxtp.finite.problem import Problem
-from jaxtp.finite.run.evidence import FoundEvidence, evidence_of
+from jaxtp.finite.run.annealing import FoundEvidence
+from jaxtp.finite.run.evidence import evidence_of
 from jaxtp.limit.process import Process
 
 _PICTURED_DRAWS = 1000

@@ -1,10 +1,9 @@
 """The log evidence where importance weights collapse, by annealing with the step of `hmc`.
 
-Each run raises the power of the evidence from 0 to 1, rests, and lowers it again. The way up tends
-to underestimate ln Z and the way down to overestimate it, so a gap shows a run that is too fast.
+Each run goes from the prior to the posterior, rests, and goes back. The way up tends to
+underestimate ln Z and the way down to overestimate it, so a gap shows a run that is too fast.
 """
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -12,183 +11,172 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxtp._core.devices import map_batch
 from jaxtp._core.memory import require_memory
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.progress import Report, part_of
 from jaxtp._core.reasons import Cause, Reason, Reasons
-from jaxtp._core.types import Count, Key
+from jaxtp._core.types import Key
 from jaxtp._numerics.bridge_sampling import PerRun, bridged_log_ratio
 from jaxtp._numerics.estimate import Estimate
 from jaxtp.finite.cost.budget import work_of
-from jaxtp.finite.records import not_finite
+from jaxtp.finite.run.tempering import POSTERIOR, RUNS, Runs, Tempering, mean_steps
 from jaxtp.finite.samplers.trajectory import (
     EXTRA_EVALUATIONS,
     MOST_STEPS,
     QUARTER,
     ROUGH_SHARE,
     Dynamics,
-    Point,
-    Transition,
-    quarter_turn,
     rough_gradients_serve,
 )
 from jaxtp.finite.target import Target
 
 PerStage = Float[np.ndarray, " stages"]
-_RUNS = 16
-_PILOT_RISE = 0.25  # Of the power's logarithm, in each stage.
 _FEWEST_STAGES = 16
+_PILOT_STRIDE = 0.7  # The distance between its stages.
+_PILOT_SHARE = 0.25  # Of the budget. With a longer route, no later run could be slow enough.
 _ACCEPTANCE = 0.8
 _MOST_GAP = 6.0  # Further apart, the values of the two ways hardly overlap.
+_AIMED_GAP = 4.0
+_MEMORY = 4.5  # The gap is about this times the squared distance, over the stages.
 _NOTE = "annealing"
 
 
-class Annealed(NamedTuple):
-    """The log evidence, and any reason not to trust it."""
+class FoundEvidence(NamedTuple):
+    """ln p(y | x), if it could be had, and otherwise why not."""
 
-    log_evidence: Estimate
-    problems: Reasons
-
-
-class _Stage(NamedTuple):
-    key: Key
-    number: Count
-    dynamics: Dynamics
-    size: float
-
-
-class _Run(NamedTuple):
-    number: Count
-    point: Point
-
-
-def _start(stage: _Stage, number: Count) -> Point:
-    latent = stage.dynamics.target.sample_latent(jax.random.fold_in(stage.key, number))
-    return stage.dynamics.at(latent)
-
-
-def _move(stage: _Stage, run: _Run) -> Transition:
-    turn_key, move_key = jax.random.split(jax.random.fold_in(stage.key, _RUNS + stage.number))
-    turn = quarter_turn(turn_key, stage.size, MOST_STEPS)
-    return stage.dynamics.transition(jax.random.fold_in(move_key, run.number), run.point, turn)
-
-
-class _Runs:
-    """Independent runs, which start at draws from the prior."""
-
-    def __init__(self, key: Key, dynamics: Dynamics) -> None:
-        self._stage = _Stage(key, 0, dynamics, QUARTER)
-        self._points = map_batch(_start, self._stage, np.arange(_RUNS))
-        if not np.isfinite(self.log_evidences).all():
-            raise not_finite(dynamics.target.problem)
-
-    @property
-    def log_evidences(self) -> PerRun:
-        return np.asarray(self._points.log_evidence, np.float64)
-
-    @property
-    def spread(self) -> float:
-        """The standard deviation of the log evidences, but for any run that lags far behind."""
-        lower, upper = np.quantile(self.log_evidences, [0.25, 0.75])
-        return float(upper - lower) / 1.35
-
-    def move(self, power: float, size: float) -> float:
-        """Move each run once at this power, and return the mean acceptance."""
-        dynamics = dataclasses.replace(self._stage.dynamics, power=float(power))
-        self._stage = _Stage(self._stage.key, self._stage.number + 1, dynamics, float(size))
-        moved = map_batch(_move, self._stage, _Run(np.arange(_RUNS), self._points))
-        self._points = moved.point
-        return float(np.mean(moved.acceptance))
+    estimate: Estimate | None
+    problems: Reasons = ()
 
 
 class _Route(NamedTuple):
-    """Powers from 0 to 1, the size of step that suits each, and how far each is from the prior.
+    """Places from the prior on, the size of step that suits each, and how far each is.
 
-    Distance is the integral of the log evidence's standard deviation. Stages that are equally far
-    apart give the least variance.
+    Distance is the sum of the standard deviations of the changes in the log weight. Stages that
+    are equally far apart give the least variance.
     """
 
-    powers: PerStage
+    places: PerStage
     sizes: PerStage
     distances: PerStage
 
     def in_stages(self, count: int) -> "_Route":
         distances = np.linspace(0, self.distances[-1], count + 1)
-        powers = np.interp(distances, self.distances, self.powers)
-        return _Route(powers, np.interp(powers, self.powers, self.sizes), distances)
+        places = np.interp(distances, self.distances, self.places)
+        return _Route(places, np.interp(distances, self.distances, self.sizes), distances)
+
+    @property
+    def evaluations(self) -> float:
+        """Those of the target, for one move of every run at each stage."""
+        return RUNS * float(np.sum(mean_steps(self.sizes) + EXTRA_EVALUATIONS))
 
 
-def _find_route(key: Key, dynamics: Dynamics, report: Report) -> _Route:
-    """A quick pass that tunes as it goes. The later runs must not, to stay unbiased."""
-    runs = _Runs(key, dynamics)
-    spreads, sizes, size = [runs.spread], [QUARTER], QUARTER
-    least = 0.2 / max(spreads[0], 1)
-    stages = math.ceil(-math.log(least) / _PILOT_RISE)
-    powers = np.append(0, np.geomspace(least, 1, stages))
-    for number, power in enumerate(powers[1:]):
-        report(number / stages, _NOTE)
-        size *= math.exp(runs.move(power, size) - _ACCEPTANCE)
-        size = float(np.clip(size, QUARTER / MOST_STEPS, QUARTER))
-        spreads.append(runs.spread)
-        sizes.append(size)
-    # The one keeps the distance rising where the evidence is constant.
-    distances = np.cumsum(np.diff(powers, prepend=0) * np.hypot(spreads, 1))
-    return _Route(powers, np.minimum.accumulate(sizes), distances)
+def _find_route(
+    key: Key, dynamics: Dynamics, way: Tempering, most: float, report: Report
+) -> _Route:
+    """A quick pass that tunes as it goes. The later runs must not, to stay unbiased.
+
+    It stops short of the posterior after `most` evaluations.
+    """
+    runs = Runs(key, dynamics)
+    route = _Route(np.zeros(1), np.full(1, QUARTER), np.zeros(1))
+    while (place := route.places[-1]) < POSTERIOR and route.evaluations < most:
+        report(place / POSTERIOR, _NOTE)
+        end = math.floor(place) + 1  # Up to here the log weight is linear in the place.
+        change = way.at(end)(runs.log_evidences) - way.at(place)(runs.log_evidences)
+        # The small part keeps the distance rising where the evidence is constant.
+        left = math.hypot(change.std(), 0.01 * (end - place))
+        share = min(_PILOT_STRIDE / left, 1)
+        place = end - (1 - share) * (end - place)
+        runs.resample(share * change)
+        size = route.sizes[-1]
+        for _ in range(2):
+            size *= math.exp((runs.move(way.at(place), size) - _ACCEPTANCE) / 2)
+            size = np.clip(size, QUARTER / MOST_STEPS, QUARTER)
+        route = _Route(*map(np.append, route, (place, size, route.distances[-1] + share * left)))
+    return route
 
 
 def _there_and_back(
-    key: Key, dynamics: Dynamics, route: _Route, report: Report
+    key: Key, dynamics: Dynamics, way: Tempering, route: _Route, report: Report
 ) -> tuple[PerRun, PerRun]:
-    """The sum of the log evidence times the change in power, on each run's way up and down."""
-    top = len(route.powers) - 1
+    """The estimates of ln Z from each run's way up, and from its way down."""
+    top = len(route.places) - 1
     order = [*range(1, top), *[top] * (top // 8 + 4), *range(top - 1, -1, -1)]
-    done = np.cumsum(1 / route.sizes[order]) / np.sum(1 / route.sizes[order])
-    runs, power = _Runs(key, dynamics), 0.0
-    up, down = np.zeros(_RUNS), np.zeros(_RUNS)
-    for stage, fraction in zip(order, done, strict=True):
-        change, power = route.powers[stage] - power, route.powers[stage]
-        up += max(change, 0) * runs.log_evidences
-        down += max(-change, 0) * runs.log_evidences
-        runs.move(power, route.sizes[stage])
+    done = np.cumsum(mean_steps(route.sizes[order]))
+    runs, law = Runs(key, dynamics), way.at(0)
+    up, down = np.full(RUNS, way.centre), np.full(RUNS, way.centre)
+    for stage, fraction in zip(order, done / done[-1], strict=True):
+        before, law = law, way.at(route.places[stage])
+        change = law(runs.log_evidences) - before(runs.log_evidences)
+        if law.place > before.place:
+            up += change
+        else:
+            down -= change
+        runs.move(law, route.sizes[stage])
         report(fraction, _NOTE)
     return up, down
 
 
 def require_room_to_anneal(target: Target) -> None:
     """Refuse a target whose runs do not fit in memory."""
-    needed = _RUNS * target.with_problem(target.problem.training()).gradient_cost().bytes
+    needed = RUNS * target.with_problem(target.problem.training()).gradient_cost().bytes
     what = f"Annealing at {target.problem.width_in_words} with {len(target.problem.x):,} rows"
     require_memory(needed, what, "Use log_evidence=False, fewer rows, or a smaller width.")
 
 
-def anneal(key: Key, target: Target, options: SamplerOptions, report: Report) -> Annealed:
-    """Make about `num_samples` moves, and more while the two ways disagree and `budget` allows."""
+def _absent(why: str) -> FoundEvidence:
+    text = f"There is no log_evidence: {why}. Raise budget."
+    return FoundEvidence(None, (Reason(Cause.ANNEALING_DISAGREES, text, remedies=("budget",)),))
+
+
+def anneal(
+    key: Key, target: Target, typical: float, options: SamplerOptions, report: Report
+) -> FoundEvidence:
+    """Make at least `num_samples` moves, and more while the two ways disagree and `budget` allows.
+
+    `typical` is a rough value of the target's log evidence in the posterior.
+    """
     require_room_to_anneal(target)
     target = target.with_problem(target.problem.training())
-    dynamics = Dynamics(target, rough_gradients_serve(key, target))
-    route = _find_route(jax.random.fold_in(key, 0), dynamics, part_of(report, 0, 0.1))
-
-    evaluations = np.mean(QUARTER / route.in_stages(_FEWEST_STAGES).sizes) + EXTRA_EVALUATIONS
+    way = Tempering.of(target, typical)
+    dynamics = Dynamics(target, rough_gradients_serve(key, target), way)
     gradient = target.gradient_cost().work * (ROUGH_SHARE if dynamics.rough else 1)
-    affordable = work_of(options.budget, _RUNS) / (2 * _RUNS * evaluations * gradient)
-    wanted = options.num_samples / (2 * _RUNS)
+    allowed = work_of(options.budget, RUNS) / gradient
+    pilot_key, pilot_report = jax.random.fold_in(key, 0), part_of(report, 0, 0.1)
+    route = _find_route(pilot_key, dynamics, way, _PILOT_SHARE * allowed / 2, pilot_report)
+    if route.places[-1] < POSTERIOR:
+        return _absent("the budget of work is too small for annealing to reach the posterior")
+    a_stage = 2 * route.evaluations / len(route.places)
+    affordable = max((allowed - 2 * route.evaluations) / a_stage, _FEWEST_STAGES)
+    wanted = _MEMORY * route.distances[-1] ** 2 / _AIMED_GAP
+    wanted = max(wanted, options.num_samples / (2 * RUNS), _FEWEST_STAGES)
     while True:
-        stages = int(max(min(wanted, affordable), _FEWEST_STAGES))
-        own_key = jax.random.fold_in(key, stages)
-        up, down = _there_and_back(
-            own_key, dynamics, route.in_stages(stages), part_of(report, 0.1, 1)
-        )
+        # With less than twice as much, a run that falls short could not be followed by a longer.
+        stages = int(affordable if affordable < 2 * wanted else wanted)
+        own_key, own_route = jax.random.fold_in(key, stages), route.in_stages(stages)
+        up, down = _there_and_back(own_key, dynamics, way, own_route, part_of(report, 0.1, 1))
         gap = float(np.mean(down - up))
-        if gap <= _MOST_GAP:
-            return Annealed(bridged_log_ratio(up, down), ())
+        print(
+            "DBG",
+            route.distances[-1],
+            stages,
+            affordable,
+            a_stage / 32,
+            up.mean(),
+            up.std(),
+            down.mean(),
+            down.std(),
+            route.sizes[::-10].round(3),
+            route.places[::-10].round(3),
+            flush=True,
+        )
+        if abs(gap) <= _MOST_GAP:
+            return FoundEvidence(bridged_log_ratio(up, down))
         affordable -= stages
-        if affordable < 1.5 * stages:
-            problem = Reason(
-                Cause.ANNEALING_DISAGREES,
-                f"The budget of work was spent before log_evidence was sound: annealing gives "
-                f"{up.mean():.1f} going up and {down.mean():.1f} going down. Raise budget.",
-                remedies=("budget",),
+        if affordable < stages * abs(gap) / _MOST_GAP:  # The gap falls as one over the stages.
+            needed = options.budget * stages * abs(gap) / _AIMED_GAP * a_stage / allowed
+            return _absent(
+                f"annealing gives {up.mean():.1f} going up and {down.mean():.1f} going down, and "
+                f"needs a budget of about {max(1.2 * needed, 2 * options.budget):.2g}"
             )
-            return Annealed(Estimate(bridged_log_ratio(up, down).value, gap / 2), (problem,))
-        wanted = 1.5 * stages * gap / _MOST_GAP  # The gap falls as one over the stages.
+        wanted = stages * abs(gap) / _AIMED_GAP

@@ -11,7 +11,7 @@ from jaxtp.finite.records import Batch, Record, Steps
 from jaxtp.finite.samplers.base import AnySampler, State, Tally
 
 # Raise this when the same key and state would give other draws. Version 1 had no number.
-CHECKPOINT_VERSION = 7
+CHECKPOINT_VERSION = 8
 
 
 class Snapshot(NamedTuple):

@@ -1,25 +1,16 @@
 """The log evidence of a finished run: its own where that is sound, or else from annealing."""
 
-from typing import NamedTuple
-
 import jax
 
 from jaxtp._core.errors import TooLargeError
 from jaxtp._core.progress import Report
-from jaxtp._core.reasons import Cause, Reason, Reasons
+from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import Key
-from jaxtp._numerics.estimate import Estimate
-from jaxtp.finite.run.annealing import anneal
+from jaxtp._numerics.statistics import normalised
+from jaxtp.finite.run.annealing import FoundEvidence, anneal
 from jaxtp.finite.run.driver import AnyRun
 
 _ANNEALING_STREAM = 2**31 + 1  # Far beyond the keys of any split, which the run uses.
-
-
-class FoundEvidence(NamedTuple):
-    """ln p(y | x), if it could be had, and any reason not to trust it."""
-
-    estimate: Estimate | None
-    problems: Reasons = ()
 
 
 def evidence_of(key: Key, run: AnyRun, report: Report) -> FoundEvidence:
@@ -29,8 +20,9 @@ def evidence_of(key: Key, run: AnyRun, report: Report) -> FoundEvidence:
     if own.log_evidence is not None and (own.diagnostics.ok or not len(run.problem.x)):
         return FoundEvidence(own.log_evidence)
     own_key = jax.random.fold_in(key, _ANNEALING_STREAM)
+    log_evidences = run.column(lambda record: record.log_evidence)
+    typical = float(normalised(run.log_weights) @ log_evidences)
     try:
-        annealed = anneal(own_key, sampler.target, sampler.options, report)
+        return anneal(own_key, sampler.target, typical, sampler.options, report)
     except TooLargeError as error:  # The draws should not be lost for it.
-        return FoundEvidence(own.log_evidence, (Reason(Cause.TOO_LARGE, str(error)),))
-    return FoundEvidence(annealed.log_evidence, annealed.problems)
+        return FoundEvidence(None, (Reason(Cause.TOO_LARGE, str(error)),))

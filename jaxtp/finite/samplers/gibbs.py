@@ -192,7 +192,7 @@ class TreesAlone(Gibbs):
         # Early trees, far from the posterior and with tiny steps, are cut short.
         most = jnp.where(clock.is_warming, 3 + clock.iteration // 5, _MOST_DEPTH)
         depth = jnp.ceil(jnp.log2(_TREE_LENGTH / size + 1)).clip(1, most.clip(max=_MOST_DEPTH))
-        tree = _nuts(key, target, chain.latent, size, depth.astype(int))
+        tree = _nuts(key, target.for_steps_of(size), chain.latent, size, depth.astype(int))
         latent = tree.latent
         if has_centred_step(target):
             latent = centred_step(key, target, Point(latent, target.log_evidence(latent))).latent

@@ -1,15 +1,17 @@
-"""One step of Hamiltonian Monte Carlo on the prior times a power of the evidence.
+"""One step of Hamiltonian Monte Carlo on the prior times the evidence.
 
 A step moves the standard normal prior exactly, as a rotation, and halfway through it takes a kick
-of the evidence's gradient. So the wider the network, the fewer steps it needs. The stiffest
-direction limits their size, which is why splittings with several kicks a step gain nothing.
+of the evidence's gradient. So the wider the network, the fewer steps it needs.
 
 A kick keeps volume and can be undone, whatever function of the position it follows. So the kicks
-may follow a gradient in float32, which takes half the time, while the test that accepts a
-trajectory takes the evidence in full precision. The draws stay exact.
+may follow a gradient in float32, which takes half the time, and one whose kinks are smoothed,
+which allows far longer steps. The test that accepts a trajectory takes the true evidence in full
+precision, so the draws stay exact.
 """
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -29,14 +31,25 @@ MOST_STEPS = 512
 DIVERGENCE = 1000.0  # The error in the energy beyond which a trajectory has blown up.
 EXTRA_EVALUATIONS = 4  # Drawing the momentum and testing the end cost about this many gradients.
 ROUGH_SHARE = 0.55  # The work of a gradient in float32, as a share of that in float64.
+_MOST_TAPERED = 4
 _ROUGH_WORK = 3e5  # A cheaper gradient gains too little from float32.
 
 
 class Turn(NamedTuple):
-    """A trajectory: `steps` steps, each a turn by `size`."""
+    """A trajectory: `steps` steps, each a turn by `size` but for a few at both ends."""
 
     size: Scalar
     steps: Count
+
+    def size_of(self, number: Count) -> Scalar:
+        """That of one step, and zero before the first. They are the same read backwards.
+
+        A stiff direction's energy errs only where the size of the steps changes faster than that
+        direction swings, as at an abrupt start or stop. So the steps of a long trajectory taper.
+        """
+        tapered = jnp.minimum(self.steps // 8, _MOST_TAPERED)
+        from_end = jnp.minimum(number + 1, self.steps - number)
+        return self.size * jnp.sin(QUARTER * jnp.minimum(from_end / (tapered + 1), 1))
 
 
 def quarter_turn(key: Key, largest: Scalar | float, most_steps: Count) -> Turn:
@@ -81,11 +94,14 @@ def rotate(position: Tree, momentum: Tree, angle: Scalar) -> tuple[Tree, Tree]:
 
 
 class Dynamics(eqx.Module):
-    """The motion on a target. If `rough`, the kicks follow a gradient in float32."""
+    """The motion on a target. If `rough`, the kicks follow a gradient in float32.
+
+    A `log_weight` is a function of the log evidence, which takes its place.
+    """
 
     target: Target
     rough: bool = eqx.field(static=True)
-    power: Scalar | float = 1.0
+    log_weight: Callable[[Scalar], Scalar] | None = None
 
     @property
     def _dtype(self) -> np.dtype:
@@ -95,33 +111,41 @@ class Dynamics(eqx.Module):
         """The point of a latent."""
         return Point(latent, self.target.log_evidence(latent))
 
+    def _weighed(self, log_evidence: Scalar) -> Scalar:
+        return log_evidence if self.log_weight is None else self.log_weight(log_evidence)
+
     def gradient(self, latent: Latent) -> Latent:
         """What the kicks follow."""
-        if not self.rough:
-            return self.target.gradient(latent)
-        target, rounded = cast((self.target, latent), np.dtype(np.float32))
-        return cast(target.gradient(rounded), self._dtype)
+        target = self.target
+        if self.rough:
+            target, latent = cast((target, latent), np.dtype(np.float32))
+        gradient = jax.grad(lambda at: self._weighed(target.log_evidence(at)))(latent)
+        return cast(gradient, self._dtype)
 
-    def _integrate(self, position: Latent, momentum: Latent, turn: Turn) -> tuple[Latent, Latent]:
-        size = jnp.asarray(turn.size, self._dtype)
+    def integrate(self, position: Latent, momentum: Latent, turn: Turn) -> tuple[Latent, Latent]:
+        """The end of a trajectory. From there, the opposite momentum leads back."""
+        steering = dataclasses.replace(self, target=self.target.for_steps_of(turn.size))
+
+        def size_of(number: Count) -> Scalar:
+            return jnp.asarray(turn.size_of(number), self._dtype)
 
         def turn_and_kick(number: Count, phase: tuple[Latent, Latent]) -> tuple[Latent, Latent]:
-            position, momentum = rotate(*phase, jnp.where(number, size, size / 2))
-            push, gradient = self.power * size, self.gradient(position)
+            position, momentum = rotate(*phase, (size_of(number - 1) + size_of(number)) / 2)
+            push, gradient = size_of(number), steering.gradient(position)
             return position, jax.tree.map(lambda p, g: p + push * g, momentum, gradient)
 
         position, momentum = jax.lax.fori_loop(0, turn.steps, turn_and_kick, (position, momentum))
-        return rotate(position, momentum, size / 2)
+        return rotate(position, momentum, size_of(0) / 2)
 
     def _energy(self, point: Point, momentum: Latent) -> Scalar:
         squares = squared_norm(point.latent) + squared_norm(momentum)
-        return squares / 2 - self.power * point.log_evidence
+        return squares / 2 - self._weighed(point.log_evidence)
 
     def transition(self, key: Key, point: Point, turn: Turn) -> Transition:
         """A trajectory, and Metropolis's test of it."""
         momentum_key, accept_key = jax.random.split(key)
         momentum = self.target.sample_latent(momentum_key)
-        latent, last_momentum = self._integrate(point.latent, momentum, turn)
+        latent, last_momentum = self.integrate(point.latent, momentum, turn)
         end = self.at(latent)
         error = self._energy(end, last_momentum) - self._energy(point, momentum)
         error = jnp.where(jnp.isnan(error), jnp.inf, error)

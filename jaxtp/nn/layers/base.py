@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxtp._core.errors import JaxtpError
-from jaxtp._core.types import Array, Count, Inputs, Key, Shape
+from jaxtp._core.types import Array, Count, Inputs, Key, Scalar, Shape
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.random import parted
 from jaxtp.nn.moments import Moments
@@ -104,7 +104,7 @@ class Layer(eqx.Module):
     """One step of a network, at any width and in the limit.
 
     A layer's *latent* is the standard normal noise that a Markov chain moves. By default it is
-    the layer's weights; a layer that has something smaller overrides the last four methods.
+    the layer's weights; a layer that has something smaller overrides the methods that take one.
     Those take its weights as a latent too.
 
     Attributes:
@@ -206,6 +206,10 @@ class Layer(eqx.Module):
     def apply_latent(self, latent: Parameters, features: Inputs) -> Inputs:
         """Its outputs at the training points."""
         return self.apply(latent, features)
+
+    def apply_blurred(self, latent: Parameters, features: Inputs, blur: Scalar) -> Inputs:
+        """The same outputs. A slope that jumps is smoothed over this share of the inputs' size."""
+        return self.apply_latent(latent, features)
 
     def extend(self, key: Key, site: Site, signal: Features, points: Points) -> Features:
         """A draw of its outputs at all the points, given the latent."""

@@ -31,9 +31,9 @@ from jaxtp.nn.signals import Drawn, Features, Noise, Pulled, Signal, Undrawn
 _FEW_FEATURES = 32
 
 
-def _in_gram_space(fan_in: int, train: int) -> bool:
-    # Until the weights are twice as many, they cost less than Gram space's eigendecomposition.
-    return 2 * train <= fan_in
+def _in_gram_space(size: Size, train: int) -> bool:
+    # Fewer weights than this cost less than Gram space's eigendecomposition.
+    return 2 * train <= size.fan_in and 4 * train**2 <= size.fan_in * size.width
 
 
 def _is_weights(latent: Parameters) -> bool:
@@ -97,7 +97,7 @@ class Dense(Affine, Streamed):
 
     def work(self, size: Size, points: Points) -> Work:
         train = points.train
-        if _in_gram_space(size.fan_in, train):
+        if _in_gram_space(size, train):
             rows = train
             latent = train**2 * (0.14 * size.width + 0.4 * train + 60)
         else:
@@ -111,7 +111,7 @@ class Dense(Affine, Streamed):
         )
 
     def latent_shapes(self, size: Size, train: int) -> list[Shape]:
-        if _in_gram_space(size.fan_in, train):
+        if _in_gram_space(size, train):
             return [(train, size.width)]
         return self.weight_shapes(size)
 

@@ -4,12 +4,14 @@ import functools
 import math
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 
 from jaxtp._core.errors import JaxtpError
-from jaxtp._core.types import Count, Inputs
+from jaxtp._core.types import Array, Count, Inputs, Scalar
 from jaxtp._numerics import quadrature
 from jaxtp._numerics.closed_forms import PairKernel
-from jaxtp.nn.activations import Activation, is_continuous, roughly
+from jaxtp.nn.activations import Activation, is_continuous, is_kinked, roughly
 from jaxtp.nn.layers.base import (
     AnyMoments,
     Integration,
@@ -23,6 +25,10 @@ from jaxtp.nn.layers.base import (
 from jaxtp.nn.signals import Noise, Signal, Undrawn, least_block
 
 _QUADRATURE_WORK = 5e4  # Of the expectation for a pair of points, and its derivative.
+# Reaches and shares. Their sum is smooth on the scale of one reach, and its integral stays close
+# to the activation. They minimise the error in the energy of a neuron that crosses a kink.
+_SECANTS = ((0.8, 0.45), (1.6, 0.82), (3.2, -0.27))
+_LEAST_SQUARE = 1e-20
 
 
 def pair_kernel(activation: Activation, integration: Integration) -> PairKernel:
@@ -67,6 +73,18 @@ class Elementwise(Streamed):
 
     def apply(self, weights: Parameters, features: Inputs) -> Inputs:
         return self.activation(features)
+
+    def apply_blurred(self, latent: Parameters, features: Inputs, blur: Scalar) -> Inputs:
+        if not is_kinked(self.activation):
+            return self.activation(features)
+        z = jax.lax.stop_gradient(features)
+        size = jnp.sqrt(jnp.mean(z**2, axis=-1, keepdims=True) + _LEAST_SQUARE)
+
+        def secant(reach: Array) -> Inputs:
+            return (self.activation(z + reach) - self.activation(z - reach)) * (0.5 / reach)
+
+        slope = sum(share * secant(reach * blur * size) for reach, share in _SECANTS)
+        return self.activation(z) + (features - z) * slope
 
     def limit(self, moments: AnyMoments, integration: Integration) -> AnyMoments:
         return moments.through(pair_kernel(self.activation, integration))
