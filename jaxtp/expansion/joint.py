@@ -10,15 +10,15 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jaxtp._core.cores import in_background, serial_blas
+from jaxtp._core.cores import serial_blas
 from jaxtp._core.reasons import Cause, Reason
 from jaxtp._numerics.estimate import Halves, scaled
 from jaxtp.distance.gap import Finding
 from jaxtp.distance.joint.axes import Frame
-from jaxtp.distance.joint.bounds import flux_bound, flux_obstacle, flux_of
+from jaxtp.distance.joint.bounds import bounds_of, flux_obstacle
 from jaxtp.distance.joint.bracket import best_lower, on_a_line, raised_to
 from jaxtp.distance.joint.ellipses import Ellipses, transposed
-from jaxtp.distance.joint.projections import Limit, Mixed, basis_bound, variance_ratio
+from jaxtp.distance.joint.projections import Limit, variance_ratio
 from jaxtp.distance.marginal.distance import MarginalDistance
 from jaxtp.distance.reference import Reference
 from jaxtp.expansion.cost import GROUPS
@@ -96,14 +96,15 @@ def joint_term(
         return {"joint_lower": of_marginals, "joint_upper": Finding.absent(obstacle)}
     draws, width = _stand_in(frame, effects, probed)
     with serial_blas():
-        basis = in_background(lambda: basis_bound(Mixed(limit, draws), limit, GROUPS))
-        if obstacle is None:
-            flux = flux_bound(flux_of(random, frame, draws, refine=False, groups=GROUPS))
-            upper = _with_short_axes(coefficient(flux, width), hidden)
-        else:
-            upper = Finding.absent(obstacle)
-        lower = best_lower(marginal, [Halves(*(scaled(half, width) for half in basis.result()))])
-    lower = of_marginals if lower.doubts else lower  # A noisy basis must not hide a clear bound.
+        bounds = bounds_of(random, limit, draws, GROUPS)
+    if obstacle is None:
+        assert bounds.upper is not None
+        upper = _with_short_axes(coefficient(bounds.upper, width), hidden)
+    else:
+        upper = Finding.absent(obstacle)
+    candidates = [Halves(*(scaled(half, width) for half in each)) for each in bounds.lower]
+    lower = best_lower(marginal, candidates)
+    lower = of_marginals if lower.doubts else lower  # A noisy bound must not hide a clear one.
     return {"joint_lower": lower, "joint_upper": raised_to(upper, lower)}
 
 

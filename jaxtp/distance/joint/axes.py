@@ -66,6 +66,13 @@ class Frame(NamedTuple):
         squares = np.sum(cloud**2, axis=(1, 2)) / scale**2
         return np.asarray(self.law.log_prob(squares, self.dim)) - self.dim * math.log(scale)
 
+    def log_slope(self, cloud: Cloud) -> Float[np.ndarray, " cloud"]:
+        """The derivative of `log_density` in a point's squared length."""
+        square = np.sum(cloud**2, axis=(1, 2))
+        step = 1e-5 * (1 + square)
+        here, further = np.asarray(self.law.log_prob(np.array([square, square + step]), self.dim))
+        return (further - here) / step
+
     def standard_cloud(self, random: np.random.Generator, count: int) -> Cloud:
         """Draws of the law, whitened."""
         return self.law.sample_on_host(random, count, (len(self.scales), self.loc.shape[1]))

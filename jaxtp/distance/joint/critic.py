@@ -1,4 +1,4 @@
-"""A tighter lower bound on the joint W₁, from a trained 1-Lipschitz function g.
+"""A lower bound on the joint W₁, from a trained 1-Lipschitz function g.
 
 W₁ ≥ E_n g − E_∞ g = ∫ ∇g · m. The critic's weights are orthonormal and its activation sorts pairs
 of units (Anil, Lucas and Grosse, 2019), so its gradient has norm at most one. It is trained on
@@ -15,23 +15,26 @@ from jaxtyping import Float
 
 from jaxtp._core.cores import share_out
 from jaxtp._core.precision import dot
-from jaxtp._core.trees import take_rows
 from jaxtp._core.types import Array, Scalar
 from jaxtp._numerics.estimate import Estimate, Halves
-from jaxtp.distance.joint.axes import Frame
-from jaxtp.distance.joint.flux import Flux, measure_flux
-from jaxtp.distance.joint.paths import Paths
+from jaxtp.distance.joint.flux import Flux
 
 Vectors = Float[Array, "cloud coordinates"]
-_LAYERS = 4
-_UNITS = 32
-_STEPS = 2000
-_BATCH = 256
-_LEARNING_RATE = 0.02
+_LEAST_UNITS = 32
 _PROBE = 0.1  # The step of the finite difference, beside the points' typical length.
-_TRAINING_POINTS = 8192
-_SCORING_POINTS = 4096
-_TRAINING_GROUPS = 8
+
+
+class Training(NamedTuple):
+    """A critic's depth, and how it is trained."""
+
+    layers: int
+    steps: int
+    batch: int
+    learning_rate: float
+
+
+QUICK = Training(layers=3, steps=700, batch=128, learning_rate=0.03)
+THOROUGH = Training(layers=6, steps=3000, batch=256, learning_rate=0.015)
 
 
 class Critic(NamedTuple):
@@ -54,9 +57,9 @@ def _orthonormal(matrix: Array) -> np.ndarray:
     return (left @ right).astype(np.float32)
 
 
-def _untrained(random: np.random.Generator, coordinates: int) -> Critic:
-    units = int(np.clip(2 * coordinates, _UNITS, 4 * _UNITS))
-    shapes = [(coordinates, units)] + [(units, units)] * (_LAYERS - 1)
+def _untrained(random: np.random.Generator, coordinates: int, layers: int) -> Critic:
+    units = int(np.clip(2 * coordinates, _LEAST_UNITS, 4 * _LEAST_UNITS))
+    shapes = [(coordinates, units)] + [(units, units)] * (layers - 1)
     matrices: list[Array] = [_orthonormal(random.standard_normal(shape)) for shape in shapes]
     return Critic(matrices, [np.zeros(units, np.float32) for _ in shapes])
 
@@ -73,11 +76,12 @@ def _straightened(matrix: Array) -> Array:
     return matrix
 
 
-@jax.jit
-def _train(critic: Critic, points: Vectors, vectors: Vectors, batches: Array) -> Critic:
+def _train(
+    critic: Critic, points: Vectors, vectors: Vectors, batches: Array, rate: float
+) -> Critic:
     import optax
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
+    optimiser = optax.adam(optax.cosine_decay_schedule(rate, len(batches)))
 
     # g is piecewise linear, so ∇g · m would tell its kinks nothing. A difference along m does.
     def loss(critic: Critic, rows: Array) -> Scalar:
@@ -86,7 +90,7 @@ def _train(critic: Critic, points: Vectors, vectors: Vectors, batches: Array) ->
         ahead, behind = jnp.split(
             critic(jnp.vstack([points[rows] + probes, points[rows] - probes])), 2
         )
-        return dot(lengths, behind - ahead) / (_PROBE * _BATCH)
+        return dot(lengths, behind - ahead) / (_PROBE * len(rows))
 
     def step(
         now: tuple[Critic, optax.OptState], rows: Array
@@ -103,11 +107,17 @@ def _train(critic: Critic, points: Vectors, vectors: Vectors, batches: Array) ->
 
 
 @jax.jit
-def _slopes(critic: Critic, points: Vectors) -> Vectors:
-    return jax.grad(lambda points: critic(points).sum())(points)
+def _trained_slopes(
+    critic: Critic, points: Vectors, vectors: Vectors, batches: Array, rate: float, at: Vectors
+) -> Vectors:
+    """The gradient `at` other points of a critic that is trained on these."""
+    critic = _train(critic, points, vectors, batches, rate)
+    # Its last steps are tiny, so this makes the matrices orthonormal to rounding.
+    critic = critic._replace(matrices=jax.tree.map(_straightened, critic.matrices))
+    return jax.grad(lambda at: critic(at).sum())(at)
 
 
-def _score(random: np.random.Generator, training: Flux, scoring: Flux) -> Estimate:
+def _score(random: np.random.Generator, plan: Training, training: Flux, scoring: Flux) -> Estimate:
     unit = np.median(np.linalg.norm(training.cloud, axis=1))
 
     def inputs(flux: Flux) -> Vectors:
@@ -115,26 +125,15 @@ def _score(random: np.random.Generator, training: Flux, scoring: Flux) -> Estima
 
     vectors = training.vectors.whole
     vectors = vectors / (np.linalg.norm(vectors, axis=1).mean() or 1)
-    batches = random.integers(len(vectors), size=(_STEPS, _BATCH), dtype=np.int32)
-    critic = _untrained(random, vectors.shape[1])
-    critic = _train(critic, inputs(training), vectors.astype(np.float32), batches)
-    critic = critic._replace(matrices=[_orthonormal(matrix) for matrix in critic.matrices])
+    batches = random.integers(len(vectors), size=(plan.steps, plan.batch), dtype=np.int32)
+    critic = _untrained(random, vectors.shape[1], plan.layers)
+    data = inputs(training), vectors.astype(np.float32), batches
+    slopes = _trained_slopes(critic, *data, plan.learning_rate, inputs(scoring))
+    return scoring.gain(np.asarray(slopes, np.float64))
 
-    return scoring.gain(np.asarray(_slopes(critic, inputs(scoring)), np.float64))
 
-
-def critic_bound(random: np.random.Generator, frame: Frame, paths: Paths, groups: int) -> Halves:
+def critic_bound(random: np.random.Generator, flux: Flux, plan: Training) -> Halves:
     """Each half's score of a critic that was trained on the other half of the draws."""
-    middle = len(paths.weights) // 2
-    first, second = take_rows(paths, slice(middle)), take_rows(paths, slice(middle, None))
-    jobs = [
-        (
-            own,
-            measure_flux(own, frame, training, _TRAINING_POINTS, _TRAINING_GROUPS),
-            measure_flux(own, frame, scoring, _SCORING_POINTS, groups // 2),
-        )
-        for own, training, scoring in zip(
-            random.spawn(2), (second, first), (first, second), strict=True
-        )
-    ]
+    first, second = flux.halves()
+    jobs = list(zip(random.spawn(2), (plan, plan), (second, first), (first, second), strict=True))
     return Halves(*share_out(lambda job: _score(*job), jobs))

@@ -41,20 +41,28 @@ class Flux(NamedTuple):
     """The flux at random points over their density, so that its mean over them is an integral.
 
     `sources` has the points that came from the widened limit, and then those from each stage.
-    `weights` are those of the groups of draws.
+    `weights` are those of the groups of draws. `density` is the limit's, over the points' own.
     """
 
     cloud: Float[np.ndarray, "cloud coordinates"]
     vectors: Jackknifed
     sources: list[np.ndarray]
     weights: Float[np.ndarray, " groups"]
+    density: PerPoint
 
-    def part(self, groups: slice, parity: int) -> "Flux":
-        """That of some groups of draws, at the even points or at the odd ones."""
-        whole, left_out = part_of_mean(self.vectors, self.weights, groups)
-        vectors = Jackknifed(whole[parity::2], left_out[:, parity::2])
-        sources = [rows[rows % 2 == parity] // 2 for rows in self.sources]
-        return Flux(self.cloud[parity::2], vectors, sources, self.weights[groups])
+    def halves(self, most_points: float = math.inf) -> tuple["Flux", "Flux"]:
+        """Those of the first and of the second half of the draws, each at points of its own."""
+        stride, middle = max(int(len(self.cloud) / most_points), 2), len(self.weights) // 2
+
+        def part(groups: slice, first: int) -> Flux:
+            points = slice(first, None, stride)
+            whole, left_out = self.vectors.whole[points], self.vectors.left_out[:, points]
+            vectors = part_of_mean(Jackknifed(whole, left_out), self.weights, groups)
+            sources = [rows[rows % stride == first] // stride for rows in self.sources]
+            weights = self.weights[groups]
+            return Flux(self.cloud[points], vectors, sources, weights, self.density[points])
+
+        return part(slice(middle), 0), part(slice(middle, None), 1)
 
     def gain(self, slopes: Float[np.ndarray, "cloud coordinates"]) -> Estimate:
         """∫ g (p_n − p_∞), which is ∫ ∇g · m, from the gradient of g at each point."""
@@ -197,7 +205,8 @@ def measure_flux(
         flow *= to_units
         total += flow if linear is None else controlled(flow, weights, linear * to_units)
     sums = total.reshape(groups, count, -1)
-    return Flux(frame.in_units_of_f(cloud), jackknife_mean(sums, weights), sources, weights)
+    vectors = jackknife_mean(sums, weights)
+    return Flux(frame.in_units_of_f(cloud), vectors, sources, weights, limit_density / density)
 
 
 class Length(NamedTuple):

@@ -33,6 +33,7 @@ from jaxtp.model.laws.scale_mixtures.shapes import MOST_LOG_RATIO
 
 _SMALLEST_SIDE = 256  # Fewer points give a potential so poor that its score is mostly noise.
 _CLOUDS = 2  # For each half of the draws.
+_SCORING_POINTS = 512
 _MOST_UNBALANCED = 0.25
 _SMOOTHING = 0.01  # Of the typical distance between a cloud's points.
 # A cloud resolves few dimensions, so it keeps only those that carry this share of the flux.
@@ -68,17 +69,14 @@ class _Half(NamedTuple):
 
 def _linear_excess(frame: Frame, change: Change, cloud: Cloud) -> Float[np.ndarray, "groups cloud"]:
     """The change in ln p_∞ at each point, to first order in each change of the limit."""
-    square = squared_norms(cloud)
-    step = 1e-5 * (1 + square)
-    log_density = frame.law.log_prob(np.array([square, square + step]), frame.dim)
-    slope = (log_density[1] - log_density[0]) / step
     shifting = np.einsum("gao,cao->gc", change.shift, cloud, optimize=True)
     stretching = np.einsum("gab,cao,cbo->gc", change.scale_matrix, cloud, cloud, optimize=True)
     swelling = cloud.shape[2] * np.trace(change.scale_matrix, axis1=1, axis2=2)
-    linear = -slope * (2 * shifting + stretching) - swelling[:, None] / 2
+    linear = -frame.log_slope(cloud) * (2 * shifting + stretching) - swelling[:, None] / 2
     if frame.shapes is not None and change.own_shape is not None:
         ratio = frame.shapes.log_ratio(frame.dim)
-        by_shape, _ = frame.shapes.slopes(lambda shape: ratio.at(np.array(shape), np.sqrt(square)))
+        radii = np.sqrt(squared_norms(cloud))
+        by_shape, _ = frame.shapes.slopes(lambda shape: ratio.at(np.array(shape), radii))
         linear += np.outer(change.own_shape, by_shape)
     return linear
 
@@ -182,13 +180,13 @@ def signed_bound(
     """Each half's score of the other's potentials, or `None` if the clouds miss the mass."""
     size = max(size, _SMALLEST_SIDE)
     members = np.array_split(np.arange(len(draws.weights)), len(flux.weights))
-
-    def half(groups: slice, parity: int) -> _Half:
-        own = take_rows(draws, np.concatenate(members[groups]))
-        return _Half(own.normalised(), flux.part(groups, parity))
-
-    middle = len(members) // 2
-    first, second = half(slice(middle), parity=0), half(slice(middle, None), parity=1)
+    middle = sum(map(len, members[: len(members) // 2]))
+    first, second = (
+        _Half(take_rows(draws, rows).normalised(), own)
+        for rows, own in zip(
+            (slice(middle), slice(middle, None)), flux.halves(_SCORING_POINTS), strict=True
+        )
+    )
     scores = []
     for choosing, scoring in [(second, first), (first, second)]:
         if (potentials := _potentials(random, frame, choosing, size)) is None:
