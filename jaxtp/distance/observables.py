@@ -19,7 +19,8 @@ from jaxtp.model.conditioning.observations import Conditional
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.moments import Gram, gram_of, jitter
-from jaxtp.nn.stack import PerLayer, Place
+from jaxtp.nn.stack import Place
+from jaxtp.nn.twin import Linearised
 
 _COUPLED_DRAWS = 8
 _LEVELS = 1024
@@ -131,14 +132,7 @@ class Tangent(NamedTuple):
         return Control(self.loc, np.broadcast_to(self.scale[..., None], self.loc.shape), own_shape)
 
 
-class _Linearised(NamedTuple):
-    """The limit's moments at a layer, and their first-order change."""
-
-    limit: Gram
-    change: Gram
-
-
-def linearised_kernel(common: Common, layers: PerLayer[LayerDraw | None]) -> _Linearised:
+def linearised_kernel(common: Common, held: Held) -> Linearised:
     """The limit's kernel, and its first-order change along a draw's fluctuation.
 
     Each layer's moments minus their expectation have mean zero under the prior, and so they have
@@ -147,8 +141,8 @@ def linearised_kernel(common: Common, layers: PerLayer[LayerDraw | None]) -> _Li
     """
 
     def step(
-        layer: Layer, now: _Linearised, _: Place, drawn: LayerDraw | None
-    ) -> tuple[_Linearised, None]:
+        layer: Layer, now: Linearised, _: Place, drawn: LayerDraw | None
+    ) -> tuple[Linearised, None]:
         def expected(moments: Gram) -> Gram:
             return layer.limit(moments, Integration())
 
@@ -158,17 +152,18 @@ def linearised_kernel(common: Common, layers: PerLayer[LayerDraw | None]) -> _Li
             if drawn.shift is not None:
                 fluctuation = jax.tree.map(jnp.subtract, fluctuation, drawn.shift)
             change = jax.tree.map(jnp.add, change, fluctuation)
-        return _Linearised(limit, change), None
+        return Linearised(limit, change), None
 
     stack = common.stack
     inputs = gram_of(common.inputs, common.points.anchors, crossed=stack.is_crossed)
-    last, _ = stack.fold(step, _Linearised(inputs, jax.tree.map(jnp.zeros_like, inputs)), layers)
-    return _Linearised(*jax.jvp(stack.readout.covariance, (last.limit,), (last.change,)))
+    last, _ = stack.fold(step, Linearised.still(inputs), held.layers)
+    kernel = last.through(stack.readout)
+    return kernel if held.change is None else kernel._replace(change=held.change)
 
 
 def limit_gram(common: Common) -> Gram:
     """The limit's kernel alone."""
-    return linearised_kernel(common, list(common.stack.no_items)).limit
+    return linearised_kernel(common, Held(list(common.stack.no_items))).limit
 
 
 class Tangents(ControlVariate):
@@ -198,5 +193,5 @@ class Tangents(ControlVariate):
             matrix = _whitened(self.whitener, common.points.train, kernel, given)
             return values._replace(scale_matrix=matrix)
 
-        limit, change = linearised_kernel(common, held.layers)
+        limit, change = linearised_kernel(common, held)
         return jax.jvp(law, (limit,), (change,))[1]

@@ -90,3 +90,8 @@ class Activated:
             by_row_row=row_bend / h**2,
             by_row_column=(with_column - row_bend - row_bend.T) / (2 * h**2),
         )
+
+    def steepness(self, step: Derivatives) -> float:
+        """The largest slope of its step, from one correlation to the next."""
+        inverse = reciprocal(np.sqrt(self.moments.diagonal()))
+        return float(np.max(np.abs(step.by_rho) * inverse[:, None] * inverse))

@@ -25,6 +25,7 @@ from jaxtp.expansion.sources import NeuronBatch, Request, draw_batch
 from jaxtp.expansion.terms import Gauge, LayerShares, Summed, Terms
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.problem import Problem
+from jaxtp.nn.network import first_tied_layers
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
@@ -157,7 +158,7 @@ def draw_to_precision(
 ) -> Terms:
     """Draw until `marginal` and any `total_variation` meet `rtol`, or the budget is spent."""
     run = _Run(random, problem, gauge, options.keep_kernels)
-    depth = problem.model.net.depth
+    depth, firsts = problem.model.net.depth, first_tied_layers(problem.model.net)
     allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)
     most_at_once = max(int(gauge.work_factor * _MOST_BATCH_WORK / run.block_work), 4)
     adding = np.full(depth, _first_blocks(problem))
@@ -176,7 +177,7 @@ def draw_to_precision(
         so_far = gauge.terms(LayerShares(shares, None, ())).summed(np.ones(depth))
         growth, name, estimate = _greatest_need(so_far, options.rtol)
         if growth <= 1:
-            return gauge.terms(LayerShares(shares, run.finish_kernels(), ()))
+            return gauge.terms(LayerShares(shares, run.finish_kernels(), (), firsts))
         if allowed < _LEAST_GROWTH * done:
             reason = Reason(
                 Cause.MISSED_RTOL,
@@ -184,7 +185,7 @@ def draw_to_precision(
                 f"needs about {growth:.2g} times the work. Raise budget, or rtol.",
                 remedies=("budget",),
             )
-            return gauge.terms(LayerShares(shares, run.finish_kernels(), (reason,)))
+            return gauge.terms(LayerShares(shares, run.finish_kernels(), (reason,), firsts))
         wanted = min(done * _MARGIN * growth, allowed)
         adding = _allotted(shares, gauge, min(wanted, done * _MOST_GROWTH))
         expected, note = max(wanted, done + adding.sum()), f"{name} ≈ {estimate.value:.3g} / n"

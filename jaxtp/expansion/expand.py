@@ -16,6 +16,7 @@ from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import cast, driver_precision, in_float64, to_host
 from jaxtp._core.progress import Report, show_progress
 from jaxtp._core.types import Key
+from jaxtp._distributions.uncertain import priors_of
 from jaxtp._numerics.random import random_source
 from jaxtp.distance.paired.measure import no_mean
 from jaxtp.distance.reference import count_axes
@@ -28,6 +29,7 @@ from jaxtp.expansion.paired import PairedGauge
 from jaxtp.expansion.results import Expansion
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.model import Model, check_model
+from jaxtp.nn.architecture import listed
 from jaxtp.nn.layers.base import Points
 from jaxtp.nn.network import is_tied
 
@@ -35,12 +37,18 @@ _SHARE_OF_MEMORY = 0.6
 
 
 def check_expandable(model: Model) -> None:
-    """Refuse a network whose layers do not each act alone."""
-    if is_tied(model.net):
-        raise JaxtpError(
-            "The 1/n term is not known for a network with Residual or LayerNorm, which tie its "
-            "neurons together. Sample it instead, with distance_to_limit or a sweep."
-        )
+    """Refuse a model whose 1/n term cannot be computed."""
+    layers = [each.layer for each in listed(model.net.layers)]
+    if is_tied(model.net) and priors_of(model):
+        what = "Residual or LayerNorm together with priors on the variances"
+    elif any(each.normalises for each in layers) and not all(each.is_continuous for each in layers):
+        what = "LayerNorm together with an activation that jumps"
+    else:
+        return
+    raise JaxtpError(
+        f"The 1/n term is not known for {what}. Sample the network instead, with "
+        "distance_to_limit or a sweep."
+    )
 
 
 def _check_size(problem: Problem, keep_kernels: bool) -> None:
@@ -91,7 +99,7 @@ def problem_of(
     check_model(model)
     check_expandable(model)
     sampler = SamplerOptions(out_size=options.out_size)
-    return build_problem(model, x, y, x_test, 1, dtype, sampler, noise_scale=noise_scale)
+    return build_problem(model, x, y, x_test, 2, dtype, sampler, noise_scale=noise_scale)
 
 
 def expansion_of(
@@ -100,17 +108,19 @@ def expansion_of(
     """The 1/n term of a checked problem, whose widths are ignored."""
     check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
-    _check_size(problem, options.keep_kernels and not problem.is_paired)
+    if problem.is_paired or is_tied(problem.model.net):
+        # A stand-in's tilt would give the wrong kernels, and a twin follows the readout's alone.
+        options = dataclasses.replace(options, keep_kernels=False)
+    _check_size(problem, options.keep_kernels)
     random = random_source(key)
     if (limit := limit_of(problem)) is not None:
         gauge = ClosedGauge(int(random.spawn(1)[0].integers(2**63)), problem, limit, report)
         return Expansion(draw_to_precision(random, problem, gauge, options, report))
     if (reason := no_mean(problem)) is not None:
         raise JaxtpError(reason)
-    # Its differences need float64. The stand-in's tilt would give the wrong kernels.
+    # Its differences need float64.
     with in_float64():
         problem = to_host(cast(problem, np.dtype(np.float64)))
-        options = dataclasses.replace(options, keep_kernels=False)
         paired = (PairedGauge if problem.whitening is None else MovingGauge)(
             random, problem, report
         )

@@ -10,13 +10,13 @@ from jaxtp._core.precision import to_host
 from jaxtp._core.progress import Report
 from jaxtp._core.trees import Tree
 from jaxtp._core.types import Square
-from jaxtp._numerics.special import reciprocal
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.neurons import NeuronLaw, neuron_law
 from jaxtp.expansion.readout import Readout, linearise
 from jaxtp.expansion.routes import Leg, pull_back
-from jaxtp.expansion.sources import Matrices, Means, Source
+from jaxtp.expansion.sources import LayerSource, Matrices, Means, Source
 from jaxtp.expansion.steps import Derivatives, Linear, carry_up
+from jaxtp.expansion.tied import tied_limit, tied_sources
 from jaxtp.finite.problem import Problem
 from jaxtp.limit.kernels.kernel import check_kernel
 from jaxtp.model.conditioning.closed_form import ClosedForm
@@ -26,7 +26,7 @@ from jaxtp.nn.layers.base import Integration, Layer
 from jaxtp.nn.layers.elementwise import Elementwise
 from jaxtp.nn.layers.pools import Uncross
 from jaxtp.nn.moments import Between
-from jaxtp.nn.network import limit_stack, single_layers
+from jaxtp.nn.network import is_tied, limit_stack, single_layers
 from jaxtp.nn.positions import Layout
 
 
@@ -115,9 +115,7 @@ class _Ascent:
         activated = [whole] if len(sigmas) == 1 else [Activated(activation, s) for s in sigmas]
         steps = [each.step(self.gain, self._dtype) for each in activated]
         for step, each in zip(steps, activated, strict=True):
-            inverse = reciprocal(np.sqrt(each.moments.diagonal()))
-            slopes = np.abs(step.by_rho) * inverse[:, None] * inverse
-            self.steepness = max(self.steepness, float(slopes.max()))
+            self.steepness = max(self.steepness, each.steepness(step))
         if needed.layout.positions:
             stacked = jax.tree.map(lambda *parts: np.stack(parts), *steps)
             self.legs.append(_to_device(stacked, self._dtype))
@@ -145,10 +143,22 @@ def _to_device(tree: Tree, dtype: np.dtype) -> Tree:
     return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, dtype)), tree)
 
 
+def _prepare_tied(problem: Problem, observations: ClosedForm, whitener: np.ndarray) -> Prepared:
+    """Each source takes its changes all the way to K′ itself."""
+    dtype, (kernel, steepness) = problem.x.dtype, tied_limit(problem)
+    readout, gradient = linearise(observations, kernel, whitener)
+    gradient = _to_device(gradient, dtype)
+    sources = tied_sources(problem, gradient)
+    same = _to_device(Linear(np.ones(kernel.shape), np.zeros(kernel.shape)), dtype)
+    return Prepared(sources, [[] for _ in sources], same, readout, gradient, steepness)
+
+
 def prepare(
     problem: Problem, observations: ClosedForm, whitener: np.ndarray, report: Report
 ) -> Prepared:
     """The sources of a problem's 1/n term given these targets, along the whitener's axes."""
+    if is_tied(problem.model.net):
+        return _prepare_tied(problem, observations, whitener)
     net, dtype = problem.model.net, problem.x.dtype
     stack = limit_stack(net, net.depth)
     ascent = _Ascent(np.asarray(problem.inputs, np.float64), stack.is_crossed, dtype)
@@ -173,7 +183,8 @@ def prepare(
         if legs:
             pulled = np.asarray(pull_back(legs, each.layout, _to_device(pulled, dtype)))
         pulled = _to_device(each.layout.to_matrices(pulled), dtype)
-        sources.insert(0, Source(each.neurons, each.moments, pulled, on_device, legs, each.layout))
+        own = LayerSource(each.neurons, each.moments, pulled, on_device, legs, each.layout)
+        sources.insert(0, own)
     later_steps = [ascent.steps[each.steps_before :] for each in ascent.activations]
     gradient = _to_device(gradient, dtype)
     return Prepared(sources, later_steps, last, readout, gradient, ascent.steepness)

@@ -139,7 +139,8 @@ class Shifts:
     def kernel_shift(self) -> Kernels | None:
         """For each hidden layer, the shift in the mean of Cˡ on the training rows.
 
-        It is `None` without `keep_kernels`, and under a likelihood other than Gaussian noise.
+        It is `None` without `keep_kernels`, where the limit has no closed form, and for a network
+        with residual blocks or layer norm.
         """
         return self._kernels(lambda share, width: share.mean / width)
 
@@ -185,6 +186,12 @@ class Expansion(Shifts):
     def at(self, width: Width) -> Shifts:
         """The figures at one width, or at one for each hidden layer. It warns below `min_width`."""
         widths = as_widths(width, len(self._widths), drawn=False)
+        for layer, first in enumerate(self._terms.drawn.firsts):
+            if widths[layer] != widths[first]:
+                raise JaxtpError(
+                    f"A residual block adds hidden layer {layer + 1} to layer {first + 1}, so they "
+                    f"must have one width, got {widths[layer]} and {widths[first]}."
+                )
         return Shifts(self._terms, widths, self.reasons + self._too_narrow(min(widths)))
 
     def width_for(self, tolerance: float, *, distance: str = "marginal") -> WidthEstimate:

@@ -3,6 +3,7 @@
 To first order each layer acts alone. Where there are positions, a neuron is a whole channel.
 """
 
+import abc
 from typing import NamedTuple
 
 import equinox as eqx
@@ -25,35 +26,6 @@ from jaxtp.nn.positions import VECTOR, Layout
 Matrices = Float[Array, "matrices size size"]  # As from `Layout.to_matrices`.
 
 
-class Source(eqx.Module):
-    """A hidden layer, whose neurons each change its moments by δ = φφᵀ − `moments`.
-
-    Attributes:
-        neurons: Their law, at every position of every point.
-        moments: C = E[φφᵀ].
-        gradient: That of the log evidence in δ.
-        to_kernel: Takes a change at the end of the legs to its first-order change in K′.
-        legs: The later layers that take positions.
-        layout: Which of the moments those need.
-    """
-
-    neurons: NeuronLaw
-    moments: Matrices
-    gradient: Matrices
-    to_kernel: Linear
-    legs: tuple[Leg, ...] = ()
-    layout: Layout = eqx.field(static=True, default=VECTOR)
-
-
-class Request(eqx.Module):
-    """A number of blocks of neurons to draw from a layer. It may be traced."""
-
-    source: Source
-    readout: Readout
-    blocks: Count
-    shape: BlockShape = eqx.field(static=True)
-
-
 class Means(NamedTuple):
     """Means over neurons. `effects` still lacks what comes through the mean change in K′.
 
@@ -72,31 +44,73 @@ class NeuronBatch(NamedTuple):
     probed: Probed
 
 
+class Source(eqx.Module):
+    """A hidden layer's share in the 1/n term."""
+
+    @abc.abstractmethod
+    def draw_block(
+        self, readout: Readout, shape: BlockShape, key: Key, index: Count
+    ) -> tuple[NeuronBatch, Array]:
+        """What a block of neurons shows, and its probes as first-order changes in K′."""
+
+
+class LayerSource(Source):
+    """A hidden layer, whose neurons each change its moments by δ = φφᵀ − `moments`.
+
+    Attributes:
+        neurons: Their law, at every position of every point.
+        moments: C = E[φφᵀ].
+        gradient: That of the log evidence in δ.
+        to_kernel: Takes a change at the end of the legs to its first-order change in K′.
+        legs: The later layers that take positions.
+        layout: Which of the moments those need.
+    """
+
+    neurons: NeuronLaw
+    moments: Matrices
+    gradient: Matrices
+    to_kernel: Linear
+    legs: tuple[Leg, ...] = ()
+    layout: Layout = eqx.field(static=True, default=VECTOR)
+
+    def draw_block(
+        self, readout: Readout, shape: BlockShape, key: Key, index: Count
+    ) -> tuple[NeuronBatch, Array]:
+        moments, layout = self.moments, self.layout
+        shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
+        shapes += self.neurons.noise_shapes(shape.neurons, shape.candidates)
+        for_signs, for_trace, *noise = normal_arrays(key, index, shapes, moments.dtype)
+        drawn = self.neurons.draw(noise, alpha=readout.columns[:, : readout.outputs])
+        values = drawn.values.reshape(*moments.shape[:2], shape.neurons)
+        ell = jnp.sum(values * dot(self.gradient, values), axis=(0, 1))
+        ell -= jnp.sum(self.gradient * moments)
+        tilts = drawn.weights * ell / shape.neurons
+        mean = dot(values * tilts, values.swapaxes(1, 2)) - tilts.sum() * moments
+
+        def probes_in_matrix(values: Array, moments: Square) -> Array:
+            return probes_of(Neurons(values, drawn.weights), jnp.sign(for_signs), moments)
+
+        probes = jax.vmap(layout.from_matrices, 1)(jax.vmap(probes_in_matrix)(values, moments))
+        carried = carry(self.legs, layout, probes, layout.from_matrices(mean))
+        in_kernel = jax.vmap(self.to_kernel.of)(carried.probes)
+        effects, probed = effects_of_probes(readout, in_kernel, jnp.sign(for_trace))
+        effects = effects._replace(evidence_variance=dot(tilts, ell))
+        fluctuation = Fluctuation.of(carried.probes, carried.mean)
+        return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed), in_kernel
+
+
+class Request(eqx.Module):
+    """A number of blocks of neurons to draw from a layer. It may be traced."""
+
+    source: Source
+    readout: Readout
+    blocks: Count
+    shape: BlockShape = eqx.field(static=True)
+
+
 @jax.jit  # So that it is traced once, for its shapes and for the loop.
 def _draw_block(request: Request, key: Key, index: Count) -> tuple[NeuronBatch, Array]:
-    """What a block shows, and its probes as first-order changes in K′."""
-    source, readout, shape = request.source, request.readout, request.shape
-    moments, layout = source.moments, source.layout
-    shapes = [(shape.probes, shape.per_probe), (len(readout.inverse_root),)]
-    shapes += source.neurons.noise_shapes(shape.neurons, shape.candidates)
-    for_signs, for_trace, *noise = normal_arrays(key, index, shapes, moments.dtype)
-    drawn = source.neurons.draw(noise, alpha=readout.columns[:, : readout.outputs])
-    values = drawn.values.reshape(*moments.shape[:2], shape.neurons)
-    ell = jnp.sum(values * dot(source.gradient, values), axis=(0, 1))
-    ell -= jnp.sum(source.gradient * moments)
-    tilts = drawn.weights * ell / shape.neurons
-    mean = dot(values * tilts, values.swapaxes(1, 2)) - tilts.sum() * moments
-
-    def probes_in_matrix(values: Array, moments: Square) -> Array:
-        return probes_of(Neurons(values, drawn.weights), jnp.sign(for_signs), moments)
-
-    probes = jax.vmap(layout.from_matrices, 1)(jax.vmap(probes_in_matrix)(values, moments))
-    carried = carry(source.legs, layout, probes, layout.from_matrices(mean))
-    in_kernel = jax.vmap(source.to_kernel.of)(carried.probes)
-    effects, probed = effects_of_probes(readout, in_kernel, jnp.sign(for_trace))
-    effects = effects._replace(evidence_variance=dot(tilts, ell))
-    fluctuation = Fluctuation.of(carried.probes, carried.mean)
-    return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed), in_kernel
+    return request.source.draw_block(request.readout, request.shape, key, index)
 
 
 def draw_probe(request: Request, key: Key) -> Square:

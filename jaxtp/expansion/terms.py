@@ -21,11 +21,15 @@ ByGroup = Float[np.ndarray, "groups points outputs"]
 
 
 class LayerShares(NamedTuple):
-    """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel."""
+    """What the neurons showed. `kernels[m][l]` is layer l's share in layer m's kernel.
+
+    `firsts` is as from `first_tied_layers`.
+    """
 
     shares: list[Share]
     kernels: list[list[Mean]] | None
     missed_rtol: Reasons
+    firsts: tuple[int, ...] = ()
 
 
 class Summed(NamedTuple):

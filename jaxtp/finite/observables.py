@@ -49,6 +49,7 @@ class HiddenDraw(NamedTuple):
         layers: Each layer's moments, or `None` if it does not average.
         stack: The network's layers, in the runs by which `layers` are stacked.
         chosen: If any fields have priors, their `values` in this draw.
+        change: If the network's neurons are tied, a change in the kernel for a control variate.
     """
 
     x_test: Inputs
@@ -61,6 +62,7 @@ class HiddenDraw(NamedTuple):
     layers: PerLayer[LayerDraw | None]
     stack: Stack
     chosen: Chosen | None = None
+    change: Gram | None = None
 
 
 class Observable(eqx.Module):
@@ -101,13 +103,14 @@ class Observable(eqx.Module):
 
 
 class Held(NamedTuple):
-    """What a control variate needs of a draw: its layers, and whatever else varies."""
+    """What a control variate needs of a draw: its layers or its `change`, and what else varies."""
 
     layers: PerLayer[LayerDraw | None]
     shared: Shared = ()
     noise: Array | None = None
     chosen: Chosen | None = None
     stack: Stack | None = None
+    change: Gram | None = None
 
 
 class KeptLayers(Observable):
@@ -117,9 +120,10 @@ class KeptLayers(Observable):
     is_figure = False
 
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
-        if (particles := draw.given.particles) is None:
-            return Held(draw.layers)  # type: ignore[return-value]
-        held = Held(draw.layers, particles.shared, particles.noise)
+        layers = draw.layers if draw.change is None else list(draw.stack.no_items)
+        held = Held(layers, change=draw.change)
+        if (particles := draw.given.particles) is not None:
+            held = held._replace(shared=particles.shared, noise=particles.noise)
         if draw.chosen is not None:
             held = held._replace(chosen=draw.chosen, stack=draw.stack)
         return held  # type: ignore[return-value]

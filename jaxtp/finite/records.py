@@ -144,6 +144,7 @@ def record_draw(
     kernel: Gram,
     layers: PerLayer[LayerDraw | None],
     stack: Stack,
+    change: Gram | None = None,
 ) -> tuple[Record, Conditional]:
     """The record of a draw of the hidden layers, and the posterior that it is from.
 
@@ -169,6 +170,7 @@ def record_draw(
         layers,
         stack,
         problem.chosen,
+        change,
     )
     observed = {
         observable.name: _observe(observable, own_key, draw)

@@ -19,6 +19,7 @@ from jaxtp.finite.at_test_points import extend_latent
 from jaxtp.finite.outline import Outline, outline_of
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.records import ReadoutDraw, Record, count_recorded_points, record_draw
+from jaxtp.finite.tied_control import tied_change
 from jaxtp.model.conditioning.observations import Shared
 from jaxtp.model.unknowns.unknowns import Scores
 from jaxtp.nn.finite_network import StackedWeights
@@ -189,7 +190,8 @@ class Target(eqx.Module):
         if problem.kept_widths:
             latent = self._sample_weights(weights_key, latent)
         layer_keys = jax.random.split(layers_key, len(self.widths))
-        last, layers = extend_latent(layer_keys, problem, stack, self._sites(latent, from_prior))
+        sites = self._sites(latent, from_prior)
+        last, layers = extend_latent(layer_keys, problem, stack, sites)
         kernel = stack.readout.covariance(last.moments)
         observations, shared = (
             problem.observations(),
@@ -199,7 +201,11 @@ class Target(eqx.Module):
             factorised = observations.on_features(stack.readout.design(last.values), problem.joint)
         else:
             factorised = observations.on_kernel(kernel, problem.joint)
-        record, given = record_draw(record_key, problem, factorised, shared, kernel, layers, stack)
+        has_twin = stack.is_tied and problem.is_controlled
+        change = tied_change(layers_key, problem, stack, sites) if has_twin else None
+        record, given = record_draw(
+            record_key, problem, factorised, shared, kernel, layers, stack, change
+        )
         sigma2: Scalar
         if readout is not None:
             weights, sigma2 = readout.weights, jnp.exp(readout.log_sigma2)
@@ -279,9 +285,15 @@ class Target(eqx.Module):
         return min(self.widths) / max(len(self.problem.x), _FEW_ROWS)
 
     @property
+    def _is_in_gram_space(self) -> bool:
+        """Whether every layer after the first is, and so has one array of noise."""
+        _, *later = (shapes for shapes in self.latent_shapes() if shapes)
+        return self.problem.x.ndim == 2 and all(len(shapes) == 1 for shapes in later)
+
+    @property
     def control_pays(self) -> bool:
         """Whether that control variate is valid here, and repays its work."""
-        if self.outline.stack.is_tied:
+        if self.outline.stack.is_tied and not self._is_in_gram_space:
             return False
         if self.problem.stand_in is not None and self.in_feature_space:
             return False  # Its shared latents are not the limit's.
@@ -294,7 +306,7 @@ class Target(eqx.Module):
     @property
     def controls_held_proposals(self) -> bool:
         """Whether weighted proposals carry the prior's control variate although they are held."""
-        return self.problem.x.ndim > 2 and self.control_pays
+        return not self.outline.stack.is_plain and self.control_pays
 
     @property
     def can_stream(self) -> bool:

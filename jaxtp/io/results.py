@@ -194,6 +194,7 @@ def _terms_header(terms: Terms) -> Header:
         "missed_rtol": terms.drawn.missed_rtol,
         "causes": causes_of(terms.biases, terms.drawn.missed_rtol),
         "steepness": float(terms.steepness),
+        "firsts": terms.drawn.firsts,
     }
 
 
@@ -235,11 +236,22 @@ def _share_from(arrays: Arrays) -> Share:
     return Share(effects, Probed(**_under("probed", arrays)), int(arrays["blocks"]))
 
 
+def _shares_from(header: Header, arrays: Arrays) -> LayerShares:
+    layers, kernels = range(header["depth"]), None
+    if _under("kernels", arrays):
+        kernels = [
+            [Mean(**_under(f"kernels.{layer}.{below}", arrays)) for below in range(layer + 1)]
+            for layer in layers
+        ]
+    shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
+    missed_rtol = with_causes(header["missed_rtol"], header["causes"])
+    return LayerShares(shares, kernels, missed_rtol, tuple(header.get("firsts", ())))
+
+
 def _paired_from(header: Header, arrays: Arrays) -> PairedTerms:
     layers, ruler = range(header["depth"]), _under("ruler", arrays)
-    shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
     return PairedTerms(
-        drawn=LayerShares(shares, None, with_causes(header["missed_rtol"], header["causes"])),
+        drawn=_shares_from(header, arrays),
         likelihood=stored_likelihood(header["likelihood"]),
         ruler=Ruler(ruler["axes"], ruler["centre"], ruler["unit"], int(ruler["reach"])),
         limit=Tallies(**_under("limit", arrays)),
@@ -255,26 +267,16 @@ def _expansion_from(header: Header, arrays: Arrays) -> Expansion:
     if "likelihood" in header:
         return Expansion(_paired_from(header, arrays))
     law, shapes = _laws_from(header["law"], arrays)
-    layers = range(header["depth"])
 
     def frame(name: str) -> Frame:
         own = _under(f"frames.{name}", arrays)
         return Frame(law, own["loc"], own["axes"], own["scales"], bool(own["complete"]))
 
-    kernels = None
-    if _under("kernels", arrays):
-        kernels = [
-            [Mean(**_under(f"kernels.{layer}.{below}", arrays)) for below in range(layer + 1)]
-            for layer in layers
-        ]
-    shares = [_share_from(_under(f"shares.{layer}", arrays)) for layer in layers]
     frames = Frames(frame("exact"), frame("followed"))
     marginals = LawSide.of(Law.single(law, arrays["marginals.loc"], arrays["marginals.scale"]))
     return Expansion(
         ClosedTerms(
-            drawn=LayerShares(
-                shares, kernels, with_causes(header["missed_rtol"], header["causes"])
-            ),
+            drawn=_shares_from(header, arrays),
             reference=Reference(marginals, header["blur"], frames),
             frame=frames.followed._replace(shapes=shapes),
             shape=tuple(header["shape"]),

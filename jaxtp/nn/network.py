@@ -223,6 +223,22 @@ def is_tied(net: Sequential) -> bool:
     return any(layer.ties for layer, _ in listed(net._architecture.parts))
 
 
+def first_tied_layers(net: Sequential) -> tuple[int, ...]:
+    """For each hidden layer, the first that residual blocks add its neurons to, or itself."""
+    firsts: list[int] = []
+    streams = [0]  # Those of the blocks that are open, and then the present one.
+    for layer, _ in listed(net._architecture.parts):
+        if layer.has_weights:
+            streams[-1] = len(firsts)
+            firsts.append(len(firsts))
+        elif isinstance(layer, Fork):
+            streams.append(streams[-1])
+        elif isinstance(layer, Join):
+            branch = streams.pop()
+            firsts = [streams[-1] if first == branch else first for first in firsts]
+    return tuple(firsts[: net.depth])
+
+
 def check_net(net: object, numbers_for: str | None = None) -> None:
     """Refuse anything but an `MLP` or a `Sequential`. A function that is named takes no priors."""
     if not isinstance(net, Sequential):

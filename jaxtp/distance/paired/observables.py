@@ -142,5 +142,5 @@ class PairTangents(ControlVariate):
             made = factorised.at_test_points(held.shared, noise)
             return PairTangent(made.log_weights - factorised.log_stand_in, made.f)
 
-        limit, change = linearised_kernel(common, held.layers)
+        limit, change = linearised_kernel(common, held)
         return jax.jvp(particles, (limit,), (change,))[1]

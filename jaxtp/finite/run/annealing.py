@@ -156,20 +156,6 @@ def anneal(
         own_key, own_route = jax.random.fold_in(key, stages), route.in_stages(stages)
         up, down = _there_and_back(own_key, dynamics, way, own_route, part_of(report, 0.1, 1))
         gap = float(np.mean(down - up))
-        print(
-            "DBG",
-            route.distances[-1],
-            stages,
-            affordable,
-            a_stage / 32,
-            up.mean(),
-            up.std(),
-            down.mean(),
-            down.std(),
-            route.sizes[::-10].round(3),
-            route.places[::-10].round(3),
-            flush=True,
-        )
         if abs(gap) <= _MOST_GAP:
             return FoundEvidence(bridged_log_ratio(up, down))
         affordable -= stages

@@ -117,6 +117,7 @@ class Layer(eqx.Module):
         crosses: Whether its limit needs the moments between different positions.
         ties: Whether it ties neurons to earlier ones or to each other. At a finite width, they
             are then no longer independent Gaussians given the layer before.
+        normalises: Whether it takes off the neurons' mean, and divides by their spread.
     """
 
     has_weights: ClassVar[bool] = False
@@ -127,6 +128,7 @@ class Layer(eqx.Module):
     ends_positions: ClassVar[bool] = False
     crosses: ClassVar[bool] = False
     ties: ClassVar[bool] = False
+    normalises: ClassVar[bool] = False
 
     @property
     def label(self) -> str:

@@ -20,6 +20,7 @@ class LayerNorm(Layer):
 
     needs_gaussian = True
     ties = True
+    normalises = True
 
     def check_width(self, width: int) -> None:
         if width == 1:
