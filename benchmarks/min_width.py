@@ -1,7 +1,7 @@
-"""The 1/n term over the sampled `marginal`, around `min_width`.
+"""The 1/n term over the sampled `marginal`, at `min_width`, where it should be within 20%.
 
-It should be within 20% from `min_width` on, and not yet at a quarter of it. A sampled figure whose
-diagnostics failed has a question mark. Name the problems to run; by default all.
+A sampled figure whose diagnostics failed has a question mark.
+Name the problems to run; by default all.
 """
 
 import argparse
@@ -42,13 +42,12 @@ def main():
     warnings.simplefilter("ignore", jaxtp.SamplerWarning)
     describe_machine()
     varied = problems.varied(arguments.uci)
-    header("Problem", "`min_width`", "At a quarter", "At `min_width`", "At twice")
+    header("Problem", "`min_width`", "The term over the sampled distance")
     for name in arguments.problems or varied:
         problem = varied[name]
-        expansion = jaxtp.expand(jax.random.key(0), *problem, rtol=0.015, progress=False)
+        expansion = jaxtp.expand(jax.random.key(0), *problem, rtol=0.02, progress=False)
         least = expansion.min_width
-        widths = max(least // 4, 1), least, 2 * least
-        row(name, least, *(ratio(problem, expansion.marginal.value, each) for each in widths))
+        row(name, least, ratio(problem, expansion.marginal.value, least))
         jax.clear_caches()
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxtp
+from jaxtp.layers import Dense, LayerNorm, Residual
 from tests import references
 
 STUDENT = jaxtp.InverseGamma(3.0, 2.0, 0.1)
@@ -46,6 +47,8 @@ def varied(uci):
     def model(depth, activation, weight_var, bias_var, prior=STUDENT):
         return jaxtp.Model(jaxtp.MLP(depth, activation, weight_var, bias_var), prior)
 
+    block = Residual(LayerNorm(), "relu", Dense(1.0, 0.1))
+    residual = jaxtp.Sequential(Dense(2.0, 0.5), block, block, "erf", Dense(1.0, 1.0))
     sine = jaxtp.datasets.sine()
     fixed = jaxtp.Fixed(1.0, 0.1)
     precise, noisy = jaxtp.InverseGamma(3.0, 2.0, 0.03), jaxtp.InverseGamma(3.0, 2.0, 0.5)
@@ -64,7 +67,6 @@ def varied(uci):
         "power_25_relu_1": (model(1, "relu", 2.0, 0.5), *random_rows(uci, "power", 25)),
         "energy_80_erf_2": (model(2, "erf", 1.0, 0.5, fixed), *random_rows(uci, "energy", 80)),
         "yacht_15_sin_6": (model(6, "sin", 2.0, 0.5, precise), *random_rows(uci, "yacht", 15)),
-        # The rule of min_width was fixed before these were first run.
         "energy_20_relu_2": (model(2, "relu", 2.0, 0.5, fixed), *random_rows(uci, "energy", 20)),
         "concrete_15_tanh_3": (model(3, "tanh", 3.0, 0.2), *random_rows(uci, "concrete", 15)),
         "power_40_erf_3": (model(3, "erf", 1.5, 1.0, noisy), *random_rows(uci, "power", 40)),
@@ -74,6 +76,11 @@ def varied(uci):
             model(10, "relu", 2.0, 0.2, noisy),
             *random_rows(uci, "concrete", 12),
         ),
+        # The rule of min_width was fixed before these were first run.
+        "sine_gelu_8": (model(8, "gelu", 2.0, 0.5, fixed), *sine),
+        "power_12_gelu_4": (model(4, "gelu", 2.5, 0.2, fixed), *random_rows(uci, "power", 12)),
+        "yacht_12_relu_6": (model(6, "relu", 2.0, 0.1, fixed), *random_rows(uci, "yacht", 12)),
+        "sine_residual_3": (jaxtp.Model(residual, STUDENT), *sine),
     }
 
 

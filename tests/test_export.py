@@ -10,7 +10,7 @@ from jaxtp.distance.observables import Coupling, Roots, Tangents
 from jaxtp.expansion.cost import BlockShape
 from jaxtp.expansion.neurons import NeuronLaw
 from jaxtp.expansion.readout import Readout, Slopes
-from jaxtp.expansion.sources import Request, Source, draw_batch
+from jaxtp.expansion.sources import LayerSource, Request, draw_batch
 from jaxtp.expansion.steps import Derivatives, Linear, carry_up
 from jaxtp.finite.problem import Problem
 from jaxtp.finite.samplers import chains
@@ -66,7 +66,7 @@ def sinkhorn(key, x):
 def expansion_step(key, x):
     square = x[:, None] * x
     law = NeuronLaw(MODEL.net.activation[0], square, square)
-    source = Source(law, square[None], square[None], Linear(square, square))
+    source = LayerSource(law, square[None], square[None], Linear(square, square))
     slopes = Slopes(*x[:3])
     whitener = square[:2, :2]
     readout = Readout(square[:, :3], square[:6, :6], whitener, x[:2], whitener, *[slopes] * 3)

@@ -83,7 +83,7 @@ def dtype_name(dtype: DTypeLike | None, platform: str) -> str:
 @contextlib.contextmanager
 def driver_precision(dtype: DTypeLike | None = None) -> Iterator[np.dtype]:
     """Compute in `dtype` in this thread, whatever JAX's setting. Use outside transforms only."""
-    if is_traced(jnp.zeros(())):
+    if is_traced(jax.device_put(np.zeros((), np.int32))):
         raise JaxtpError(
             "This function runs on the host and cannot be called inside jit or scan. "
             "Call it outside; kernel, condition and wasserstein can be traced."

@@ -151,11 +151,11 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
 def best_of(candidates: Sequence[Halves]) -> Estimate:
     """The largest of several figures. Each half chooses one, and the other half scores it.
 
-    Noise would lift a plain maximum above the truth. A noisy figure must lead by its error.
+    Noise would lift a plain maximum above the truth. A noisy figure must lead by two errors.
     """
     usable = [each for each in candidates if np.isfinite(each).all()] or candidates
-    by_first = max(usable, key=lambda each: each.first.value - each.first.se)
-    by_second = max(usable, key=lambda each: each.second.value - each.second.se)
+    by_first = max(usable, key=lambda each: each.first.value - 2 * each.first.se)
+    by_second = max(usable, key=lambda each: each.second.value - 2 * each.second.se)
     return mean_of([by_second.first, by_first.second])
 
 

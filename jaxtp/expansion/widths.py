@@ -14,14 +14,16 @@ from jaxtp.expansion.prediction import ERROR_AT_MIN_WIDTH, Prediction
 def min_width_of(effects: Effects, scale: np.ndarray, marginal: float, depth: int) -> int:
     """The width from which the later terms are small, given the effects at equal widths.
 
-    Each of four sizes, over the width, must be small. The two factors are fitted to sampled
-    distances, on the safe side: `benchmarks.min_width` checks them.
+    Each of four sizes, over the width, must be small. The later terms compound over the first few
+    layers. The factors are fitted to sampled distances, on the safe side, and
+    `benchmarks.min_width` checks them.
     """
     tilt = math.sqrt(max(float(np.mean(effects.evidence_variance)), 0))
     location = float(np.mean(effects.loc_variance / scale**2))
     spread = float(np.mean(effects.square_variance[..., None] / scale**2 / scale**2))
     distance = marginal / float(scale.mean())
-    return math.ceil(3 * (tilt + location + spread + distance) + 2 * depth)
+    factor = 1.9 * min(max(depth, 2), 5)
+    return math.ceil(factor * (tilt + location + spread + distance) + 2 * depth)
 
 
 def width_to_part_points(steepness: float) -> int:

@@ -120,8 +120,9 @@ class KeptLayers(Observable):
     is_figure = False
 
     def observe(self, key: Key, draw: HiddenDraw) -> Kept:
-        layers = draw.layers if draw.change is None else list(draw.stack.no_items)
-        held = Held(layers, change=draw.change)
+        held = Held(draw.layers)
+        if draw.change is not None:
+            held = Held(list(draw.stack.no_items), change=draw.change)
         if (particles := draw.given.particles) is not None:
             held = held._replace(shared=particles.shared, noise=particles.noise)
         if draw.chosen is not None:

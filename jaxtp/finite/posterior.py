@@ -47,7 +47,7 @@ class Draws:
         weights: With `keep_weights`, `Weights` with the draws on a first axis.
         log_evidence: The finite network's ln p(y | x), with `value` and `se`. It is `None`
             unless it was asked for or the method is `importance`. In that last case `se` is
-            infinite if the draws fail their checks.
+            infinite if the draws fail their checks. It is `None` too if annealing fails.
         diagnostics: Whether to trust the draws.
         num_chains: The number of chains; one for `importance`.
         x_test: The test inputs, as a matrix.

@@ -8,13 +8,17 @@ import pytest
 
 import jaxtp
 from jaxtp._core.options.sampling import DistanceOptions
-from jaxtp._numerics.estimate import Estimate
+from jaxtp._numerics.estimate import Estimate, mean_of
 from jaxtp.distance.gap import JOINT_DISTANCES, Finding, all_absent
 from jaxtp.distance.joint.axes import frame_of
 from jaxtp.distance.joint.bounds import joint_distances
 from jaxtp.distance.joint.bracket import in_order
+from jaxtp.distance.joint.circulation import straightened_length
 from jaxtp.distance.joint.ellipses import Change, Ellipses
+from jaxtp.distance.joint.flux import flux_length, measure_flux
+from jaxtp.distance.joint.paths import COARSE, paths_of
 from jaxtp.distance.joint.projections import Limit, Mixed
+from jaxtp.distance.joint.radial import radial_bound
 from jaxtp.distance.marginal.distance import marginal_distance
 from jaxtp.model.laws.cdf_table import CdfTable
 from jaxtp.model.laws.standard import StandardNormal
@@ -102,7 +106,9 @@ def test_a_change_of_correlation_is_seen_though_no_marginal_moves():
 
 
 def test_the_coupling_stands_in_where_it_is_smaller():
-    assert linear_network("gaussian", 4, coupling=0.14)["joint_upper"].estimate.value == 0.14
+    found = estimates(linear_network("gaussian", 4, coupling=0.14))
+    assert found["joint_upper"].value == max(0.14, found["joint_lower"].value)
+    assert found["joint_upper"].se >= 0.01  # The coupling's, which is four times the flux's.
     impossible = linear_network("gaussian", 4, coupling=0.01)["joint_upper"]
     assert "below joint_lower" in impossible.doubts[0] and impossible.estimate.value > 0.1
 
@@ -134,18 +140,45 @@ def test_noise_alone_resolves_nothing():
 
 
 @pytest.mark.slow
-def test_the_critic_tightens_the_lower_bound(monkeypatch):
-    # Sinkhorn's potential alone reaches nine tenths of the exact value here.
-    monkeypatch.setattr("jaxtp.distance.joint.bounds.signed_bound", lambda *arguments: None)
-    plain, refined = (estimates(linear_network("gaussian", 64, refine=on)) for on in (False, True))
-    assert excess(refined["joint_lower"], plain["joint_lower"]) > 3
-    assert brackets(refined, exact_joint("gaussian", 2, 64))
+def test_the_critic_tightens_the_lower_bound(key, monkeypatch):
+    measure = functools.partial(distance, key, *SINE, width=256, num_samples=4000)
+    plain, refined = measure(), measure(refine=True)
+    monkeypatch.setattr("jaxtp.distance.joint.bounds._FEW_DIMENSIONS", 0)
+    without = measure()
+    assert without.joint_lower.value < plain.joint_lower.value < refined.joint_lower.value
+    assert excess(refined.joint_lower, without.joint_lower) > 3
+    assert refined.joint_lower.value < refined.joint_upper.value < 1.25 * refined.joint_lower.value
+
+
+@pytest.mark.parametrize("width", [16, 4096])
+def test_the_radius_gives_nearly_all_of_the_distance_in_32_dimensions(width):
+    q = np.random.default_rng(0).chisquare(width, (DRAWS, 1, 1)) / width
+    frame, shift = frame_of(StandardNormal(), np.zeros(32), np.eye(32)), np.zeros((DRAWS, 32, 1))
+    control = Change(shift, (q - 1) * np.eye(32))
+    draws = Ellipses(np.full(DRAWS, 1 / DRAWS), shift, np.sqrt(q) * np.eye(32), control)
+    found = mean_of(radial_bound(np.random.default_rng(1), frame, draws, 32))
+    exact = exact_joint("gaussian", 32, width)
+    assert excess(found, exact) < 4 < excess(found, 0.7 * exact)
+
+
+@pytest.mark.parametrize("law", [StandardNormal(), StandardT(np.array(6.0))])
+def test_a_flow_that_goes_round_is_taken_off_and_no_other(law):
+    scales, moved = np.array([2.0, 1.0, 0.5]), np.array([0.01, 0.02, 0.04])
+    frame, random = frame_of(law, np.zeros(3), np.diag(scales**2)), np.random.default_rng(0)
+    shift, root = np.tile(moved[:, None], (64, 1, 1)), np.tile(np.eye(3), (64, 1, 1))
+    paths = paths_of(random, frame, Ellipses(np.full(64, 1 / 64), shift, root, None), COARSE)
+    flux, exact = measure_flux(random, frame, paths, 4096, 8), np.linalg.norm(scales * moved)
+    turning = np.cross(flux.cloud / scales, [0.03, -0.04, 0.05]) * scales * flux.density[:, None]
+    flux = flux._replace(vectors=jax.tree.map(lambda vectors: vectors + turning, flux.vectors))
+    assert flux_length(flux).estimate.value > 2 * exact
+    found = straightened_length(frame, flux)
+    assert excess(exact, found) < 4 and found.value < 1.2 * exact
 
 
 def test_sine_has_a_narrow_band_and_each_distance_its_own_verdict(key):
     gap = distance(key, *SINE, width=512)
     assert gap.max_marginal.value < gap.joint_lower.value < gap.joint_upper.value
-    assert gap.joint_upper.value < 2.1 * gap.joint_lower.value < gap.coupling.value / 5
+    assert gap.joint_upper.value < 1.5 * gap.joint_lower.value < gap.coupling.value / 5
     assert all(map(gap.is_resolved, JOINT_DISTANCES)) and list(gap.unresolved) == ["sinkhorn"]
     assert gap.marginal_by_point.shape == gap.marginal_by_point_se.shape == X_TEST.shape[:1]
     assert gap.marginal_by_point.mean() == pytest.approx(gap.marginal.value)
@@ -175,7 +208,8 @@ def test_a_chain_agrees_and_its_noise_spares_the_coupling(key, monkeypatch):
 def test_a_linear_network_is_bracketed(key, prior, dtype):
     for width in (4, 256):
         gap = distance(key, *linear_problem(prior, 8), width=width, dtype=dtype)
-        assert brackets(vars(gap), exact_joint(prior, 8, width))
+        exact = exact_joint(prior, 8, width)
+        assert brackets(vars(gap), exact) and gap.joint_lower.value > 0.7 * exact
 
 
 @pytest.mark.slow

@@ -8,12 +8,15 @@ import jaxtp
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._numerics.bridge_sampling import bridged_log_ratio
 from jaxtp.finite.problem import build_problem
+from jaxtp.finite.run import annealing
 from jaxtp.finite.run.checkpoint import Progress
 from jaxtp.finite.run.driver import Run
 from jaxtp.finite.run.kernel_means import Kernels, MeanOfChains
+from jaxtp.finite.run.tempering import POSTERIOR, Tempering
 from jaxtp.finite.samplers.base import Tally
 from jaxtp.finite.samplers.hmc import Hmc
 from jaxtp.finite.target import Target
+from tests import linear
 from tests.references import problem
 
 SINE = problem("sine")
@@ -86,7 +89,32 @@ def test_collapsed_weights_are_annealed_and_a_short_budget_is_reported(key):
     options = {"width": 16, "method": "importance", "num_samples": 400, "budget": 1e-4}
     with pytest.warns(jaxtp.SamplerWarning):
         draws = jaxtp.sample_posterior(key, *problem("surface"), log_evidence=True, **options)
-    assert "before log_evidence was sound" in draws.diagnostics.problems[-1]
+    assert draws.log_evidence is None
+    assert draws.diagnostics.problems[-1].code == "annealing_disagrees"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtp.SamplerWarning")
+@pytest.mark.parametrize("prior", [jaxtp.Fixed(1.0, 0.02), jaxtp.InverseGamma(3.0, 2.0, 0.02)])
+def test_a_narrow_network_with_more_features_than_rows(key, prior, monkeypatch):
+    model = jaxtp.Model(linear.linear_problem("student", 1, depth=2)[0].net, prior)
+    data = linear.wide_table(rows=30, features=50, noise=0.1)
+    options = {"width": 6, "method": "hmc", "num_samples": 400, "log_evidence": True}
+    found = jaxtp.sample_posterior(key, model, *data, **options).log_evidence
+    exact = linear.exact_posterior(prior, (6, 6), *data).log_evidence
+    assert abs(found.value - exact) < 4 * found.se < 3
+
+    monkeypatch.setattr(annealing, "_MEMORY", 0)  # So that the runs are far too fast.
+    monkeypatch.setattr(annealing, "_PILOT_SHARE", np.inf)
+    hurried = jaxtp.sample_posterior(key, model, *data, budget=1e-9, **options)
+    assert hurried.log_evidence is None and "going up" in hurried.diagnostics.problems[-1]
+
+
+def test_the_way_runs_from_the_prior_to_the_posterior():
+    way, log_evidences = Tempering(centre=-20.0, bend=0.05), np.linspace(-80, 0, 9)
+    np.testing.assert_array_equal(way.at(0)(log_evidences), 0)
+    np.testing.assert_allclose(way.at(POSTERIOR)(log_evidences), log_evidences + 20)
+    np.testing.assert_allclose(way.at(1)(log_evidences), 20 - 20 * np.exp(-log_evidences / 20 - 1))
 
 
 def test_kernels_that_do_not_fit_are_refused_at_once(key, monkeypatch):

@@ -57,6 +57,7 @@ def reference(name):
 ACTIVATIONS = {
     "relu": lambda z: z.clip(0),
     "erf": special.erf,
+    "square": np.square,
     "gelu": lambda z: z * special.ndtr(z),
 }
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpyro.distributions import LogNormal
 from numpyro.infer.util import log_density
 from scipy import stats
 
@@ -75,6 +76,8 @@ def test_inputs_and_widths_that_do_not_fit(key, layers, x, width, message):
 
 def test_what_else_is_refused(key):
     pooled, tied = Sequential(C, "relu", GlobalAvgPool(), D), small("normalised")
+    jumping = Sequential(D, LayerNorm(), jnp.sign, D)
+    uncertain = Sequential(Dense(LogNormal(0.0, 1.0), 0.1), LayerNorm(), "erf", D)
     for refused, message in [
         (lambda: Conv(0, 1, 0), "window must be a whole number"),
         (lambda: Conv(3, 1, 0, padding="reflect"), "same, valid, circular"),
@@ -88,7 +91,8 @@ def test_what_else_is_refused(key):
         (lambda: jaxtp.kernel(pooled, IMAGES, kind="nkt"), "nngp, ntk"),
         (lambda: jaxtp.kernel(jaxtp.MLP(1, jnp.sign), VECTORS, kind="ntk"), "has a jump"),
         (lambda: jaxtp.kernel(pooled, IMAGES, kind="ntk", method="monte_carlo", key=key), "Monte"),
-        (lambda: jaxtp.expand(key, *tied), "not known for a network with Residual or LayerNorm"),
+        (lambda: jaxtp.expand(key, Model(jumping, PRIOR), *tied[1:]), "activation that jumps"),
+        (lambda: jaxtp.expand(key, Model(uncertain, PRIOR), *tied[1:]), "together with priors"),
         (lambda: jaxtp.proportional_limit(*tied[:3], width=4), "Dense layers and activations"),
     ]:
         with pytest.raises(JaxtpError, match=message):
@@ -176,7 +180,7 @@ def settings(tmp_path):
     np.savez(tmp_path / "data.npz", x=x, y=y[:, 0], both=y, text=["a"] * 30, objects=[None] * 30)
 
     def read(model=LAYERS, data=""):
-        text = 'out = "sweep"\nwidths = [4, 16]\n'
+        text = 'out = "sweep"\nwidths = [4, 16]\nexpansion = false\n'
         text += f'[data]\npath = "data.npz"\nrows = 4\ntest_rows = 2\n{data}\n[model]\n{model}'
         (tmp_path / "sweep.toml").write_text(text)
         return read_settings(tmp_path / "sweep.toml")
@@ -223,7 +227,7 @@ def test_mistakes_in_the_settings_are_named(settings, model, data, message):
 def test_a_sweep_of_sequences_is_scored_reported_and_resumed(settings, tmp_path, computed, capsys):
     for _ in range(2):
         launch(settings(), shard=None, dry_run=False, details=True)
-    assert len(computed) == 2 and "Residual or LayerNorm" in capsys.readouterr().out
+    assert len(computed) == 2 and "nll_shift" in capsys.readouterr().out
     narrow, wide = jaxtp.load(tmp_path / "sweep").table.itertuples()
     assert wide.marginal < narrow.marginal / 2 and np.isfinite(wide.nll)
 

@@ -1,8 +1,9 @@
 """The laws between the prior and the posterior, and runs of `hmc`'s step that follow them."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,7 @@ from jaxtp.finite.samplers.trajectory import MOST_STEPS, QUARTER, Dynamics, Poin
 from jaxtp.finite.target import Target
 from jaxtp.model.priors.conjugate import Fixed
 
+Values = TypeVar("Values", bound=Array)
 RUNS = 16
 POSTERIOR = 2.0  # Its place. The prior's is zero.
 _FEWEST_STEPS = 3
@@ -25,7 +27,7 @@ _NO_BEND = 1e-12
 _SPARE_COUNT = 40  # It keeps the bend slight on few rows, where none is needed.
 
 
-class Tempering(NamedTuple):
+class Tempering(eqx.Module):
     """A law on the way, as a function of the log evidence L that stands in for it.
 
     With σ² integrated out, L is about −count / 2 times the logarithm of the misfit. A power of
@@ -48,9 +50,9 @@ class Tempering(NamedTuple):
 
     def at(self, place: float) -> "Tempering":
         """Another law of the same way."""
-        return self._replace(place=float(place))
+        return dataclasses.replace(self, place=float(place))
 
-    def __call__(self, log_evidence: Array) -> Array:
+    def __call__(self, log_evidence: Values) -> Values:
         """The log weight, less `centre` at the posterior."""
         xp = namespace(self, log_evidence)
         straight = log_evidence - self.centre

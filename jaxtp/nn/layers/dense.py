@@ -26,14 +26,15 @@ from jaxtp.nn.layers.base import (
 )
 from jaxtp.nn.layers.conv import Pointwise
 from jaxtp.nn.moments import Gram, Root, cholesky_root, gram_of, jitter
-from jaxtp.nn.signals import Drawn, Features, Noise, Pulled, Signal, Undrawn
+from jaxtp.nn.signals import FEW_ANCHORS, Drawn, Features, Noise, Pulled, Signal, Undrawn
 
 _FEW_FEATURES = 32
 
 
 def _in_gram_space(size: Size, train: int) -> bool:
-    # Fewer weights than this cost less than Gram space's eigendecomposition.
-    return 2 * train <= size.fan_in and 4 * train**2 <= size.fan_in * size.width
+    # Fewer weights than this cost less than Gram space's eigendecomposition, unless that is tiny.
+    has_many_weights = 4 * train**2 <= size.fan_in * size.width
+    return 2 * train <= size.fan_in and (has_many_weights or train < FEW_ANCHORS)
 
 
 def _is_weights(latent: Parameters) -> bool:
