@@ -28,7 +28,8 @@ def numbers(study):
 
 @pytest.mark.slow
 def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
-    study = sweep(*SINE, widths=[64, 256, 1024], seeds=[0, 1], out=tmp_path)
+    # At width 64 the distances are a tenth below their line, which the joint bounds can tell.
+    study = sweep(*SINE, widths=[128, 512, 2048], seeds=[0, 1], out=tmp_path)
     rates = study.rates["default"]
     assert rates["marginal"].slope == pytest.approx(-1, abs=0.1)
     assert rates["coupling"].slope == pytest.approx(-0.5, abs=0.03)
@@ -36,7 +37,7 @@ def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
     for name in ("joint_lower", "joint_upper", "sinkhorn_signed"):
         assert rates[name].slope == pytest.approx(-1, abs=0.15)
     needed, enough = (study.width_for(0.01, distance=f"joint_{end}") for end in ("lower", "upper"))
-    assert 64 < needed.width < enough.width < 2.1 * needed.width
+    assert 64 < needed.width < enough.width < 1.5 * needed.width
     answer = study.width_for(0.001)
     assert (
         answer.low < 510 < answer.high
@@ -50,7 +51,7 @@ def test_rates_pool_seeds_and_answer_how_wide(tmp_path):
 
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["format_version"] == 1
-    assert summary["rates"]["default"]["marginal"]["widths"] == [64, 256, 1024]
+    assert summary["rates"]["default"]["marginal"]["widths"] == [128, 512, 2048]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), study.table)
     for name in ("convergence.png", "convergence.pdf", "posteriors.png", "posteriors.pdf"):
         assert (tmp_path / name).stat().st_size > 10_000
