@@ -36,11 +36,11 @@ from jaxtp.finite.problem import Problem
 from jaxtp.finite.run.driver import start_run
 from jaxtp.model.conditioning.observations import Shared, Weighted
 from jaxtp.model.unknowns.whitening import Chosen
-from jaxtp.nn.layers.base import Integration, Layer
-from jaxtp.nn.layers.pools import Uncross
+from jaxtp.nn.layers.base import Layer
 from jaxtp.nn.moments import Gram, gram_of, jitter
 from jaxtp.nn.network import limit_stack
 from jaxtp.nn.stack import Place
+from jaxtp.nn.twin import limit_after, moments_like
 
 _NEURONS = 32
 _LEAST_PROBES = 32  # Of a group in a round.
@@ -79,7 +79,7 @@ def _fluctuation(key: Key, layer: Layer, before: Gram, after: Gram) -> Gram:
     root = cholesky(sigma, jitter(jnp.diag(sigma), len(sigma)))
     neurons = dot(root, normals(key, (len(sigma), _NEURONS), sigma.dtype, row=2))
     features = layer.apply((), jnp.moveaxis(neurons.reshape(*layout.positions, points, -1), -2, 0))
-    drawn = gram_of(features, points, layout.crossed)
+    drawn = moments_like(before, features)
     return jax.tree.map(lambda own, mean: math.sqrt(_NEURONS) * (own - mean), drawn, after)
 
 
@@ -89,9 +89,7 @@ def _moved_kernels(key: Key, problem: Problem, moved: Count) -> Gram:
     steps = jnp.array([0, STEP, -STEP])
 
     def step(layer: Layer, before: Gram, place: Place) -> Gram:
-        if isinstance(layer, Uncross):  # A later layer's neurons need the crossed moments.
-            return before
-        after = jax.vmap(lambda each: layer.limit(each, Integration()))(before)
+        after = jax.vmap(lambda each: limit_after(layer, each))(before)
         if not layer.averages:
             return after
         change = jax.lax.cond(

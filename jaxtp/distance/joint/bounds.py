@@ -69,15 +69,17 @@ def bounds_of(
     rounding: float = 0.0,
 ) -> Bounds:
     """Those that the draws' joint laws give."""
-    frame, (for_radii, for_flux, for_critic) = limit.frame, random.spawn(3)
+    frame = limit.frame
+    for_radii, for_flux, for_critic = random.spawn(3)
     without_flux = in_background(lambda: _bounds_without_flux(for_radii, limit, draws, groups))
     if flux_obstacle(frame) is not None:
         return Bounds(without_flux.result())
     is_small = frame.dim <= _FEW_DIMENSIONS
     paths = paths_of(for_flux, frame, draws, FINE if refine else COARSE)
-    flux = measure_flux(
-        for_flux, frame, paths, _POINTS * _MORE_POINTS ** (is_small + refine), groups
-    )
+    points = _MORE_POINTS * _POINTS if is_small else _POINTS
+    if refine:
+        points *= _MORE_POINTS
+    flux = measure_flux(for_flux, frame, paths, points, groups)
     upper = in_background(lambda: _flux_bound(frame, flux, rounding))
     by_critic = []
     if is_small or refine:
