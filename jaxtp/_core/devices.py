@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtp._core.compiler import on_one_thread
 from jaxtp._core.cores import count_cores, map_on_cores
 from jaxtp._core.errors import USE_THE_CPU, JaxtpError, failed_start_explained
 from jaxtp._core.trees import count_rows, join_rows, take_rows
@@ -87,7 +88,11 @@ def count_lanes() -> int:
 
 
 def map_batch(
-    fn: Callable[[Shared, Item], Result], shared: Shared, batch: Item, at_once: int | None = None
+    fn: Callable[[Shared, Item], Result],
+    shared: Shared,
+    batch: Item,
+    at_once: int | None = None,
+    small: bool = False,
 ) -> Result:
     """Compiled `fn(shared, item)` for each item, in as many lanes as divide the batch evenly.
 
@@ -95,11 +100,13 @@ def map_batch(
     little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
     pool of JAX 0.10 when as many run at once as there are cores. So a core takes
     several `at_once` only if asked: where their factorisations are tiny, or there are none.
+    If the products are `small`, as `on_one_thread` means it, each core does its own.
     """
     size = count_rows(batch)
     lanes = max(count for count in range(1, count_lanes() + 1) if size % count == 0)
     with _making_programs:  # Two threads that each made their own would compile it twice.
-        compiled = functools.partial(_batched(fn, tuple(local_devices()[:lanes]), at_once), shared)
+        program = _batched(fn, tuple(local_devices()[:lanes]), at_once, small and _is_lone_cpu())
+    compiled = functools.partial(program, shared)
     if not _is_lone_cpu():
         return compiled(batch)
     each = size // lanes
@@ -114,7 +121,10 @@ def _remade_if_empty(leaf: jax.Array) -> jax.Array:
 
 @functools.cache
 def _batched(
-    fn: Callable[[Shared, Item], Result], devices: tuple[jax.Device, ...], at_once: int | None
+    fn: Callable[[Shared, Item], Result],
+    devices: tuple[jax.Device, ...],
+    at_once: int | None,
+    small: bool,
 ) -> Callable[[Shared, Item], Result]:
     @functools.wraps(fn)
     def mapped(shared: Shared, batch: Item) -> Result:
@@ -126,7 +136,7 @@ def _batched(
         )
 
     if len(devices) == 1:
-        return jax.jit(mapped)
+        return jax.jit(mapped, compiler_options=on_one_thread() if small else None)
     mesh = Mesh(np.array(devices), ("batch",))
     whole, split = PartitionSpec(), PartitionSpec("batch")
     sharded = jax.jit(

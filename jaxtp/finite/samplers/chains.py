@@ -160,6 +160,11 @@ class Chains(Sampler[State[Chain]]):
     def _evaluation_work(self) -> float:
         return self.cost(self.target, self.options).work
 
+    @property
+    def _has_small_products(self) -> bool:
+        """Whether a move's products are `small`, as in `map_batch`."""
+        return False
+
     @functools.cached_property
     def _record_work(self) -> float:
         return self.target.record_work()
@@ -218,7 +223,7 @@ class Chains(Sampler[State[Chain]]):
             chains = take_rows(jax.device_get(chains), self._schedule.leader_of)
         numbers = np.arange(count_rows(chains))
         first = _Turn(numbers, np.full(len(numbers), state.iteration), chains)
-        by_chain = map_batch(_stride, self._training, first)
+        by_chain = map_batch(_stride, self._training, first, small=self._has_small_products)
         moves: Move[Chain] = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), by_chain)
         kept = self._count_kept(state, tally, warming)
         work = int(np.asarray(moves.evaluations)[:kept].sum()) * self._evaluation_work

@@ -25,6 +25,8 @@ from jaxtp.finite.samplers.trajectory import (
 )
 from jaxtp.finite.target import Cost, Target
 
+_SMALL_WORK = 5e6  # Of a gradient.
+
 
 class HmcChain(NamedTuple):
     """Where a chain is, and the size of its steps."""
@@ -80,3 +82,7 @@ class RoughHmc(Hmc):
     def cost(cls, target: Target, options: SamplerOptions) -> Cost:
         exact = super().cost(target, options)
         return exact._replace(work=ROUGH_SHARE * exact.work)
+
+    @property
+    def _has_small_products(self) -> bool:
+        return self._evaluation_work < _SMALL_WORK

@@ -32,6 +32,7 @@ from jaxtp.nn.stack import count_entries
 
 Numbers = Int[np.ndarray, " draws"]
 _TINY_AT_ONCE = 16
+_FEW_POINTS = 32
 
 
 class _Shared(eqx.Module):
@@ -146,14 +147,20 @@ class Proposals:
         from_prior = self._weighted and self._held and problem.is_controlled
         return _Shared(source, from_prior)
 
+    def _is_tiny(self, problem: Problem) -> bool:
+        """Whether starting each step of a draw takes longer than its arithmetic."""
+        if self._held or problem.is_paired:
+            return False
+        return problem.points.anchors < FEW_ANCHORS and problem.points.total <= _FEW_POINTS
+
     def log_evidences(self, start: int, stop: int) -> PerDraw:
         """Weigh the proposals with these numbers, which needs the training points alone."""
         shared, size = self._shared(self._training), self.weighing_batch
         keys = fold_on_host(self._proposal_key, np.arange(start, stop + (start - stop) % size))
-        is_tiny = len(self._training.x) < FEW_ANCHORS and not self._training.is_paired
-        is_tiny = is_tiny and not self._held
+        is_tiny = self._is_tiny(self._training)
+        at_once = _TINY_AT_ONCE if is_tiny else None
         batches = [
-            map_batch(_log_evidence, shared, batch, _TINY_AT_ONCE if is_tiny else None)
+            map_batch(_log_evidence, shared, batch, at_once, small=is_tiny)
             for batch in keys.reshape(-1, size, 2)
         ]
         values = np.concatenate(jax.device_get(batches))[: stop - start].astype(np.float64)
@@ -169,7 +176,9 @@ class Proposals:
             fold_on_host(self._slot_key, slots),
         )
         records = record_in_chunks(
-            lambda problem: map_batch(_record, self._shared(problem), tickets),
+            lambda problem: map_batch(
+                _record, self._shared(problem), tickets, small=self._is_tiny(problem)
+            ),
             self._problem,
             self._stack,
         )

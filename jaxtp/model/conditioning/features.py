@@ -23,29 +23,30 @@ Coefficients = Float[Array, "features outputs"]
 
 
 class _Ridge(NamedTuple):
-    """L, the posterior mean v = B⁻¹ Hᵀ Y of the coefficients, and the residual Y − H v."""
+    """L, and the posterior mean v = B⁻¹ Hᵀ Y of the coefficients."""
 
     lower: Square
     mean: Coefficients
-    residual: Targets
 
 
 def _ridge(design: Design, noise: Scalar, y: Targets) -> _Ridge:
-    lower = cholesky(cross_product(design, design), noise)
-    mean = cho_solve((lower, True), dot(y.T, design).T)
-    return _Ridge(lower, mean, y - dot(design, mean))
+    # Y rides along as more columns. Alone, one column would take half as long as all of H.
+    both, features = jnp.hstack([design, y]), design.shape[1]
+    products = cross_product(both, both)[:features]
+    lower = cholesky(products[:, :features], noise)
+    return _Ridge(lower, cho_solve((lower, True), products[:, features:]))
 
 
-def _sums(noise: Scalar, ridge: _Ridge) -> Sums:
-    spare = len(ridge.residual) - len(ridge.lower)
+def _sums(noise: Scalar, ridge: _Ridge, residual: Targets) -> Sums:
+    spare = len(residual) - len(ridge.lower)
     log_det = 2 * jnp.log(jnp.diag(ridge.lower)).sum() + spare * jnp.log(noise)
     # A sum of squares, where YᵀY − vᵀBv would cancel on data that are fitted well.
-    return Sums(log_det, jnp.sum(ridge.residual**2) / noise + jnp.sum(ridge.mean**2))
+    return Sums(log_det, jnp.sum(residual**2) / noise + jnp.sum(ridge.mean**2))
 
 
 @jax.custom_jvp
 def _differentiable_sums(design: Design, noise: Scalar, y: Targets, ridge: _Ridge) -> Sums:
-    return _sums(noise, ridge)
+    return _sums(noise, ridge, y - dot(design, ridge.mean))
 
 
 @_differentiable_sums.defjvp
@@ -53,14 +54,15 @@ def _sums_jvp(
     primals: tuple[Design, Scalar, Targets, _Ridge],
     tangents: tuple[Design, Scalar, Targets, _Ridge],
 ) -> tuple[Sums, Sums]:
-    design, noise, _, ridge = primals
+    design, noise, y, ridge = primals
     d_design, d_noise, d_y, _ = tangents
     inverse = invert(ridge.lower).square
-    solved = ridge.residual / noise  # A⁻¹ Y
+    slope, fitted = jnp.hsplit(dot(design, jnp.hstack([inverse, ridge.mean])), [len(inverse)])
+    solved = (y - fitted) / noise  # A⁻¹ Y
     trace = jnp.trace(inverse) + (len(design) - len(inverse)) / noise  # Of A⁻¹.
-    d_log_det = 2 * jnp.sum(dot(design, inverse) * d_design) + trace * d_noise
+    d_log_det = 2 * jnp.sum(slope * d_design) + trace * d_noise
     d_quadratic = jnp.sum(solved * (2 * (d_y - dot(d_design, ridge.mean)) - solved * d_noise))
-    return _sums(noise, ridge), Sums(d_log_det, d_quadratic)
+    return _sums(noise, ridge, y - fitted), Sums(d_log_det, d_quadratic)
 
 
 class OnFeatures(eqx.Module):
