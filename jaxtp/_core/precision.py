@@ -67,6 +67,11 @@ def to_host(tree: Tree) -> Tree:
     return jax.tree.map(np.asarray, tree)
 
 
+def to_device(tree: Tree, dtype: np.dtype) -> Tree:
+    """The tree with its leaves on the default device, in `dtype`."""
+    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, dtype)), tree)
+
+
 def dtype_name(dtype: DTypeLike | None, platform: str) -> str:
     """A driver's precision by name. `None` means float64, or float32 on a TPU."""
     if dtype is None:

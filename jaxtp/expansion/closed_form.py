@@ -19,8 +19,9 @@ from jaxtp.expansion.effects import Effects
 from jaxtp.expansion.joint import SHAPE_REACH, joint_term, summed_probes
 from jaxtp.expansion.layer_sums import Share, summed_effects
 from jaxtp.expansion.marginal import marginal_term
-from jaxtp.expansion.preparation import prepare
+from jaxtp.expansion.preparation import Prepared, prepare
 from jaxtp.expansion.terms import ByGroup, Gauge, LayerShares, Summed, Terms, Weights
+from jaxtp.expansion.tiles.preparation import tiled_sources
 from jaxtp.finite.problem import Problem
 from jaxtp.limit.process import Process
 from jaxtp.model.conditioning.closed_form import ClosedForm
@@ -71,7 +72,9 @@ class ClosedTerms(Terms):
 class ClosedGauge(Gauge):
     """The neurons' own effects are all that it needs."""
 
-    def __init__(self, seed: int, problem: Problem, limit: Process, report: Report) -> None:
+    def __init__(
+        self, seed: int, problem: Problem, limit: Process, is_tiled: bool, report: Report
+    ) -> None:
         kept_probes = problem.model.net.depth * GROUPS * KEPT_PROBES
         reference = reference_of(problem, limit, count_axes(problem, kept_probes))
         assert reference.frames is not None
@@ -84,7 +87,8 @@ class ClosedGauge(Gauge):
             problem.observations(),
         )
         assert isinstance(observations, ClosedForm)
-        self.prepared = prepare(problem, observations, frame.whitener, report)
+        given = problem, observations, frame.whitener, report
+        self.prepared = Prepared(*tiled_sources(*given)) if is_tiled else prepare(*given)
         nothing = LayerShares([], None, ())
         self._terms = ClosedTerms(
             nothing,

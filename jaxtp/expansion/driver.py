@@ -18,7 +18,7 @@ from jaxtp._core.trees import count_rows, take_rows
 from jaxtp._numerics.estimate import Estimate
 from jaxtp._numerics.running_mean import Mean, RunningMean
 from jaxtp.distance.gap import TOTAL_VARIATION
-from jaxtp.expansion.cost import GROUPS, Sizes, batch_bytes, block_shape, block_work
+from jaxtp.expansion.cost import GROUPS, Way, way_of
 from jaxtp.expansion.effects import Effects, completed
 from jaxtp.expansion.layer_sums import Share
 from jaxtp.expansion.sources import NeuronBatch, Request, draw_batch
@@ -29,7 +29,6 @@ from jaxtp.nn.network import first_tied_layers
 
 _FIRST_NEURONS = 512  # Of each group and layer. Fewer would not show the tails of their effects.
 _MOST_BATCH_WORK = 2e9  # Keeps the progress bar moving.
-_CARRY_WORK = 8e4  # Of one call that takes a batch through one later layer.
 _MARGIN = 1.2
 _LEAST_GROWTH = 1.1  # A smaller round is not worth drawing.
 _MOST_GROWTH = 8
@@ -43,19 +42,19 @@ class _Run:
         random: np.random.Generator,
         problem: Problem,
         gauge: Gauge,
-        keep_kernels: bool,
+        way: Way,
     ) -> None:
         self._random = random
         self._gauge = gauge
         self._prepared = prepared = gauge.prepared
         self._train = len(problem.x)
-        self.shape = block_shape(Sizes.of(problem))
-        self.block_work = gauge.work_factor * block_work(Sizes.of(problem), problem.outputs)
-        size = batch_bytes(Sizes.of(problem), problem.x.dtype)
+        self.shape = way.shape
+        self.block_work = gauge.work_factor * way.work
+        size = way.batch_numbers * problem.x.itemsize
         self._at_once = batch_size(size, _MOST_BATCH_WORK / 4, GROUPS)
         self.shares: dict[int, Share] = {}
         self.kernels = None
-        if keep_kernels:
+        if way.keep_kernels:
             depths = range(1, len(prepared.sources) + 1)
             # Their batches are not kept in groups, since each is a matrix of rows × rows.
             self.kernels = [[RunningMean()] * depth for depth in depths]
@@ -69,14 +68,15 @@ class _Run:
 
     def _carried(self, layer: int, group: int, batch: NeuronBatch, blocks: int) -> Effects:
         """A batch's whole effects, once its mean is carried up through the later layers."""
-        prepared = self._prepared
-        for above, mean in enumerate(prepared.mean_changes(layer, batch.means), layer):
+        if (carrier := self._prepared.carrier) is None:
+            return batch.means.effects
+        for above, mean in enumerate(carrier.mean_changes(layer, batch.means), layer):
             if self.kernels is not None and above < len(self.kernels):
                 on_train = np.asarray(mean)[: self._train, : self._train]
                 sums = self.kernels[above]
                 sums[layer] = sums[layer].including(on_train.astype(np.float64), blocks)
         self._gauge.take(layer, group, mean)
-        return completed(batch.means.effects, mean, prepared.gradient, prepared.readout)
+        return completed(batch.means.effects, mean, carrier.gradient, self._prepared.readout)
 
     def draw(self, layer: int, blocks: int, advance: Callable[[int], None]) -> None:
         """Add this many blocks to each of a layer's groups, and tell `advance` as they are done."""
@@ -112,17 +112,15 @@ def _allotted(shares: list[Share], gauge: Gauge, total: float) -> np.ndarray:
     return np.ceil(lacking * (total - have.sum()) / lacking.sum()).astype(int)
 
 
-def _first_blocks(problem: Problem) -> int:
-    return math.ceil(_FIRST_NEURONS / block_shape(Sizes.of(problem)).neurons)
+def _first_blocks(way: Way) -> int:
+    return math.ceil(_FIRST_NEURONS / way.shape.neurons)
 
 
 def least_budget(problem: Problem) -> float:
     """The budget that the first round takes, which is drawn whatever the budget."""
-    depth = problem.model.net.depth
-    drawing = depth * _first_blocks(problem) * block_work(Sizes.of(problem), problem.outputs)
-    carrying = depth * (depth - 1) / 2 * _CARRY_WORK
-    roots = depth * Sizes.of(problem).channel ** 3 / 4
-    return (GROUPS * (drawing + carrying) + roots) / work_of(1, GROUPS)
+    way = way_of(problem)
+    drawing = GROUPS * way.depth * _first_blocks(way) * way.work
+    return (drawing + way.fixed_work) / work_of(1, GROUPS)
 
 
 class _Need(NamedTuple):
@@ -157,11 +155,12 @@ def draw_to_precision(
     report: Report,
 ) -> Terms:
     """Draw until `marginal` and any `total_variation` meet `rtol`, or the budget is spent."""
-    run = _Run(random, problem, gauge, options.keep_kernels)
+    way = way_of(problem, bool(options.keep_kernels))
+    run = _Run(random, problem, gauge, way)
     depth, firsts = problem.model.net.depth, first_tied_layers(problem.model.net)
     allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)
     most_at_once = max(int(gauge.work_factor * _MOST_BATCH_WORK / run.block_work), 4)
-    adding = np.full(depth, _first_blocks(problem))
+    adding = np.full(depth, _first_blocks(way))
     done, expected, note = 0.0, float(adding.sum()), "first estimate"
 
     def advance(blocks: int) -> None:

@@ -18,7 +18,7 @@ from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, PerPoint, Scalar, Square, Targets
 from jaxtp.distance.joint.axes import AxisMatrix
 from jaxtp.expansion.neurons import Neurons
-from jaxtp.expansion.readout import LawChange, Readout
+from jaxtp.expansion.readout import Columns, LawChange, Readout
 
 
 class Effects(NamedTuple):
@@ -96,23 +96,34 @@ def _probe_effects(readout: Readout, changed: Array) -> tuple[Effects, Probed]:
     return effects, Probed(shift, move.matrix, move.own_shape)
 
 
-def effects_of_probes(
-    readout: Readout, probes: Float[Array, "probes points points"], signs: Float[Array, " train"]
-) -> tuple[Effects, Probed]:
-    """The mean effects of these first-order changes in K′. Random `signs` estimate a trace."""
+def probed_columns(
+    readout: Readout, signs: Float[Array, " train"]
+) -> Float[Array, "points columns"]:
+    """All that a change in K′ acts through: U, and a ξ from random signs, for a trace."""
     xi = jnp.pad(dot(signs, readout.inverse_root), (0, len(readout.spread)))
-    changed = dot(probes, jnp.column_stack([readout.columns, xi]))
+    return jnp.column_stack([readout.columns, xi])
+
+
+def effects_of_probes(
+    readout: Readout, changed: Float[Array, "probes points columns"]
+) -> tuple[Effects, Probed]:
+    """The mean effects of some first-order changes in K′, each times the `probed_columns`."""
     each, probed = jax.vmap(_probe_effects, (None, 0))(readout, changed)
     return jax.tree.map(lambda leaf: leaf.mean(axis=0), each), probed
 
 
-@jax.jit
-def completed(effects: Effects, mean: Square, gradient: Square, readout: Readout) -> Effects:
-    """A batch's effects, with those of the `mean` change in K′. ln Z has this `gradient` in K′."""
-    change = readout.blocks(readout.columns, dot(mean, readout.columns))
+def with_mean(effects: Effects, readout: Readout, changed: Columns, by_gradient: Scalar) -> Effects:
+    """The effects with those of a mean change Δ in K′, from ΔU and its first order in ln Z."""
+    change = readout.blocks(readout.columns, changed)
     # The mean has E[ℓ K₁], which gives the evidence E[ℓ²]. It has only half of that.
-    by_mean = jnp.sum(gradient * mean) - effects.evidence_variance / 2
+    by_mean = by_gradient - effects.evidence_variance / 2
     return effects._replace(
         mean=jax.tree.map(jnp.add, effects.mean, readout.move(change)),
         log_evidence=effects.log_evidence + by_mean,
     )
+
+
+@jax.jit
+def completed(effects: Effects, mean: Square, gradient: Square, readout: Readout) -> Effects:
+    """The same from Δ itself. ln Z has this `gradient` in K′."""
+    return with_mean(effects, readout, dot(mean, readout.columns), jnp.sum(gradient * mean))

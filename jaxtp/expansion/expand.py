@@ -10,7 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from jaxtp._core.checks import as_key
 from jaxtp._core.errors import JaxtpError, SamplerWarning, TooLargeError, check_limit
 from jaxtp._core.memory import available_memory, require_memory
-from jaxtp._core.options.expansion import MOST_DEPTH, MOST_TEST_POINTS, ExpansionOptions
+from jaxtp._core.options.expansion import (
+    KERNEL_ROWS,
+    MOST_DEPTH,
+    MOST_TEST_POINTS,
+    ExpansionOptions,
+)
 from jaxtp._core.options.option import takes
 from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import cast, driver_precision, in_float64, to_host
@@ -22,7 +27,7 @@ from jaxtp.distance.paired.measure import no_mean
 from jaxtp.distance.reference import count_axes
 from jaxtp.distance.to_limit import limit_of
 from jaxtp.expansion.closed_form import ClosedGauge
-from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Sizes, needed_bytes
+from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Tiled, way_of
 from jaxtp.expansion.driver import draw_to_precision
 from jaxtp.expansion.moving import MovingGauge
 from jaxtp.expansion.paired import PairedGauge
@@ -30,7 +35,6 @@ from jaxtp.expansion.results import Expansion
 from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.model import Model, check_model
 from jaxtp.nn.architecture import listed
-from jaxtp.nn.layers.base import Points
 from jaxtp.nn.network import is_tied
 
 _SHARE_OF_MEMORY = 0.6
@@ -51,6 +55,13 @@ def check_expandable(model: Model) -> None:
     )
 
 
+def _keeps_kernels(problem: Problem, asked: bool | None) -> bool:
+    if problem.is_paired or is_tied(problem.model.net):
+        # A stand-in's tilt would give the wrong kernels, and a twin follows the readout's alone.
+        return False
+    return len(problem.x) <= KERNEL_ROWS if asked is None else asked
+
+
 def _check_size(problem: Problem, keep_kernels: bool) -> None:
     if len(problem.x_test) > MOST_TEST_POINTS:
         raise TooLargeError(
@@ -60,7 +71,7 @@ def _check_size(problem: Problem, keep_kernels: bool) -> None:
     depth = problem.model.net.depth
     check_limit(depth, MOST_DEPTH, "The depth for the 1/n term", "Sample the network instead.")
     require_memory(
-        needed_bytes(Sizes.of(problem), keep_kernels),
+        way_of(problem, keep_kernels).peak_bytes,
         f"The 1/n term of {depth} hidden layers on {len(problem.x):,} rows",
         ("Use fewer rows" if problem.x.ndim == 2 else "Use fewer rows or positions")
         + (", or keep_kernels=False." if keep_kernels else "."),
@@ -72,16 +83,15 @@ def expansion_bytes(problem: Problem) -> float:
     depth = problem.model.net.depth
     probes = depth * GROUPS * KEPT_PROBES
     of_probes = 16 * probes * count_axes(problem, probes) ** 2
-    return needed_bytes(Sizes.of(problem), keep_kernels=False) + of_probes
+    return way_of(problem).peak_bytes + of_probes
 
 
 def most_rows(model: Model, x_test: np.ndarray, rows: int) -> int:
     """How many of these training `rows` fit well in memory, without `keep_kernels`."""
-    sizes = Sizes.of(problem_of(model, None, None, x_test, x_test.dtype, ExpansionOptions()))
+    problem = problem_of(model, None, None, x_test, x_test.dtype, ExpansionOptions())
 
     def needed(train: int) -> float:
-        total = train + len(x_test)
-        return needed_bytes(sizes._replace(points=Points(total, total, train)), keep_kernels=False)
+        return way_of(problem, train=train).peak_bytes
 
     return bisect.bisect(range(1, rows + 1), _SHARE_OF_MEMORY * available_memory(), key=needed)
 
@@ -108,13 +118,14 @@ def expansion_of(
     """The 1/n term of a checked problem, whose widths are ignored."""
     check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
-    if problem.is_paired or is_tied(problem.model.net):
-        # A stand-in's tilt would give the wrong kernels, and a twin follows the readout's alone.
-        options = dataclasses.replace(options, keep_kernels=False)
-    _check_size(problem, options.keep_kernels)
+    keep_kernels = _keeps_kernels(problem, options.keep_kernels)
+    options = dataclasses.replace(options, keep_kernels=keep_kernels)
+    _check_size(problem, keep_kernels)
     random = random_source(key)
     if (limit := limit_of(problem)) is not None:
-        gauge = ClosedGauge(int(random.spawn(1)[0].integers(2**63)), problem, limit, report)
+        seed = int(random.spawn(1)[0].integers(2**63))
+        is_tiled = isinstance(way_of(problem, keep_kernels), Tiled)
+        gauge = ClosedGauge(seed, problem, limit, is_tiled, report)
         return Expansion(draw_to_precision(random, problem, gauge, options, report))
     if (reason := no_mean(problem)) is not None:
         raise JaxtpError(reason)

@@ -26,7 +26,7 @@ from jaxtp._numerics.roots import cholesky
 from jaxtp.distance.paired.limit import in_the_limit
 from jaxtp.distance.paired.measure import count_particles
 from jaxtp.distance.paired.tallies import Cloud
-from jaxtp.expansion.cost import GROUPS, Sizes, block_work
+from jaxtp.expansion.cost import GROUPS, way_of
 from jaxtp.expansion.paired import STEP, PairedTerms, ProbingGauge, as_closed_form
 from jaxtp.expansion.preparation import prepare
 from jaxtp.expansion.terms import LayerShares
@@ -125,15 +125,15 @@ class MovingGauge(ProbingGauge):
         super().__init__(random, dataclasses.replace(problem, particles=count_particles(problem)))
         whitener = np.zeros((1, len(problem.x_test)))
         self.prepared = prepare(problem, as_closed_form(problem), whitener, report)
-        sizes = Sizes.of(problem)
+        way = way_of(problem)
         total, values = (
-            sizes.points.total,
-            self._problem.particles * sizes.points.total * problem.outputs,
+            problem.points.total,
+            self._problem.particles * problem.points.total * problem.outputs,
         )
         each = limit_kernel_work(problem) + total**2 * (0.3 * total + 60) + 300 * values
-        self._probe_work = 4 * each + sizes.channel**3 / 3
+        self._probe_work = 4 * each + way.root_work
         self._at_once = count_lanes() * 2 ** int(np.clip(math.log2(2e7 / self._probe_work), 0, 4))
-        self._block_work = block_work(sizes, problem.outputs)
+        self._block_work = way.work
         self.work_factor = 1 + max(8 * self._probe_work / self._block_work, 8)
         self._count = 0
         self._pool: _Drawn | None = None

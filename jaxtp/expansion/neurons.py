@@ -18,9 +18,11 @@ from jaxtyping import Float
 from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Scalar, Shape
 from jaxtp._numerics.special import reciprocal
-from jaxtp.nn.activations import Activation
+from jaxtp.nn.activations import Activation, roughly
 
 LEADING_AXES = 32
+_ROUNDS = 4
+_RANK_STEP = 256  # Ranks are rounded up, so that the layers can share a compilation.
 
 
 class Neurons(NamedTuple):
@@ -47,7 +49,7 @@ class NeuronLaw(eqx.Module):
         count = others.shape[1]
         weights: Array = jnp.ones(count, leading.dtype)
         if leading.shape[1] > count:
-            alignments = dot(alpha.T, self.activation(dot(self.leading, leading)))
+            alignments = dot(alpha.T, roughly(self.activation)(dot(self.leading, leading)))
             chosen, weights = _choose(jnp.sum(alignments**2, axis=0), count, ndtr(offset))
             leading = leading[:, chosen]
         z = dot(self.leading, leading) + dot(self.others, others)
@@ -68,11 +70,29 @@ def _choose(
     return chosen, score.mean() / score[chosen]
 
 
-def neuron_law(activation: Activation, sigma: np.ndarray) -> NeuronLaw:
-    """The law of a neuron whose pre-activations have this covariance, which may be singular."""
+def _root(sigma: np.ndarray) -> np.ndarray:
+    """One with about as many columns as Σ has directions, the most telling first."""
     scales = np.sqrt(sigma.diagonal())
     inverse = reciprocal(scales)
     # Of the correlations, so that a point with a small variance keeps its digits.
-    squares, axes = scipy.linalg.eigh(sigma * inverse[:, None] * inverse, driver="evd")
-    root = (scales[:, None] * axes * np.sqrt(squares.clip(0)))[:, ::-1]
-    return NeuronLaw(activation, root[:, :LEADING_AXES], root[:, LEADING_AXES:])
+    correlations = sigma * inverse[:, None]
+    correlations *= inverse
+    lower, order, rank, _ = scipy.linalg.lapack.dpstrf(correlations.T, lower=True, overwrite_a=True)
+    root = np.zeros((len(sigma), min(rank + -rank % _RANK_STEP, len(sigma))))
+    root[order - 1, :rank] = np.tril(lower[:, :rank])
+    root *= scales[:, None]
+    return root
+
+
+def neuron_law(activation: Activation, sigma: np.ndarray) -> NeuronLaw:
+    """The law of a neuron whose pre-activations have this covariance, which may be singular."""
+    root = _root(sigma)
+    if root.shape[1] <= LEADING_AXES:
+        return NeuronLaw(activation, root, root[:, :0])
+    # The law is exact for any orthonormal axes. A few rounds turn them towards the longest.
+    axes = np.eye(root.shape[1], LEADING_AXES)
+    for _ in range(_ROUNDS):
+        axes, _ = np.linalg.qr(root.T @ (root @ axes))
+    leading = root @ axes
+    root -= leading @ axes.T
+    return NeuronLaw(activation, leading, root)

@@ -38,7 +38,7 @@ from jaxtp.distance.paired.tallies import (
     sums_of,
 )
 from jaxtp.expansion.accuracy import biases
-from jaxtp.expansion.cost import GROUPS, Sizes, block_shape, block_work
+from jaxtp.expansion.cost import GROUPS, way_of
 from jaxtp.expansion.joint import coefficient
 from jaxtp.expansion.layer_sums import Share, summed_effects, weighted_sum
 from jaxtp.expansion.preparation import prepare
@@ -259,13 +259,13 @@ class PairedGauge(ProbingGauge):
         self._limit = cast(OnKernel, whole.factorised)
         self._pool: Shared = ()
         self._batches = 0
-        sizes = Sizes.of(problem)
-        self._block_work = block_work(sizes, problem.outputs)
-        total, values = sizes.points.total, _PARTICLES * sizes.points.total * problem.outputs
+        way = way_of(problem)
+        self._block_work = way.work
+        total, values = problem.points.total, _PARTICLES * problem.points.total * problem.outputs
         self._probe_work = total**2 * (0.5 * total + 150) + values * (400 + 0.6 * total)
         lanes = count_lanes()
         self._at_once = lanes * 2 ** int(np.clip(math.log2(2e7 / self._probe_work), 1, 5))
-        shape = block_shape(sizes)
+        shape = way.shape
         self._shape = shape._replace(probes=1, per_probe=max(shape.per_probe, 32))
 
     def _draw_limit(self, count: int) -> Shared:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxtp._core.precision import to_host
+from jaxtp._core.precision import to_device, to_host
 from jaxtp._core.progress import Report
-from jaxtp._core.trees import Tree
 from jaxtp._core.types import Square
 from jaxtp.expansion.differences import Activated
 from jaxtp.expansion.neurons import NeuronLaw, neuron_law
@@ -30,33 +29,44 @@ from jaxtp.nn.network import is_tied, limit_stack, single_layers
 from jaxtp.nn.positions import Layout
 
 
-class Prepared(NamedTuple):
-    """All that the draws need, on the device.
+class Carrier(NamedTuple):
+    """Takes the change in a layer's moments up to K′.
 
     Attributes:
-        sources: One for each hidden layer.
-        steps: For each of them, those that follow its legs.
+        steps: For each hidden layer, those that follow its legs.
         to_kernel: Takes a change after the last step to that in K′.
-        readout: The limit's posterior.
         gradient: That of the log evidence in K′.
-        steepness: The largest slope of a step, from one correlation to the next.
     """
 
-    sources: list[Source]
     steps: list[list[Derivatives]]
     to_kernel: Linear
-    readout: Readout
     gradient: Square
-    steepness: float
 
     def mean_changes(self, layer: int, means: Means) -> Iterator[Square]:
         """Those that a layer's neurons make in each hidden layer from it on, and last in K′."""
         fluctuation = means.fluctuation
+        assert fluctuation is not None
         yield from means.on_legs or [fluctuation.mean]
         for step in self.steps[layer]:
             fluctuation = carry_up(step, fluctuation)
             yield fluctuation.mean
         yield _applied(self.to_kernel, fluctuation.mean)
+
+
+class Prepared(NamedTuple):
+    """All that the draws need, on the device.
+
+    Attributes:
+        sources: One for each hidden layer.
+        readout: The limit's posterior.
+        steepness: The largest slope of a step, from one correlation to the next.
+        carrier: `None` if the sources' effects are whole.
+    """
+
+    sources: list[Source]
+    readout: Readout
+    steepness: float
+    carrier: Carrier | None = None
 
 
 _applied = jax.jit(Linear.of)
@@ -103,7 +113,7 @@ class _Ascent:
         if isinstance(layer, Affine) and not self.moments.layout.positions:
             self.gain *= float(layer.weight_var)
         else:
-            self.legs.append(_to_device(leg, self._dtype))
+            self.legs.append(to_device(leg, self._dtype))
         if isinstance(layer, Uncross):
             self._crossed = False
         else:
@@ -118,9 +128,9 @@ class _Ascent:
             self.steepness = max(self.steepness, each.steepness(step))
         if needed.layout.positions:
             stacked = jax.tree.map(lambda *parts: np.stack(parts), *steps)
-            self.legs.append(_to_device(stacked, self._dtype))
+            self.legs.append(to_device(stacked, self._dtype))
         else:
-            self.steps += _to_device(steps, self._dtype)
+            self.steps += to_device(steps, self._dtype)
 
     def through_activation(self, activation: Activation) -> None:
         """Pass an activation, whose neurons are a source."""
@@ -133,24 +143,20 @@ class _Ascent:
         self.moments, self.gain = Between(layout.from_matrices(after[None]), layout=layout), 1.0
         needed = self._needed()
         own = neuron_law(activation, sigma), needed.layout.to_matrices(needed.entries)
-        neurons, moments = _to_device(own, self._dtype)
+        neurons, moments = to_device(own, self._dtype)
         self.activations.append(
             _Activation(neurons, moments, needed.layout, len(self.legs), len(self.steps))
         )
-
-
-def _to_device(tree: Tree, dtype: np.dtype) -> Tree:
-    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, dtype)), tree)
 
 
 def _prepare_tied(problem: Problem, observations: ClosedForm, whitener: np.ndarray) -> Prepared:
     """Each source takes its changes all the way to K′ itself."""
     dtype, (kernel, steepness) = problem.x.dtype, tied_limit(problem)
     readout, gradient = linearise(observations, kernel, whitener)
-    gradient = _to_device(gradient, dtype)
+    gradient = to_device(gradient, dtype)
     sources = tied_sources(problem, gradient)
-    same = _to_device(Linear(np.ones(kernel.shape), np.zeros(kernel.shape)), dtype)
-    return Prepared(sources, [[] for _ in sources], same, readout, gradient, steepness)
+    same = to_device(Linear(np.ones(kernel.shape), np.zeros(kernel.shape)), dtype)
+    return Prepared(sources, readout, steepness, Carrier([[] for _ in sources], same, gradient))
 
 
 def prepare(
@@ -172,19 +178,19 @@ def prepare(
     kernel = np.asarray(ascent.moments.entries)
     readout, gradient = linearise(observations, kernel, whitener)
     to_kernel = Linear(np.full(kernel.shape, ascent.gain), np.zeros(kernel.shape))
-    last = on_device = _to_device(to_kernel, dtype)
+    last = on_device = to_device(to_kernel, dtype)
     steps_left = list(ascent.steps)
     sources: list[Source] = []
     for each in reversed(ascent.activations):
         while len(steps_left) > each.steps_before:
             to_kernel = to_kernel.after(to_host(steps_left.pop()).linear)
-            on_device = _to_device(to_kernel, dtype)
+            on_device = to_device(to_kernel, dtype)
         legs, pulled = tuple(ascent.legs[each.legs_before :]), to_kernel.pull_back(gradient)
         if legs:
-            pulled = np.asarray(pull_back(legs, each.layout, _to_device(pulled, dtype)))
-        pulled = _to_device(each.layout.to_matrices(pulled), dtype)
+            pulled = np.asarray(pull_back(legs, each.layout, to_device(pulled, dtype)))
+        pulled = to_device(each.layout.to_matrices(pulled), dtype)
         own = LayerSource(each.neurons, each.moments, pulled, on_device, legs, each.layout)
         sources.insert(0, own)
     later_steps = [ascent.steps[each.steps_before :] for each in ascent.activations]
-    gradient = _to_device(gradient, dtype)
-    return Prepared(sources, later_steps, last, readout, gradient, ascent.steepness)
+    gradient = to_device(gradient, dtype)
+    return Prepared(sources, readout, ascent.steepness, Carrier(later_steps, last, gradient))

@@ -16,7 +16,7 @@ from jaxtp._core.precision import dot
 from jaxtp._core.types import Array, Count, Key, Square
 from jaxtp._numerics.random import key_of, normal_arrays
 from jaxtp.expansion.cost import KEPT_PROBES, BlockShape
-from jaxtp.expansion.effects import Effects, Probed, effects_of_probes, probes_of
+from jaxtp.expansion.effects import Effects, Probed, effects_of_probes, probed_columns, probes_of
 from jaxtp.expansion.neurons import NeuronLaw, Neurons
 from jaxtp.expansion.readout import Readout
 from jaxtp.expansion.routes import Leg, carry
@@ -29,11 +29,12 @@ Matrices = Float[Array, "matrices size size"]  # As from `Layout.to_matrices`.
 class Means(NamedTuple):
     """Means over neurons. `effects` still lacks what comes through the mean change in K′.
 
-    `on_legs` is as in `Carried`, and `fluctuation` is that at the end of the legs.
+    `on_legs` is as in `Carried`, and `fluctuation` is that at the end of the legs. A source that
+    takes its changes to the posterior itself has none, and its `effects` are whole.
     """
 
     on_legs: list[Square]
-    fluctuation: Fluctuation
+    fluctuation: Fluctuation | None
     effects: Effects
 
 
@@ -50,8 +51,8 @@ class Source(eqx.Module):
     @abc.abstractmethod
     def draw_block(
         self, readout: Readout, shape: BlockShape, key: Key, index: Count
-    ) -> tuple[NeuronBatch, Array]:
-        """What a block of neurons shows, and its probes as first-order changes in K′."""
+    ) -> tuple[NeuronBatch, Array | None]:
+        """What a block of neurons shows, and any whole probes, as first-order changes in K′."""
 
 
 class LayerSource(Source):
@@ -93,7 +94,8 @@ class LayerSource(Source):
         probes = jax.vmap(layout.from_matrices, 1)(jax.vmap(probes_in_matrix)(values, moments))
         carried = carry(self.legs, layout, probes, layout.from_matrices(mean))
         in_kernel = jax.vmap(self.to_kernel.of)(carried.probes)
-        effects, probed = effects_of_probes(readout, in_kernel, jnp.sign(for_trace))
+        columns = probed_columns(readout, jnp.sign(for_trace))
+        effects, probed = effects_of_probes(readout, dot(in_kernel, columns))
         effects = effects._replace(evidence_variance=dot(tilts, ell))
         fluctuation = Fluctuation.of(carried.probes, carried.mean)
         return NeuronBatch(Means(carried.on_legs, fluctuation, effects), probed), in_kernel
@@ -109,13 +111,14 @@ class Request(eqx.Module):
 
 
 @jax.jit  # So that it is traced once, for its shapes and for the loop.
-def _draw_block(request: Request, key: Key, index: Count) -> tuple[NeuronBatch, Array]:
+def _draw_block(request: Request, key: Key, index: Count) -> tuple[NeuronBatch, Array | None]:
     return request.source.draw_block(request.readout, request.shape, key, index)
 
 
 def draw_probe(request: Request, key: Key) -> Square:
     """A change in K′ with the covariance of one neuron's."""
     _, probes = _draw_block(request, key, np.int32(0))
+    assert probes is not None
     return probes[0]
 
 

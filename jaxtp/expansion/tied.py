@@ -20,7 +20,7 @@ from jaxtp._numerics.random import normals
 from jaxtp._numerics.roots import symmetric_root
 from jaxtp.expansion.cost import BlockShape, tied_width
 from jaxtp.expansion.differences import Activated
-from jaxtp.expansion.effects import effects_of_probes
+from jaxtp.expansion.effects import effects_of_probes, probed_columns
 from jaxtp.expansion.readout import Readout
 from jaxtp.expansion.sources import Means, NeuronBatch, Source
 from jaxtp.expansion.steps import Fluctuation
@@ -106,7 +106,8 @@ class TiedSource(Source):
         mean = part * (tilted + width * (finite - limit))
 
         for_trace = normals(signs_key, (len(readout.inverse_root),), dtype, row=1)
-        effects, probed = effects_of_probes(readout, probes, jnp.sign(for_trace))
+        columns = probed_columns(readout, jnp.sign(for_trace))
+        effects, probed = effects_of_probes(readout, dot(probes, columns))
         effects = effects._replace(evidence_variance=part * jnp.mean(ell**2))
         return NeuronBatch(Means([], Fluctuation.of(probes, mean), effects), probed), probes
 

@@ -6,6 +6,7 @@ from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.option import Options, option
 
 MOST_TEST_POINTS = 1024
+KERNEL_ROWS = 2048
 MOST_DEPTH = 1000  # Each layer's term is carried through all the later ones.
 
 
@@ -22,9 +23,10 @@ class ExpansionOptions(Options):
         "core.",
         positive=True,
     )
-    keep_kernels: bool = option(
-        True,
-        "Compute kernel_shift, which takes depth × (depth + 1) matrices of rows × rows.",
+    keep_kernels: bool | None = option(
+        None,
+        "Compute kernel_shift, which takes depth × (depth + 1) matrices of rows × rows, and on "
+        f"many rows several times as long. By default it is kept on up to {KERNEL_ROWS:,} rows.",
         python_only=True,
     )
     out_size: int | None = option(
