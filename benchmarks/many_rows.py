@@ -1,7 +1,6 @@
 """The samplers on hundreds and thousands of rows. Name the parts to run; by default all.
 
 concrete   900 rows at width 64 against a release, each in a fresh process with nothing cached
-mnist      1,000 images as regression and as labels, and 200 with ten layers, likewise
 gradient   the time of a gradient on 8,000 rows of power, against 800
 variance   the time and the error of `marginal` by `hmc`, against a release
 linear     a linear network on 1,000 rows, against its exact posterior
@@ -37,14 +36,6 @@ result = getattr(jaxtp, driver)(jax.random.key(0), model, *map(np.array, data), 
 found = result.diagnostics
 print(json.dumps([found.method, found.r_hat, found.ess, getattr(result, "marginal", None)]))
 """
-MNIST_JOB = """
-import json, sys, jax, jaxtp
-from benchmarks import problems
-options = {"width": 256, "num_samples": int(sys.argv[2]), "budget": 2}
-found = jaxtp.sample_posterior(jax.random.key(0), *problems.odd_digits(sys.argv[1]), **options)
-found = found.diagnostics
-print(json.dumps([found.method, found.r_hat, found.ess, " ".join(found.problems) or "pass"]))
-"""
 
 
 def run_job(checkout, arguments, driver, name, **options):
@@ -72,14 +63,6 @@ def concrete(arguments):
             checkout, arguments, "sample_posterior", "concrete_900", width=64, num_samples=6000
         )
         row(label, method, f"{r_hat:.3f}", round(ess), seconds, ess / seconds, peak)
-
-
-def mnist(arguments):
-    header("Problem", "Draws", "Method", "R-hat", "Effective draws", "Checks", "Seconds", "Peak GB")
-    for name, draws in (("regression", 1200), ("labels", 800), ("deep", 800)):
-        ran = process(HERE, "-c", MNIST_JOB, name, draws)
-        method, r_hat, ess, checks = json.loads(ran.output)
-        row(name, draws, method, f"{r_hat:.3f}", round(ess), checks, ran.seconds, ran.peak_gb)
 
 
 def gradient(arguments):
@@ -151,9 +134,7 @@ def evidence(arguments):
 
 
 def main():
-    parts = {
-        part.__name__: part for part in (concrete, mnist, gradient, variance, linear, evidence)
-    }
+    parts = {part.__name__: part for part in (concrete, gradient, variance, linear, evidence)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
