@@ -11,6 +11,8 @@ from numpyro.distributions import LogNormal
 import jaxtp
 from benchmarks.architectures import network
 from benchmarks.problems import STUDENT
+from tests.hyperpriors import problems as with_priors
+from tests.likelihoods import problems as with_likelihoods
 from tests.references import EXPANSIONS, entries, problem, worst_score
 
 SINE = problem("sine")
@@ -152,19 +154,76 @@ def scored_sweep(options, is_peer):
     return Done(sound=not study.failures and bool(study.table.resolved.all()))
 
 
+def image_sized(rows, depth, activation, labels=False):
+    """Random rows of MNIST's size near a few directions, with two classes."""
+    random = np.random.default_rng(0)
+    causes = random.normal(size=(rows + 8, 16))
+    x = causes @ random.normal(size=(16, 784)) / 5 + 0.6 * random.normal(size=(rows + 8, 784))
+    y = 1.0 * (causes[8:, 0] + causes[8:, 1] * causes[8:, 2] > 0)
+    net = jaxtp.MLP(depth, activation, 2.0, 0.1)
+    if labels:
+        return jaxtp.Model(net, jaxtp.Fixed(1.0), jaxtp.likelihoods.Bernoulli()), x[8:], y, x[:8]
+    return jaxtp.Model(net, jaxtp.Fixed(1.0, 0.1)), x[8:], 2 * y - 1, x[:8]
+
+
+def field_sized(*shape, **kind):
+    def run(options, is_peer):
+        return hmc(image_sized(*shape, **kind), 256, num_samples=800, num_warmup=100)(
+            options, is_peer
+        )
+
+    return run
+
+
+def referenced(problems, name):
+    """`hmc` at width 8, on a problem of one of the tests' modules of references."""
+
+    def run(options, is_peer):
+        sampler = {"width": 8, "method": "hmc", "num_chains": "auto"}
+        drawn = jaxtp.sample_posterior(
+            jax.random.key(0), *problems.problem(name), **sampler, **options
+        )
+        miss = problems.worst(drawn, problems.answer(name, 8))
+        return Done(drawn.diagnostics.ess, drawn.diagnostics.ok, miss)
+
+    return run
+
+
+def labelled_gap(options, is_peer):
+    problem = with_likelihoods.problem("binary")
+    gap = jaxtp.distance_to_limit(jax.random.key(0), *problem, width=1024, **options)
+    return Done(sound=gap.resolved)
+
+
+# With `--quick`, time may run out. So the first jobs are one of each kind.
 JOBS = [
+    Job("The distances on `sine` at width 2,048", joint()),
+    Job("`hmc` on `sine` at width 8", against_reference("hmc")),
+    Job("`expand` on `sine` to 2%", expansion(SINE, 0.02, EXPANSIONS["sine"])),
+    Job("`hmc` with labels at width 8", referenced(with_likelihoods, "binary")),
+    Job(
+        "`hmc` on 1,000 × 784 labels at width 256",
+        field_sized(1000, 2, "relu", labels=True),
+        "device",
+    ),
+    Job("The same as regression", field_sized(1000, 2, "relu"), "device"),
+    Job("`hmc` on 200 × 784 with ten layers of 256", field_sized(200, 10, "erf"), "device"),
+    Job("`hmc` on 900 rows at width 64", hmc(many_rows(900), 64), "device"),
+    Job("`expand` on 5,000 rows to 5%", expansion(many_rows(5000), 0.05), "device"),
+    *(
+        Job(f"`hmc` on `{name}` at width 8", referenced(with_likelihoods, name), "device")
+        for name in with_likelihoods.ANSWERS
+        if name != "binary"
+    ),
+    Job("`hmc` with priors on every variance", referenced(with_priors, "every_variance"), "device"),
+    Job("The distances with labels at width 1,024", labelled_gap),
+    Job("`gibbs` on `sine` at width 8", against_reference("gibbs")),
     Job("The distances on `sine` at width 10⁶", million, has_peer=False),
     Job("`importance` at width 4,096, 4,000 draws", importance(4000)),
     Job("`importance` at width 4,096, 65,536 draws", importance(65_536)),
-    Job("The distances on `sine` at width 2,048", joint()),
-    Job("The same with `refine`", joint(refine=True), quick="nowhere"),
-    Job("`hmc` on `sine` at width 8", against_reference("hmc")),
-    Job("`gibbs` on `sine` at width 8", against_reference("gibbs")),
+    Job("The distances at width 2,048 with `refine`", joint(refine=True), quick="nowhere"),
     Job("`hmc` on `surface` at width 64", hmc(problem("surface"), 64)),
-    Job("`hmc` on 900 rows at width 256", hmc(many_rows(900), 256), quick="device"),
     Job("A sweep's cell on 40 rows, with scores and the evidence", scored_sweep),
-    Job("`expand` on `sine` to 2%", expansion(SINE, 0.02, EXPANSIONS["sine"])),
-    Job("`expand` on 900 rows to 5%", expansion(many_rows(900), 0.05)),
     Job("An erf kernel on 16,000 rows", kernel("erf", 16_000)),
     Job("An ELU kernel on 1,000 rows", kernel("elu", 1000)),
     Job("A convolutional kernel with pooling on 200 images", pooled_kernel),

@@ -1,6 +1,6 @@
 """Large statistical checks. Name the parts to run; by default all.
 
-errors   coverage and size of the error bars of `marginal`, over 200 seeds
+errors   coverage and size of the error bars of `marginal`, over 400 seeds
 ranks    simulation-based calibration of each method
 surface  `hmc` against `gibbs` on the hard problem, at width 32
 sigma2   effective draws of σ² per iteration of `gibbs`, at widths 8 and 256
@@ -19,6 +19,7 @@ from tests.calibration import misfit_score, simulate, uniformity
 from tests.references import problem, worst_disagreement
 
 SINE = problem("sine")
+SEEDS = 400
 
 
 def errors():
@@ -29,28 +30,26 @@ def errors():
         ("hmc", 8, 1200),
         ("hmc", 128, 800),
         ("gibbs", 8, 1200),
+        ("gibbs", 64, 600),
     ]
     precise = {
         width: jaxtp.distance_to_limit(
-            jax.random.key(1000), *SINE, width=width, num_samples=200_000, marginals_only=True
+            jax.random.key(10**6), *SINE, width=width, num_samples=200_000, marginals_only=True
         ).marginal
-        for width in (8, 128)
+        for width in (8, 64, 128)
     }
     for method, width, draws in cases:
         options = {"method": method, "num_samples": draws, "marginals_only": True}
+        if method == "gibbs" and width > 8:  # Its iterations are slow, and it needs few.
+            options["num_warmup"] = 50
         gaps = [
-            jaxtp.distance_to_limit(jax.random.key(s), *SINE, width=width, **options)
-            for s in range(200)
+            jaxtp.distance_to_limit(jax.random.key(seed), *SINE, width=width, **options)
+            for seed in range(SEEDS)
         ]
         values, se = np.array([gap.marginal for gap in gaps]).T
         covered = np.mean(np.abs(values - precise[width].value) < 1.96 * se)
-        row(
-            method,
-            width,
-            precise[width],
-            f"{covered:.1%}",
-            np.sqrt(np.mean(se**2)) / values.std(ddof=1),
-        )
+        ratio = np.sqrt(np.mean(se**2)) / values.std(ddof=1)
+        row(method, width, precise[width], f"{covered:.1%}", ratio)
 
 
 def rank_test():

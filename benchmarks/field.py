@@ -40,6 +40,7 @@ class Case(NamedTuple):
 CASES = {
     "concrete": Case(64, 6000, 200),
     "regression": Case(256, 720, 100),
+    "fixed": Case(256, 600, 100),
     "labels": Case(256, 600, 100),
     "deep": Case(256, 500, 100),
 }

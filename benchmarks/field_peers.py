@@ -1,9 +1,9 @@
 """NumPyro's NUTS and BlackJAX's adjusted microcanonical sampler on `log_density`.
 
 They start from an exact draw, and their gradients are in float32, as jaxtp's are. Their mass is
-what a long warm-up tends to: the posterior's variances, which for the whitened weights are near one.
-Their steps are found by bisection on short trajectories, and follow the acceptance from then on.
-Dual averaging, in the time that there is, settles on far shorter ones.
+what a long warm-up tends to: the posterior's variances, which for the weights are near one. Their
+steps are found by bisection on short trajectories, and follow the acceptance from then on. Dual
+averaging, in the time that there is, settles on far shorter ones.
 
 They may get too few draws for the usual effective size. So their autocorrelations are taken from
 how far they move, against the variances of jaxtp's draws.

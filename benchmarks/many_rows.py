@@ -4,6 +4,7 @@ concrete   900 rows at width 64 against a release, each in a fresh process with 
 gradient   the time of a gradient on 8,000 rows of power, against 800
 variance   the time and the error of `marginal` by `hmc`, against a release
 linear     a linear network on 1,000 rows, against its exact posterior
+seeds      the widest of those over several seeds
 evidence   that of narrow linear networks with more features than rows, against the exact value
 """
 
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from scipy import stats
 
 import jaxtp
 from benchmarks import problems
@@ -115,6 +117,23 @@ def linear(arguments):
         row(features, widths, found.diagnostics.method, *misses, seconds)
 
 
+def seeds(arguments):
+    """A run has 17 scores, each from 20 batches. So an exact one has Student's t law."""
+    model, *data = exactly.table_problem(1000, 32, 1)
+    exact = exactly.exact_posterior(model.prior, (1024,), *data)
+    options = {"width": 1024, "method": "hmc", "num_samples": 200, "num_warmup": 25}
+    header("Seed", "Root mean square", "Worst", "Chance of one as bad", "Effective draws")
+    each = []
+    for seed in range(1, 1 + arguments.seeds):
+        found = jaxtp.sample_posterior(jax.random.key(seed), model, *data, **options)
+        each.append(np.concatenate(list(exactly.scores(found, exact).values())))
+        worst = np.abs(each[-1]).max()
+        chance = 1 - (1 - 2 * stats.t.sf(worst, 19)) ** len(each[-1])
+        row(seed, np.sqrt(np.mean(each[-1] ** 2)), worst, chance, round(found.diagnostics.ess))
+    pooled = np.sum(each, axis=0) / np.sqrt(len(each))
+    row("pooled", np.sqrt(np.mean(pooled**2)), np.abs(pooled).max(), "", "")
+
+
 def evidence(arguments):
     header("Rows", "Features", "Widths", "Prior", "Exact", "Annealed", "Checks", "Seconds")
     cases = [
@@ -134,7 +153,9 @@ def evidence(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (concrete, gradient, variance, linear, evidence)}
+    parts = {
+        part.__name__: part for part in (concrete, gradient, variance, linear, seeds, evidence)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -143,6 +164,7 @@ def main():
     parser.add_argument("--release", type=lambda text: Path(text).absolute())
     parser.add_argument("--draws", type=int, default=800, help="of the part `variance`")
     parser.add_argument("--warmup", type=int, help="of the same; by default each code's own")
+    parser.add_argument("--seeds", type=int, default=6, help="of the part `seeds`")
     arguments = parser.parse_args()
     if {"concrete", "variance"} & set(arguments.parts) and arguments.release is None:
         parser.error("concrete and variance need --release, a checkout of the release")

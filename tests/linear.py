@@ -87,22 +87,28 @@ def wide_table(rows, features, noise):
     return x, signal + noise * random.normal(size=rows), x_test
 
 
-def misses(draws, exact):
-    """By how many standard errors `draws` miss each figure, at worst."""
+def scores(draws, exact):
+    """Each figure's errors in standard errors, from 20 batches of the draws."""
 
-    def miss(values, expected):
+    def score(values, expected):
         groups = np.array([part.mean(axis=0) for part in np.array_split(values, 20)])
-        return np.max(np.abs(groups.mean(axis=0) - expected) / stats.sem(groups))
+        return np.ravel((groups.mean(axis=0) - expected) / stats.sem(groups))
 
     quartiles = [np.interp([0.25, 0.75], cdf, GRID) for cdf in exact.cdf.T]
     below = draws.f[:, :, None] < np.array(quartiles)
     return {
-        "mean": miss(draws.f, exact.mean),
-        "variance": miss((draws.f - exact.mean) ** 2, exact.std**2),
-        "quartiles": miss(below, np.array([0.25, 0.75])),
-        "sigma2": miss(draws.sigma2, exact.sigma2),
-        "log_evidence": abs(draws.log_evidence.value - exact.log_evidence) / draws.log_evidence.se,
+        "mean": score(draws.f, exact.mean),
+        "variance": score((draws.f - exact.mean) ** 2, exact.std**2),
+        "quartiles": score(below, np.array([0.25, 0.75])),
+        "sigma2": score(draws.sigma2, exact.sigma2),
     }
+
+
+def misses(draws, exact):
+    """By how many standard errors `draws` miss each figure, at worst."""
+    worst = {name: np.abs(each).max() for name, each in scores(draws, exact).items()}
+    value, se = draws.log_evidence
+    return worst | {"log_evidence": abs(value - exact.log_evidence) / se}
 
 
 def exact_joint(prior, dim, width, depth=1):
