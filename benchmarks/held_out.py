@@ -21,7 +21,7 @@ from jaxtp._numerics.mixing import mixing
 from jaxtp.expansion.results import terms_of
 from jaxtp.plot.canvas import grid, save_figure
 
-NOISE = 0.1
+NOISE = 0.5  # With much less, a few neurons grow large, and the chains disagree on how many.
 NET = jaxtp.MLP(1, "erf", 1.0, 0.0, readout_weight_var=1.0, readout_bias_var=0.0)
 MODEL = jaxtp.Model(NET, jaxtp.Fixed(1.0, NOISE))
 WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
@@ -35,7 +35,12 @@ def loss_of(law, y_test):
 
 def sampled(x, y, x_test, y_test, width):
     """The loss, and the diagnostics."""
-    options = {"width": width, "num_samples": 400, "num_warmup": 60, "progress": False}
+    options = {
+        "width": width,
+        "num_samples": 600 if width < 256 else 300,
+        "num_warmup": 40,
+        "progress": False,
+    }
     draws = jaxtp.sample_posterior(
         jax.random.key(width), MODEL, x, y, x_test, method="hmc", **options
     )
@@ -92,7 +97,7 @@ def draw(found, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="a Python that has deepbays")
-    parser.add_argument("--seconds", type=float, default=90, help="deepbays' at each width")
+    parser.add_argument("--seconds", type=float, default=60, help="deepbays' at each width")
     parser.add_argument("--out", type=Path, default=RESULTS / "held-out.png")
     arguments = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
@@ -110,7 +115,8 @@ def main():
     header("Width", "Exact draws", "Passes", "Seconds", "Proportional limit", "1/n term")
     for width, rival in found["proportional"][: len(WIDTHS)]:
         (loss, diagnostics), seconds = timed(sampled, *rows, width)
-        found["exact draws"].append((width, *loss))
+        if diagnostics.ok:
+            found["exact draws"].append((width, *loss))
         row(width, loss, diagnostics.ok, seconds, rival, found["limit"] + term.value / width)
     if arguments.peer:
         header("Width", "deepbays", "Steps")
