@@ -116,14 +116,16 @@ def main():
             peers = race(path, arguments.seconds)
         header("Peer", "Draws", "Gradients each", "Acceptance", "A second", "jaxtp over it")
         for peer, found in peers.items():
+            # Chains that disagree overstate the variances, which would make the peers seem slow.
             rate = 2 * found.rate
+            ratio = ess / drawing / rate if ok and rate else "none"
             row(
                 peer,
                 found.draws,
                 round(found.gradients),
                 found.acceptance,
                 rate,
-                ess / drawing / rate,
+                ratio,
             )
 
 

@@ -1,6 +1,7 @@
 """NumPyro's NUTS and BlackJAX's adjusted microcanonical sampler on `log_density`.
 
-They start from an exact draw, and their gradients are in float32, as jaxtp's are. Their mass is
+They start from an exact draw, and their gradients are in float32, as jaxtp's are. So is their
+log density, whose rounding costs them up to two points of acceptance. Their mass is
 what a long warm-up tends to: the posterior's variances, which for the weights are near one. Their
 steps are found by bisection on short trajectories, and follow the acceptance from then on. Dual
 averaging, in the time that there is, settles on far shorter ones.
@@ -115,7 +116,9 @@ class Posterior:
             seen.append(jax.block_until_ready(watch(position)))
         series = jax.tree.map(lambda *values: np.array(values), *seen)
         pairs = zip(series, self._start.variances, strict=True)
-        slowest = max(correlation_time(*pair) for pair in pairs if pair[0] is not None)
+        slowest = max(
+            correlation_time(*pair) for pair in pairs if pair[0] is not None and np.any(pair[1])
+        )
         return Result(len(facts), *np.mean(facts, axis=0).tolist(), len(facts) / slowest / spent)
 
 

@@ -24,9 +24,16 @@ from jaxtp.plot.canvas import grid, save_figure
 NOISE = 0.5  # With much less, a few neurons grow large, and the chains disagree on how many.
 NET = jaxtp.MLP(1, "erf", 1.0, 0.0, readout_weight_var=1.0, readout_bias_var=0.0)
 MODEL = jaxtp.Model(NET, jaxtp.Fixed(1.0, NOISE))
-WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
+DRAWS = {16: 600, 32: 600, 64: 600, 128: 600, 256: 800, 512: 800, 1024: 300}
+WIDTHS = list(DRAWS)
 LANGEVIN_WIDTHS = [32, 256]
 BATCHES = 10
+# The colour, the filling, and a shift to the side.
+MARKS = {
+    "exact draws": ("black", "black", 1),
+    "draws that failed their checks": ("black", "white", 1),
+    "deepbays, unchecked": ("#009e73", "white", 1.1),
+}
 
 
 def loss_of(law, y_test):
@@ -37,7 +44,7 @@ def sampled(x, y, x_test, y_test, width):
     """The loss, and the diagnostics."""
     options = {
         "width": width,
-        "num_samples": 600 if width < 256 else 300,
+        "num_samples": DRAWS[width],
         "num_warmup": 40,
         "progress": False,
     }
@@ -79,13 +86,13 @@ def draw(found, path):
     band = (limit + (slope + sign * 2 * slope_se) / smooth for sign in (-1, 1))
     ax.fill_between(smooth, *band, color="#0b4f8a", alpha=0.2, linewidth=0)
     ax.plot(*np.transpose(found["proportional"]), color="#d55e00", label="proportional limit")
-    for name, colour, offset in (("exact draws", "black", 1), ("deepbays", "#009e73", 1.1)):
+    ax.axvline(found["min_width"], color="#0b4f8a", linestyle=":", label="its min_width")
+    for name, (colour, fill, offset) in MARKS.items():
         if found[name]:
             widths, values, errors = np.transpose(found[name])
-            ax.errorbar(
-                offset * widths, values, 2 * errors, fmt="o", color=colour, markersize=4, label=name
-            )
-    shown = [limit, *(each[1] for name in ("proportional", "exact draws") for each in found[name])]
+            style = {"fmt": "o", "color": colour, "markerfacecolor": fill, "markersize": 4}
+            ax.errorbar(offset * widths, values, 2 * errors, label=name, **style)
+    shown = [limit, *(each[1] for name in ("proportional", *MARKS) for each in found[name])]
     margin = 0.12 * np.ptp(shown)
     ax.set_xscale("log", base=2)
     ax.set(xlabel="width", ylabel="held-out loss", ylim=(min(shown) - margin, max(shown) + margin))
@@ -106,7 +113,8 @@ def main():
     rows = x, y, _, y_test = x, 2.0 * labels - 1, x_test, 2.0 * test_labels - 1
     limit = jaxtp.condition(MODEL, x, y).predict(x_test)
     (term, min_width), seconds = timed(first_order, *rows, limit)
-    found = {"limit": loss_of(limit, y_test), "term": term, "exact draws": [], "deepbays": []}
+    found = {"limit": loss_of(limit, y_test), "term": term, "min_width": min_width}
+    found |= {name: [] for name in MARKS}
     print(f"Loss: {found['limit']:.4f} + ({term}) / n from width {min_width}, in {seconds:.0f} s")
     found["proportional"] = [
         (width, loss_of(jaxtp.proportional_limit(MODEL, x, y, width=width).predict(x_test), y_test))
@@ -115,14 +123,14 @@ def main():
     header("Width", "Exact draws", "Passes", "Seconds", "Proportional limit", "1/n term")
     for width, rival in found["proportional"][: len(WIDTHS)]:
         (loss, diagnostics), seconds = timed(sampled, *rows, width)
-        if diagnostics.ok:
-            found["exact draws"].append((width, *loss))
+        kind = "exact draws" if diagnostics.ok else "draws that failed their checks"
+        found[kind].append((width, *loss))
         row(width, loss, diagnostics.ok, seconds, rival, found["limit"] + term.value / width)
     if arguments.peer:
         header("Width", "deepbays", "Steps")
         for width in LANGEVIN_WIDTHS:
             loss, steps = langevin(arguments.peer, rows, width, arguments.seconds)
-            found["deepbays"].append((width, *loss))
+            found["deepbays, unchecked"].append((width, *loss))
             row(width, loss, steps)
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     arguments.out.with_suffix(".json").write_text(json.dumps(found))

@@ -69,7 +69,13 @@ def to_host(tree: Tree) -> Tree:
 
 def to_device(tree: Tree, dtype: np.dtype) -> Tree:
     """The tree with its leaves on the default device, in `dtype`."""
-    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf, dtype)), tree)
+
+    def placed(leaf: Array) -> Array:
+        if isinstance(leaf, jax.Array) and leaf.dtype == dtype:
+            return leaf
+        return jax.device_put(np.asarray(leaf, dtype))
+
+    return jax.tree.map(placed, tree)
 
 
 def dtype_name(dtype: DTypeLike | None, platform: str) -> str:

@@ -186,7 +186,15 @@ class Channels(Way):
 
 
 class Twins(Channels):
-    """Whole networks with residual blocks or layer norm, each with its twin."""
+    """Whole networks with residual blocks or layer norm, each with its twin.
+
+    Vectors have no `positions` and no such `moments`.
+    """
+
+    @property
+    def _size(self) -> int:
+        """That of a layer's covariance."""
+        return max(self._values, self.points.total)
 
     @property
     def shape(self) -> BlockShape:
@@ -194,14 +202,14 @@ class Twins(Channels):
 
     @property
     def work(self) -> float:
-        values = self._values
+        values = self._size
         neuron = values * (150 + 1.2 * values)
         return self.depth * (self.shape.neurons * neuron + values**2 * (500 + values))
 
     @property
     def batch_numbers(self) -> float:
-        a_layer = 5 * self.shape.neurons * self._values + self._values**2
-        return 16 * self._entries + 6 * self.depth * a_layer
+        a_layer = 5 * self.shape.neurons * self._size + self._size**2
+        return 16 * max(self._entries, self.points.total**2) + 6 * self.depth * a_layer
 
     @property
     def peak_bytes(self) -> float:
@@ -221,6 +229,6 @@ def way_of(problem: Problem, keep_kernels: bool = False, train: int | None = Non
             *common, positions, stack.count_moments(*sizes)
         )
     if is_tied(net):
-        return Twins(*common, positions=1, moments=1)
+        return Twins(*common, positions=0, moments=0)
     needs_whole = keep_kernels or problem.is_paired
     return Vectors(*common) if needs_whole or total <= LONGEST_SIDE else Tiled(*common)

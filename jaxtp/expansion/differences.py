@@ -51,7 +51,7 @@ class Pairs(NamedTuple):
     def moments(
         self, rho: np.ndarray | float = 0.0, row: float = 0.0, column: float = 0.0
     ) -> np.ndarray:
-        """T, after this `Move`."""
+        """T, after a change in the correlations and relative changes in the two variances."""
         first, second = self.row_var * (1 + row), self.column_var * (1 + column)
         cov = (self.rho + rho) * np.sqrt(first) * np.sqrt(second)
         arguments = np.reshape(np.broadcast_arrays(first, second, cov), (3, -1))
@@ -98,7 +98,7 @@ class Pairs(NamedTuple):
         )
 
 
-def steepness_of(by_rho: Array, row_moment: np.ndarray, column_moment: np.ndarray) -> float:
+def steepness_of(by_rho: Array, row_moment: Array, column_moment: Array) -> float:
     """The largest slope from one correlation to the next, given each point's own moment after."""
     return float(np.max(np.abs(by_rho) * reciprocal(np.sqrt(row_moment) * np.sqrt(column_moment))))
 

@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from jaxtp._core.types import Array
+from jaxtp._core.types import Array, Count
 
 
 class Move(NamedTuple):
@@ -39,9 +39,9 @@ class Response(NamedTuple):
         with_rho = rho * (self.by_rho_row * row + self.by_rho_column * column)
         return squares / 2 + with_rho + self.by_row_column * row * column
 
-    def take(self, index: object) -> "Response":
+    def take(self, index: Count | tuple[Count | slice | None, ...]) -> "Response":
         """That of some of the pairs."""
-        return Response(*(each[index] for each in self))  # type: ignore[index]
+        return Response(*(each[index] for each in self))
 
 
 class Route(NamedTuple):

@@ -139,8 +139,8 @@ class Shifts:
     def kernel_shift(self) -> Kernels | None:
         """For each hidden layer, the shift in the mean of Cˡ on the training rows.
 
-        It is `None` without `keep_kernels`, where the limit has no closed form, and for a network
-        with residual blocks or layer norm.
+        It is `None` without `keep_kernels`, which is the default above 2,048 rows. So it is where
+        the limit has no closed form, and for a network with residual blocks or layer norm.
         """
         return self._kernels(lambda share, width: share.mean / width)
 

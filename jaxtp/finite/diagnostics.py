@@ -98,7 +98,7 @@ def diagnose_chains(
         problems.append(
             Reason(
                 Cause.CHAINS_DISAGREE,
-                f"R-hat is {r_hat:.3g}, above {MAX_R_HAT}: the chains disagree. Raise "
+                f"R-hat is {r_hat:.4g}, above {MAX_R_HAT}: the chains disagree. Raise "
                 "num_warmup and num_samples; a very narrow network may have several modes.",
                 remedies=("num_warmup", "num_samples"),
             )

@@ -135,6 +135,10 @@ def test_heavy_tails_have_no_spread_and_no_upper_bound(key):
         (lambda key: jaxtp.expand(key, *SINE, rtol=0), "rtol must be finite and positive"),
         (lambda key: jaxtp.expand(key, MODEL, X, Y, np.zeros(1025)), "at most 1,024 test points"),
         (lambda key: jaxtp.expand(key, MODEL, *np.zeros((2, 10**6)), X_TEST), "Use fewer rows"),
+        (
+            lambda key: jaxtp.expand(key, MODEL, *np.zeros((2, 10**6)), X_TEST, keep_kernels=True),
+            "keep_kernels=False",
+        ),
         (lambda key: jaxtp.expand(key, *SINE, rtol=5), "give 0.05"),
         (lambda key: jaxtp.expand(key, MODEL.net, X, Y, X_TEST), "must be a jaxtp.Model"),
         (lambda key: jaxtp.expand(key, *changed(prior=jaxtp.Fixed(1, 0))), "noise-free"),

@@ -82,3 +82,13 @@ def test_many_rows_keep_no_kernels_unless_asked(key, monkeypatch):
     monkeypatch.setattr("jaxtp.expansion.expand.KERNEL_ROWS", 7)
     assert jaxtp.expand(key, *problem("sine")).kernel_shift is None
     assert jaxtp.expand(key, *problem("sine"), keep_kernels=True).kernel_shift.shape == (2, 8, 8)
+
+
+def test_the_blanks_that_fill_the_last_tile_are_not_points():
+    """An input of zero would be nearer to these points than they are to each other."""
+    x = np.sqrt(14) * np.eye(14)
+    model = jaxtp.Model(jaxtp.MLP(2, "erf", 20.0, 20.0), jaxtp.Fixed(1.0, 0.1))
+    checked = problem_of(model, x[:11], x[:11, 0], x[11:], x.dtype, ExpansionOptions())
+    given = checked, checked.observations(), np.eye(3), silent
+    _, _, steepness = tiled_sources(*given)
+    assert steepness == pytest.approx(prepare(*given).steepness)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from jaxtp._core.types import Array, Count, Scalar
 
 Tiles = Float[Array, "tiles side side"]
 Banded = Float[Array, "bands side *columns"]
+
+Total = TypeVar("Total")
 
 LONGEST_SIDE = 256
 _SIDE_STEP = 16
@@ -45,7 +47,9 @@ class Grid(NamedTuple):
     def places(self) -> list[Place]:
         """Those of the tiles, in order."""
         rows, columns = np.tril_indices(self.bands)
-        return [Place(i, j, 1 if i == j else 2) for i, j in zip(rows, columns, strict=True)]
+        return [
+            Place(int(i), int(j), 1 if i == j else 2) for i, j in zip(rows, columns, strict=True)
+        ]
 
     def banded(self, values: Array) -> Banded:
         """An array with a row for each point, in bands. The blanks are zero."""
@@ -55,7 +59,7 @@ class Grid(NamedTuple):
 
     def cut(self, matrix: np.ndarray) -> np.ndarray:
         """The tiles of a symmetric matrix."""
-        banded = self.banded(matrix)
+        banded = np.asarray(self.banded(matrix))
         return np.stack([self._tile(banded[at.row], at.column) for at in self.places])
 
     def _tile(self, band: np.ndarray, column: Count) -> np.ndarray:
@@ -74,7 +78,7 @@ class Grid(NamedTuple):
         pairs = zip(self.places, tiles, strict=True)
         return np.stack([tile.diagonal() for at, tile in pairs if at.row == at.column])
 
-    def fold(self, step: Callable[[Tree, Place, Tree], Tree], total: Tree, tiles: Tree) -> Tree:
+    def fold(self, step: Callable[[Total, Place, Tree], Total], total: Total, tiles: Tree) -> Total:
         """`step(total, place, tile)` for each tile in turn, as a loop in a compiled program."""
         places = Place(*np.array(self.places, np.int32).T)
         return jax.lax.scan(lambda now, each: (step(now, *each), None), total, (places, tiles))[0]

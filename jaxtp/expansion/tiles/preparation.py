@@ -86,7 +86,8 @@ class _Descent(NamedTuple):
 def _descend(grid: Grid, layer: _Layer, above: _Descent | float, dtype: np.dtype) -> _Descent:
     """One layer further down. Above the last there is only the readout's weight variance."""
     response = Response(*(_tiles_like(layer.moments) for _ in Response._fields))
-    rho, own, moments = _tiles_like(layer.moments), layer.own_response(dtype), layer.own_moments
+    rho, own = _tiles_like(layer.moments), layer.own_response(dtype)
+    moments = grid.banded(grid.unbanded(layer.own_moments))  # So that no blank counts as steep.
     steepness = above.steepness if isinstance(above, _Descent) else 0.0
     for number, at in enumerate(grid.places):
         pairs = layer.pairs(number, at)
@@ -140,13 +141,23 @@ def tiled_sources(
     gain = float(top.weight_var)
     copies = np.array([at.copies for at in grid.places])
     centre = gain * float(copies @ np.einsum("tij,tij->t", gradient, layers[-1].moments))
-    numbers = to_device((centre, gain), dtype)
-    sources: list[Source] = [LastSource(grid, *laws.pop(), on_device, *numbers)]
+    own_centre, own_gain = to_device([np.array(centre), np.array(gain)], dtype)
+    sources: list[Source] = [LastSource(grid, *laws.pop(), on_device, own_centre, own_gain)]
     descent: _Descent | None = None
     while laws:
         report(0, f"following layer {len(laws)}")
         descent = _descend(grid, layers.pop(), descent or gain, dtype)
         by_own, centre = descent.pulled(grid, gradient, layers[-1])
-        own = centre, descent.response, descent.rho, descent.roots, layers[-1].own_moments, by_own
-        sources.insert(0, EarlierSource(grid, *laws.pop(), on_device, *to_device(own, dtype)))
+        source = EarlierSource(
+            grid,
+            *laws.pop(),
+            gradient=on_device,
+            centre=np.array(centre),
+            response=descent.response,
+            rho=descent.rho,
+            roots=descent.roots,
+            own_moments=layers[-1].own_moments,
+            by_own=by_own,
+        )
+        sources.insert(0, to_device(source, dtype))
     return sources, readout, descent.steepness if descent else 0.0

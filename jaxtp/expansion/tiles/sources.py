@@ -101,7 +101,8 @@ class LastSource(_TiledSource):
         def add(total: PerNeuron, at: Place, gradient: Array) -> PerNeuron:
             return total + quadratic_forms(at, gradient, values)
 
-        return self.gain * self.grid.fold(add, jnp.zeros_like(values[0, 0]), self.gradient)
+        zeros: PerNeuron = jnp.zeros_like(values[0, 0])
+        return self.gain * self.grid.fold(add, zeros, self.gradient)
 
     def _changed(
         self, values: Banded, factors: ByProbe, tilts: PerNeuron, columns: Banded
@@ -142,7 +143,7 @@ class EarlierSource(_TiledSource):
             return total + quadratic_forms(at, gradient * by_rho, scaled)
 
         scaled = self.roots[..., None] * values
-        own = jnp.sum(self.by_own[..., None] * values**2, axis=(0, 1))
+        own: PerNeuron = jnp.sum(self.by_own[..., None] * values**2, axis=(0, 1))
         return self.grid.fold(add, own, (self.gradient, self.response.by_rho))
 
     def _changed(
@@ -173,7 +174,7 @@ class EarlierSource(_TiledSource):
             ]
             return products, by_curvature + at.copies * jnp.sum(gradient * bend)
 
-        nothing = [jnp.zeros_like(columns)] * len(parts), jnp.zeros((), columns.dtype)
+        nothing: _Totals = [jnp.zeros_like(columns)] * len(parts), jnp.zeros((), columns.dtype)
         tiles = self.response, self.rho, self.moments, self.gradient
         products, by_curvature = self.grid.fold(add, nothing, tiles)
         return _Changed(jnp.stack(products), by_curvature)

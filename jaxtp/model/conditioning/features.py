@@ -57,7 +57,9 @@ def _sums_jvp(
     design, noise, y, ridge = primals
     d_design, d_noise, d_y, _ = tangents
     inverse = invert(ridge.lower).square
-    slope, fitted = jnp.hsplit(dot(design, jnp.hstack([inverse, ridge.mean])), [len(inverse)])
+    slope, fitted = jnp.split(
+        dot(design, jnp.hstack([inverse, ridge.mean])), [len(inverse)], axis=1
+    )
     solved = (y - fitted) / noise  # A⁻¹ Y
     trace = jnp.trace(inverse) + (len(design) - len(inverse)) / noise  # Of A⁻¹.
     d_log_det = 2 * jnp.sum(slope * d_design) + trace * d_noise
