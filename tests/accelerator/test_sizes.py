@@ -53,7 +53,7 @@ def test_a_pilot_weighs_about_as_many_proposals_as_it_wants(accelerate, key, mon
     monkeypatch.setattr(
         proposals,
         "map_batch",
-        lambda _, __, keys, at_once: batches.append(len(keys)) or 0.0 * keys[:, 0],
+        lambda _, __, keys, at_once, small: batches.append(len(keys)) or 0.0 * keys[:, 0],
     )
     pilot.pilot(key, target_of(64), SamplerOptions(), least=0.4)
     assert batches == [256]
