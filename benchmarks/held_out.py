@@ -24,7 +24,7 @@ from jaxtp.plot.canvas import grid, save_figure
 NOISE = 0.5  # With much less, a few neurons grow large, and the chains disagree on how many.
 NET = jaxtp.MLP(1, "erf", 1.0, 0.0, readout_weight_var=1.0, readout_bias_var=0.0)
 MODEL = jaxtp.Model(NET, jaxtp.Fixed(1.0, NOISE))
-DRAWS = {16: 600, 32: 600, 64: 600, 128: 600, 256: 800, 512: 800, 1024: 300}
+DRAWS = {16: 600, 32: 600, 64: 600, 128: 600, 256: 800, 512: 300, 1024: 300}
 WIDTHS = list(DRAWS)
 LANGEVIN_WIDTHS = [32, 256]
 BATCHES = 10
@@ -86,7 +86,7 @@ def draw(found, path):
     band = (limit + (slope + sign * 2 * slope_se) / smooth for sign in (-1, 1))
     ax.fill_between(smooth, *band, color="#0b4f8a", alpha=0.2, linewidth=0)
     ax.plot(*np.transpose(found["proportional"]), color="#d55e00", label="proportional limit")
-    ax.axvline(found["min_width"], color="#0b4f8a", linestyle=":", label="its min_width")
+    ax.axvline(found["min_width"], ymin=0.5, color="#0b4f8a", linestyle=":", label="min_width")
     for name, (colour, fill, offset) in MARKS.items():
         if found[name]:
             widths, values, errors = np.transpose(found[name])

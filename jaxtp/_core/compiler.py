@@ -1,14 +1,14 @@
 """Options for XLA's compiler on a CPU. They change a program's speed, and nothing else."""
 
-import functools
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
-import numpy as np
 
-Options = dict[str, str | int | bool]
+Result = TypeVar("Result")
 
 # Handing a small product to a pool of threads takes longer than the product.
-_ON_ONE_THREAD: Options = {
+_ON_ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
@@ -16,14 +16,15 @@ _ON_ONE_THREAD: Options = {
 }
 
 
-@functools.cache
-def on_one_thread() -> Options:
-    """For products that are tiny, or small and in float32. Any others are slower with these.
+def jit_on_one_thread(fn: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit` for products that are tiny, or small and in float32. It slows any others down."""
+    tuned, plain = jax.jit(fn, compiler_options=_ON_ONE_THREAD), jax.jit(fn)
 
-    XLA's options come and go between releases, and one that lacks any of these gets none.
-    """
-    try:
-        jax.jit(jax.lax.neg).lower(np.float32(0)).compile(_ON_ONE_THREAD)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _ON_ONE_THREAD
+    def call(*arguments: object) -> Result:
+        try:
+            return tuned(*arguments)
+        except jax.errors.JaxRuntimeError:
+            # XLA's options come and go between releases. Any other error is raised again.
+            return plain(*arguments)
+
+    return call

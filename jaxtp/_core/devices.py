@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxtp._core.compiler import on_one_thread
+from jaxtp._core.compiler import jit_on_one_thread
 from jaxtp._core.cores import count_cores, map_on_cores
 from jaxtp._core.errors import USE_THE_CPU, JaxtpError, failed_start_explained
 from jaxtp._core.trees import count_rows, join_rows, take_rows
@@ -100,7 +100,7 @@ def map_batch(
     little and makes NUTS several times slower, and batched LAPACK calls can deadlock the thread
     pool of JAX 0.10 when as many run at once as there are cores. So a core takes
     several `at_once` only if asked: where their factorisations are tiny, or there are none.
-    If the products are `small`, as `on_one_thread` means it, each core does its own.
+    If the products are `small`, as `jit_on_one_thread` means it, each core does its own.
     """
     size = count_rows(batch)
     lanes = max(count for count in range(1, count_lanes() + 1) if size % count == 0)
@@ -136,7 +136,7 @@ def _batched(
         )
 
     if len(devices) == 1:
-        return jax.jit(mapped, compiler_options=on_one_thread() if small else None)
+        return jit_on_one_thread(mapped) if small else jax.jit(mapped)
     mesh = Mesh(np.array(devices), ("batch",))
     whole, split = PartitionSpec(), PartitionSpec("batch")
     sharded = jax.jit(
