@@ -151,11 +151,11 @@ def draw_to_precision(
     random: np.random.Generator,
     problem: Problem,
     gauge: Gauge,
+    way: Way,
     options: ExpansionOptions,
     report: Report,
 ) -> Terms:
     """Draw until `marginal` and any `total_variation` meet `rtol`, or the budget is spent."""
-    way = way_of(problem, bool(options.keep_kernels))
     run = _Run(random, problem, gauge, way)
     depth, firsts = problem.model.net.depth, first_tied_layers(problem.model.net)
     allowed = work_of(options.budget, GROUPS) / (GROUPS * run.block_work)

@@ -27,7 +27,7 @@ from jaxtp.distance.paired.measure import no_mean
 from jaxtp.distance.reference import count_axes
 from jaxtp.distance.to_limit import limit_of
 from jaxtp.expansion.closed_form import ClosedGauge
-from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Tiled, way_of
+from jaxtp.expansion.cost import GROUPS, KEPT_PROBES, Tiled, Way, way_of
 from jaxtp.expansion.driver import draw_to_precision
 from jaxtp.expansion.moving import MovingGauge
 from jaxtp.expansion.paired import PairedGauge
@@ -62,7 +62,7 @@ def _keeps_kernels(problem: Problem, asked: bool | None) -> bool:
     return len(problem.x) <= KERNEL_ROWS if asked is None else asked
 
 
-def _check_size(problem: Problem, keep_kernels: bool) -> None:
+def _check_size(problem: Problem, way: Way) -> None:
     if len(problem.x_test) > MOST_TEST_POINTS:
         raise TooLargeError(
             f"The 1/n term takes at most {MOST_TEST_POINTS:,} test points, and there are "
@@ -71,10 +71,10 @@ def _check_size(problem: Problem, keep_kernels: bool) -> None:
     depth = problem.model.net.depth
     check_limit(depth, MOST_DEPTH, "The depth for the 1/n term", "Sample the network instead.")
     require_memory(
-        way_of(problem, keep_kernels).peak_bytes,
+        way.peak_bytes,
         f"The 1/n term of {depth} hidden layers on {len(problem.x):,} rows",
         ("Use fewer rows" if problem.x.ndim == 2 else "Use fewer rows or positions")
-        + (", or keep_kernels=False." if keep_kernels else "."),
+        + (", or keep_kernels=False." if way.keep_kernels else "."),
     )
 
 
@@ -118,15 +118,13 @@ def expansion_of(
     """The 1/n term of a checked problem, whose widths are ignored."""
     check_expandable(problem.model)
     problem = dataclasses.replace(problem, joint=True)
-    keep_kernels = _keeps_kernels(problem, options.keep_kernels)
-    options = dataclasses.replace(options, keep_kernels=keep_kernels)
-    _check_size(problem, keep_kernels)
+    way = way_of(problem, _keeps_kernels(problem, options.keep_kernels))
+    _check_size(problem, way)
     random = random_source(key)
     if (limit := limit_of(problem)) is not None:
         seed = int(random.spawn(1)[0].integers(2**63))
-        is_tiled = isinstance(way_of(problem, keep_kernels), Tiled)
-        gauge = ClosedGauge(seed, problem, limit, is_tiled, report)
-        return Expansion(draw_to_precision(random, problem, gauge, options, report))
+        gauge = ClosedGauge(seed, problem, limit, isinstance(way, Tiled), report)
+        return Expansion(draw_to_precision(random, problem, gauge, way, options, report))
     if (reason := no_mean(problem)) is not None:
         raise JaxtpError(reason)
     # Its differences need float64.
@@ -135,7 +133,7 @@ def expansion_of(
         paired = (PairedGauge if problem.whitening is None else MovingGauge)(
             random, problem, report
         )
-        return Expansion(draw_to_precision(random, problem, paired, options, report))
+        return Expansion(draw_to_precision(random, problem, paired, way, options, report))
 
 
 @takes(ExpansionOptions)

@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from jaxtp._core.types import Array, Count
+from jaxtp._core.types import Array
 
 
 class Move(NamedTuple):
@@ -38,10 +38,6 @@ class Response(NamedTuple):
         squares += self.by_column_column * column**2
         with_rho = rho * (self.by_rho_row * row + self.by_rho_column * column)
         return squares / 2 + with_rho + self.by_row_column * row * column
-
-    def take(self, index: Count | tuple[Count | slice | None, ...]) -> "Response":
-        """That of some of the pairs."""
-        return Response(*(each[index] for each in self))
 
 
 class Route(NamedTuple):

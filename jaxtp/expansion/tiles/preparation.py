@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtp._core.precision import to_device
 from jaxtp._core.progress import Report
+from jaxtp._core.trees import take_rows
 from jaxtp._numerics.special import reciprocal
 from jaxtp.expansion.differences import Pairs, steepness_of
 from jaxtp.expansion.neurons import NeuronLaw, neuron_law
@@ -69,7 +70,7 @@ class _Descent(NamedTuple):
     def route(self, number: int, at: Place) -> Route:
         """That of one tile."""
         both = self.roots[at.row][:, None], self.roots[at.column]
-        return Route(self.response.take(number), self.rho[number], *both)
+        return Route(take_rows(self.response, number), self.rho[number], *both)
 
     def pulled(self, grid: Grid, gradient: np.ndarray, below: _Layer) -> tuple[np.ndarray, float]:
         """`by_own` and `centre` of the source of the layer below."""
@@ -95,7 +96,8 @@ def _descend(grid: Grid, layer: _Layer, above: _Descent | float, dtype: np.dtype
         slope = steepness_of(found.by_rho, moments[at.row][:, None], moments[at.column])
         steepness = max(steepness, slope)
         if isinstance(above, _Descent):
-            rows, columns = own.take(np.s_[at.row, :, None]), own.take(at.column)
+            rows = Response(*(each[at.row][:, None] for each in own))
+            columns = take_rows(own, int(at.column))
             found = above.route(number, at).after(found, rows, columns)
         else:
             found = Response(*(above * each for each in found))
