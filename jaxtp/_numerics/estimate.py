@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from jaxtp._core.types import PerDraw
 from jaxtp._numerics.special import reciprocal
 
+ErrorOf: TypeAlias = Callable[[Float[np.ndarray, " groups"]], float]
 _FORMAT = re.compile(r"(?P<align>(.?[<>^])?)(?P<sign>[-+ ]?)(?P<width>\d*)(?P<number>.*)", re.S)
 _MOST_DIGITS = 12  # Of a value whose error is zero, or only rounding.
 _PLAIN_PLACES = range(-7, 4)  # The powers of ten of a last digit that need no exponent.
@@ -167,6 +169,18 @@ def mean_of_repeats(values: Sequence[float] | np.ndarray) -> Estimate:
 def jackknife_se(left_out: Float[np.ndarray, " groups"]) -> float:
     """The standard error of an estimate, from its values with each group left out in turn."""
     return float(math.sqrt(len(left_out) - 1) * np.std(left_out))
+
+
+def covering_se(left_out: Float[np.ndarray, " groups"]) -> float:
+    """The same, widened for its own noise, so that 1.96 of it to either side covers 95%."""
+    return jackknife_se(left_out) * float(scipy.special.stdtrit(len(left_out) - 1, 0.975)) / 1.96
+
+
+def serial_se(left_out: Float[np.ndarray, " groups"]) -> float:
+    """The same for the stretches of a chain, which count any covariance with their neighbours."""
+    offsets = left_out - left_out.mean()
+    correlation = offsets[1:] @ offsets[:-1] * reciprocal(offsets @ offsets)
+    return covering_se(left_out) * math.sqrt(1 + 2 * max(float(correlation), 0.0))
 
 
 def weighted_mean(values: PerDraw, weights: PerDraw, groups: int) -> Estimate:

@@ -67,7 +67,8 @@ class _Assessed(NamedTuple):
     def of(cls, run: AnyRun, reference: Reference, groups: int) -> "_Assessed":
         side, limit = _side(run, reference), reference.marginals
         rounding = run.rounding * float(limit.scale.mean()) + reference.blur
-        return cls(side, marginal_distance(side, limit, groups)._replace(rounding=rounding))
+        marginal = marginal_distance(side, limit, groups, error_of=run.sampler.error_of)
+        return cls(side, marginal._replace(rounding=rounding))
 
     @property
     def relative_error(self) -> float:

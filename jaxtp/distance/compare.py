@@ -1,140 +1,121 @@
-"""Scoring a user's own draws against the limit or the exact finite posterior."""
+"""The distances between any two posteriors: a user's own, the finite network's or the limit."""
 
-import dataclasses
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
-from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxtp._core.checks import as_count, as_floats, as_key, check_finite
+from jaxtp._core.checks import as_count, as_key
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.sampling import MIN_SAMPLES, DistanceOptions
-from jaxtp._core.precision import driver_precision, to_host
+from jaxtp._core.precision import driver_precision
 from jaxtp._core.reasons import Cause, Reason
-from jaxtp._core.types import Key, PerDraw, Shape
-from jaxtp._numerics import statistics
-from jaxtp._numerics.estimate import Jackknifed, count_groups, group_sums, jackknife_mean
-from jaxtp._numerics.mixing import is_autocorrelated
+from jaxtp._core.types import Key
+from jaxtp._numerics.estimate import ErrorOf, covering_se, serial_se
 from jaxtp._numerics.random import random_source
-from jaxtp.distance.gap import USERS_DRAWS, Finding, Gap, all_absent, make_gap
-from jaxtp.distance.joint.axes import MOST_AXES, frame_of
+from jaxtp.distance.comparands import Comparand, JointSide, OfArray, OfDraws, OfLimit, Weighting
+from jaxtp.distance.gap import Finding, Gap, all_absent, judged, make_gap
 from jaxtp.distance.joint.bracket import best_lower, in_order, on_a_line
-from jaxtp.distance.joint.projections import Body, Limit, Sample, basis_bound
-from jaxtp.distance.marginal.cdfs import DrawsSide, LawSide
+from jaxtp.distance.joint.projections import Sample, basis_bound
 from jaxtp.distance.marginal.distance import MarginalDistance, marginal_distance
 from jaxtp.distance.marginal.moments import moment_shifts
-from jaxtp.distance.paired.tallies import probabilities_at
 from jaxtp.distance.total_variation import TotalVariation, of_counts, of_labels
-from jaxtp.distance.transport.clouds import REPLICATES, cloud_distances
-from jaxtp.finite.diagnostics import Diagnostics, diagnose_chains, watched_points, weight_problems
-from jaxtp.finite.outcomes import Probabilities
-from jaxtp.finite.posterior import Draws, trace_of
-from jaxtp.finite.predictive import law_by_chain
-from jaxtp.finite.run.trace import by_chain
-from jaxtp.model.laws.cdf_table import CdfTable
+from jaxtp.distance.transport.clouds import cloud_distances
+from jaxtp.finite.diagnostics import Diagnostics
+from jaxtp.finite.posterior import Draws
+from jaxtp.limit.process import Process
 from jaxtp.model.laws.joint import Joint
-from jaxtp.model.laws.law import Law
+from jaxtp.model.laws.marginals import Marginals
+from jaxtp.model.likelihoods.base import Likelihood
 from jaxtp.model.likelihoods.counts import Poisson
 from jaxtp.model.likelihoods.labels import Labels
 
-_FEWEST_DRAWS = 3
+Posterior: TypeAlias = ArrayLike | Draws | Joint | Process
+
 _OFF_LINE = 0.1  # Of the error of `marginal`. Draws that stray less from a line are on it.
-_AS_A_CHAIN = Reason(
-    Cause.CHAINS_DISAGREE,
-    "The draws are autocorrelated, so they count as a chain. If they were sorted, shuffle them.",
+_QUADRATURE = 1e-3  # The relative error of a distance that has no noise.
+_ROUNDING = 1e-9  # Of the same, relative to the scale of f.
+_ONLY_F = Reason(
+    Cause.NOT_APPLICABLE, "It needs the law of each draw given its hidden layers, not just f."
 )
+_MARGINALS_ONLY = Reason(Cause.NOT_APPLICABLE, "Some draws were sampled with marginals_only.")
+_TOO_FEW = Reason(Cause.FEW_DRAWS, f"It needs at least {MIN_SAMPLES} draws.")
 
 
-def _as_log_weights(log_weights: ArrayLike, count: int) -> PerDraw:
-    values = np.asarray(as_floats(log_weights, "log_weights"))
-    if values.shape != (count,):
-        raise JaxtpError(f"log_weights must have shape ({count},) like f, got {values.shape}.")
-    if np.isneginf(values).all():
-        raise JaxtpError("log_weights are all minus infinity.")
-    values = np.maximum(values, values.max() - 1000)  # Minus infinity is a weight of zero.
-    check_finite(values, "log_weights")
-    return values
-
-
-def _diagnose(
-    table: Float[np.ndarray, "draws columns"], weights: PerDraw, num_chains: int
-) -> Diagnostics:
-    watched = table[:, watched_points(table.shape[1])]
-    if num_chains == 1 and not is_autocorrelated(watched):
-        result = Diagnostics(USERS_DRAWS, ess=len(table), r_hat=1.0)
-    else:
-        result = diagnose_chains(USERS_DRAWS, by_chain(watched, num_chains))
-        if num_chains == 1 and not result.ok:
-            result = result.noting(_AS_A_CHAIN)
-    distinct = statistics.distinct_ess(weights, table)
-    ess = min(distinct, result.ess / len(table) * statistics.weight_ess(weights))
-    # A small ensemble's weights are too few to have a tail.
-    has_tail = np.ptp(weights) and len(table) >= statistics.FEWEST_WEIGHTS
-    shape = statistics.pareto_k(weights) if has_tail else None
-    result = dataclasses.replace(result, ess=ess, pareto_k=shape)
-    remedy = "Give more distinct draws, with more even weights."
-    problems = weight_problems(ess, len(table), -math.inf if shape is None else shape, remedy)
-    return result.noting(*problems) if result.ok else result
-
-
-def _marginal_law(reference: Joint | Draws) -> tuple[Law, Shape]:
-    """The reference's marginals on the host, and their shape."""
-    if isinstance(reference, Draws):
-        return law_by_chain(reference.predictive), reference.predictive.mean.shape
-    if not isinstance(reference, Joint):
+def _comparand(value: Posterior, name: str, weighting: Weighting, other: Posterior) -> Comparand:
+    if isinstance(value, Process) and isinstance(other, Draws):
+        value = value.joint(other.x_test)
+    if isinstance(value, Process | Marginals):
         raise JaxtpError(
-            "reference must be condition(...).joint(x_test) or a result of sample_posterior, "
-            f"got {type(reference).__name__}."
+            f"{name} is a {type(value).__name__}. Give the limit's joint law at your points: "
+            "condition(...).joint(x_test)."
         )
-    limit = to_host(reference.marginals)
-    if math.isnan(limit.law.mean):
-        raise JaxtpError("The reference has no mean, and so no W₁: its df is at most 1.")
-    return Law.single(limit.law.tabulated(), limit.loc, limit.scale), limit.loc.shape
+    if not isinstance(value, Draws | Joint):
+        return OfArray(value, name, weighting)
+    if weighting.is_given:
+        raise JaxtpError(
+            f"{weighting.prefix}log_weights and {weighting.prefix}num_chains describe an array, "
+            f"and {name} is none. Leave them out."
+        )
+    return OfDraws(value, name) if isinstance(value, Draws) else OfLimit(value, name)
 
 
-class _Other(NamedTuple):
-    """The reference's joint law: in coordinates, as clouds for Sinkhorn, and their largest size."""
+def _check_same_points(own: Comparand, reference: Comparand) -> None:
+    # One output may come with an axis of its own, as a module gives it, or without.
+    if (*own.shape, 1)[:2] != (*reference.shape, 1)[:2]:
+        raise JaxtpError(
+            f"A draw of f has shape {own.shape}, but one of the reference has shape "
+            f"{reference.shape}. An array has its draws first, with any chains end to end."
+        )
+    if own.x_test is None or reference.x_test is None:
+        return
+    if own.x_test.shape != reference.x_test.shape or not np.allclose(own.x_test, reference.x_test):
+        raise JaxtpError("The two sides were drawn at different test points. Use one x_test.")
 
-    body: Body
-    coordinates: Callable[[np.ndarray], np.ndarray]
-    clouds: Callable[[int], np.ndarray]
-    largest_cloud: float
-    has_variance: bool
 
-
-def _limit_as_other(random: np.random.Generator, joint: Joint, table: CdfTable) -> _Other:
-    frame = frame_of(table.law, joint.loc, joint.scale_matrix)
-    longest = frame.longest(MOST_AXES)
-    return _Other(
-        Limit(longest, table),
-        coordinates=lambda f: longest.axes.T @ (f - frame.loc),
-        clouds=lambda count: frame.sample(random, count),
-        largest_cloud=math.inf,
-        has_variance=table.has_variance,
+def _diagnostics(own: Comparand, reference: Comparand) -> Diagnostics:
+    """Those of the first side that has draws, with the problems of both."""
+    if not own.count:
+        return reference.diagnostics
+    theirs = reference.diagnostics.problems
+    return own.diagnostics.noting(
+        *(Reason(each.code, f"In the reference: {each}") for each in theirs)
     )
 
 
-def _draws_as_other(pool: Float[np.ndarray, "draws points outputs"], table: CdfTable) -> _Other:
-    everything = Sample(pool, np.full(len(pool), 1 / len(pool)))
-    axes = np.linalg.eigh(everything.scatter()).eigenvectors[:, -MOST_AXES:]
-    return _Other(
-        everything._replace(f=axes.T @ pool),
-        coordinates=lambda f: axes.T @ f,
-        # Evenly and in order, so that the clouds come from separate stretches.
-        clouds=lambda count: pool[np.arange(count) * len(pool) // count],
-        largest_cloud=len(pool) // (2 * REPLICATES),
-        has_variance=table.has_variance,
-    )
+def _likelihood(
+    own: Comparand, reference: Comparand, given: Likelihood | None
+) -> Likelihood | None:
+    """That of a new observation, unless the two sides differ in what kind of thing it is."""
+    if not isinstance(given, Likelihood | None):
+        raise JaxtpError(f"likelihood must be one of jaxtp.likelihoods, got {given!r}.")
+    known = [each for each in (given, reference.likelihood, own.likelihood) if each is not None]
+    if len({type(each) for each in known}) > 1 and given is not None:
+        raise JaxtpError(f"likelihood is {given!r}, but the draws have another. Leave it out.")
+    outputs = math.prod(own.shape[1:])
+    if given is not None and given._count_outputs(1) not in (1, outputs):
+        raise JaxtpError(f"{given!r} does not suit draws of shape {own.shape}.")
+    return known[0] if len({type(each) for each in known}) == 1 else None
 
 
-def _by_output(f: np.ndarray) -> Float[np.ndarray, "draws points outputs"]:
-    return f.reshape(*f.shape[:2], -1).astype(np.float64)
+def _discrete(
+    own: Comparand,
+    reference: Comparand,
+    likelihood: Likelihood | None,
+    groups: int,
+    error_of: ErrorOf,
+) -> TotalVariation | None:
+    """The total variation, for labels or counts."""
+    if isinstance(likelihood, Labels):
+        first, second = (each.probabilities(likelihood, groups) for each in (own, reference))
+        return of_labels(likelihood, first, second, error_of)
+    if type(likelihood) is Poisson:
+        return of_counts(own.side, reference.side, groups, error_of)
+    return None
 
 
-def _is_on_a_line(own: Sample, other: _Other, tolerance: float) -> bool:
+def _is_on_a_line(own: Sample, other: JointSide, tolerance: float) -> bool:
     """Whether the mass of both laws is within `tolerance` of one line, on average."""
     cloud = other.clouds(MIN_SAMPLES).reshape(MIN_SAMPLES, -1)
     direction = np.linalg.svd(cloud - cloud[0], full_matrices=False).Vh[0]
@@ -148,78 +129,84 @@ def _is_on_a_line(own: Sample, other: _Other, tolerance: float) -> bool:
 
 def _joint_findings(
     random: np.random.Generator,
-    own: Sample,
-    other: _Other,
+    own: Comparand,
+    reference: Comparand,
     marginal: MarginalDistance,
     size: int,
     groups: int,
 ) -> dict[str, Finding]:
-    if len(own.f) < MIN_SAMPLES:
-        few = Finding.absent(Reason(Cause.FEW_DRAWS, f"It needs at least {MIN_SAMPLES} draws."))
-        found = dict.fromkeys(["joint_lower", "sinkhorn", "sinkhorn_floor"], few)
-    else:
+    if not own.count:  # The distances are symmetric, and an exact law is better left unsampled.
+        own, reference = reference, own
+    sample, other = own.sample(random), reference.joint_side(random)
+    if sample is None or other is None:
+        return all_absent(_MARGINALS_ONLY)
+    found = all_absent(_ONLY_F)
+    is_enough = min(each.count or math.inf for each in (own, reference)) >= MIN_SAMPLES
+    if is_enough:
         size = int(min(size, other.largest_cloud))
-        found = cloud_distances(random, own.f, own.weights, other.clouds, size, other.has_variance)
-    if _is_on_a_line(own, other, _OFF_LINE * marginal.mean.se):
+        has_variance = own.side.has_variance and reference.side.has_variance
+        found |= cloud_distances(random, sample.f, sample.weights, other.clouds, size, has_variance)
+    else:
+        names = ["joint_lower", "sinkhorn", "sinkhorn_floor"]
+        found |= dict.fromkeys(names, Finding.absent(_TOO_FEW))
+    if _is_on_a_line(sample, other, _OFF_LINE * marginal.mean.se):
         return found | on_a_line(marginal)
-    if len(own.f) < MIN_SAMPLES:
+    if not is_enough:
         return found
-    turned = own._replace(f=other.coordinates(own.f))
+    turned = sample._replace(f=other.coordinates(sample.f))
+    bodies = [each for each in (turned, other.body) if isinstance(each, Sample)]
     # Where a few draws hold half of the weight, that half can neither choose nor score.
-    balanced = (
-        min(np.count_nonzero(half) for half in np.split(own.weights, [own.middle])) >= groups // 2
-    )
-    bounds = [basis_bound(turned, other.body, groups)] if balanced and turned.f.size else []
-    return found | {"joint_lower": best_lower(marginal, bounds)}
+    can_split = all(each.fewest_in_a_half >= groups // 2 for each in bodies)
+    bounds = [basis_bound(turned, other.body, groups)] if can_split and turned.f.size else []
+    lower = best_lower(marginal, bounds)
+    if lower.estimate is not None and not lower.doubts:
+        # Where the laws are the same, its noise has too long a tail for its error alone to judge.
+        lower = judged("joint_lower", lower.estimate, marginal.noise)
+    return found | {"joint_lower": lower}
 
 
-def _discrete(
-    own: Sample, side: LawSide, reference: Joint | Draws, groups: int
-) -> TotalVariation | None:
-    """The total variation, if the reference is of labels or counts."""
-    if isinstance(reference, Joint):
-        return None
-
-    def mean(values: np.ndarray, weights: PerDraw) -> Jackknifed:
-        sums = group_sums(weights[:, None, None] * values, groups)
-        return jackknife_mean(sums, group_sums(weights, groups))
-
-    trace = trace_of(reference)
-    if isinstance(trace.likelihood, Labels):
-        exact = np.asarray(trace.column(lambda record: record.observed[Probabilities.name]))
-        drawn = probabilities_at(trace.likelihood, own.f)
-        return of_labels(trace.likelihood, mean(drawn, own.weights), mean(exact, side.weights))
-    if type(trace.likelihood) is Poisson:
-        return of_counts(DrawsSide(own.f.reshape(len(own.f), -1), own.weights), side, groups)
-    return None
+def _error_of(own: Comparand, reference: Comparand) -> ErrorOf:
+    if not own.count and not reference.count:
+        return lambda left_out: max(_QUADRATURE * float(left_out.mean()), covering_se(left_out))
+    return serial_se if own.is_chain or reference.is_chain else covering_se
 
 
 def compare(
     key: Key,
-    f: ArrayLike,
-    reference: Joint | Draws,
+    f: Posterior,
+    reference: Posterior,
     *,
     log_weights: ArrayLike | None = None,
     num_chains: int = 1,
+    reference_log_weights: ArrayLike | None = None,
+    reference_num_chains: int = 1,
+    likelihood: Likelihood | None = None,
     num_transport_samples: int = DistanceOptions.num_transport_samples,
     dtype: DTypeLike | None = None,
 ) -> Gap:
-    """The distances from your own draws of f to a reference.
+    """The distances between two posteriors of f, with errors that count the noise of both.
 
-    Of the joint ones it gives `joint_lower`, and `sinkhorn` with its floor; in one dimension,
+    Either side may be an array of draws, a result of `sample_posterior`, or the limit as
+    `condition(...).joint(x_test)`. An array has shape (draws, points[, outputs]), with any chains
+    end to end. The two sides must be independent.
+
+    Of the joint distances it gives `joint_lower`, and `sinkhorn` with its floor; in one dimension,
     `joint_upper` too. `mean_error` and `spread_error` say whether the mean or the standard
-    deviation is at fault. Draws of labels or counts as the reference add `total_variation`.
+    deviation is at fault. Labels and counts add `total_variation`.
 
-    `resolved` means that your draws' marginals differ from the reference by more than their noise,
-    and `is_resolved("joint_lower")` that their joint law does. An exact sampler has neither.
+    `resolved` means that the marginals differ by more than their noise, and
+    `is_resolved("joint_lower")` that the joint laws do. An exact sampler has neither.
 
     Args:
         key: The random key.
-        f: Draws with shape (draws, points[, outputs]), with chains end to end.
-        reference: `condition(...).joint(x_test)`, or a result of `sample_posterior`.
-        log_weights: The logarithms of the draws' weights, if they have any.
-        num_chains: The number of chains in `f`. With one, the draws count as independent, like
-            the members of an ensemble, unless they are clearly autocorrelated.
+        f: The posterior to score.
+        reference: The one to score it against.
+        log_weights: The logarithms of the weights of an array `f`, if it has any.
+        num_chains: The number of chains in an array `f`. With one, the draws count as independent,
+            like the members of an ensemble, unless they are clearly autocorrelated.
+        reference_log_weights: The same for an array as the reference.
+        reference_num_chains: Likewise.
+        likelihood: For `total_variation`, where neither side is a result of `sample_posterior`.
         num_transport_samples: The size of the clouds given to Sinkhorn.
         dtype: `float64`, or `float32`.
 
@@ -230,69 +217,28 @@ def compare(
         jaxtp.compare(jax.random.key(1), too_wide, joint).marginal
         ```
     """
-    key = as_key(key)
-    if isinstance(f, Draws):
-        raise JaxtpError("The draws to score must be an array: give draws.f.")
-    f = np.asarray(as_floats(f, "f"))
-    law, shape = _marginal_law(reference)
-    if f.shape[1:] != shape or len(f) < _FEWEST_DRAWS:
-        raise JaxtpError(
-            f"f has shape {f.shape}, but must be at least {_FEWEST_DRAWS} draws of shape {shape}."
-        )
-    check_finite(f, "f")
-    num_chains = as_count(num_chains, "num_chains")
-    if num_chains == len(f):  # Chains of one draw each are independent draws.
-        num_chains = 1
-    if num_chains > max(len(f) // 4, 1):
-        raise JaxtpError(
-            f"{len(f)} draws are too few for num_chains={num_chains}. If they are independent, "
-            "leave it out."
-        )
+    random = random_source(as_key(key))
     size = as_count(num_transport_samples, "num_transport_samples")
-    log_weights = np.zeros(len(f)) if log_weights is None else _as_log_weights(log_weights, len(f))
-
-    table = f.reshape(len(f), -1).astype(np.float64)
-    weights = statistics.normalised(log_weights)
-    diagnostics = _diagnose(table, weights, num_chains)
-    groups = count_groups(diagnostics.ess, len(f))
-    if isinstance(reference, Draws):
-        groups = min(groups, count_groups(reference.diagnostics.ess, law.count))
-        diagnostics = diagnostics.noting(
-            *(
-                Reason(problem.code, f"In the reference: {problem}")
-                for problem in reference.diagnostics.problems
-            )
-        )
-    random = random_source(key)
-    findings = all_absent(
-        Reason(
-            Cause.NOT_APPLICABLE,
-            "It needs the law of each draw given its hidden layers, not just f.",
-        )
-    )
     with driver_precision(dtype):
-        side = LawSide.of(law)
-        marginal = marginal_distance(DrawsSide(table, weights), side, groups)
-        shifts = moment_shifts(DrawsSide(table, weights), side, groups, shape)
-        own = Sample(_by_output(f), weights)
-        discrete = _discrete(own, side, reference, groups)
-        if isinstance(reference, Joint):
-            other = _limit_as_other(random, reference, side.table)
-            findings |= _joint_findings(random, own, other, marginal, size, groups)
-        elif reference.f is not None:
-            other = _draws_as_other(_by_output(reference.f), side.table)
-            findings |= _joint_findings(random, own, other, marginal, size, groups)
-        else:
-            findings = all_absent(
-                Reason(Cause.NOT_APPLICABLE, "The reference was sampled with marginals_only.")
-            )
+        own = _comparand(f, "f", Weighting(log_weights, num_chains), reference)
+        weighting = Weighting(reference_log_weights, reference_num_chains, "reference_")
+        other = _comparand(reference, "The reference", weighting, f)
+        _check_same_points(own, other)
+        likelihood, shape = _likelihood(own, other, likelihood), other.shape
+        groups, error_of = min(own.most_groups, other.most_groups), _error_of(own, other)
+
+        marginal = marginal_distance(own.side, other.side, groups, error_of=error_of)
+        marginal = marginal._replace(rounding=_ROUNDING * other.side.extent(0).scale)
+        shifts = moment_shifts(own.side, other.side, groups, shape)
+        discrete = _discrete(own, other, likelihood, groups, error_of)
+        findings = _joint_findings(random, own, other, marginal, size, groups)
+    diagnostics = _diagnostics(own, other)
     diagnostics.warn()
-    findings |= marginal.findings()
     return make_gap(
-        in_order(findings),
+        in_order(findings | marginal.findings()),
         marginal.by_point(shape),
         shifts,
         diagnostics,
-        len(f),
+        own.count or other.count,
         discrete=discrete and discrete.figures(shape),
     )

@@ -90,7 +90,9 @@ class Gap:
     def __repr__(self) -> str:
         method, ess = self.diagnostics.method, self.diagnostics.ess
         sides = (
-            "your draws to the reference" if method == USERS_DRAWS else "the network to its limit"
+            "your posterior to the reference"
+            if method == USERS_DRAWS
+            else "the network to its limit"
         )
         lines = [f"W₁ from {sides}, in the units of its outputs, ± one standard error:"]
         if self.joint_lower is not None:
@@ -108,7 +110,8 @@ class Gap:
             spread = "" if self.spread_error is None else f", and the spread by {self.spread_error}"
             lines.append(f"The mean is off by {self.mean_error}{spread}.")
         by = "" if method == USERS_DRAWS else f" by {method}"
-        lines.append(f"From {self.num_samples:,} draws{by}, worth {ess:,.0f} independent ones.")
+        if self.num_samples:
+            lines.append(f"From {self.num_samples:,} draws{by}, worth {ess:,.0f} independent ones.")
         lines += [f"The mean of {name}: {estimate}" for name, estimate in self.observed.items()]
         shown = [name for name in (*_BOUNDS, TOTAL_VARIATION) if vars(self)[name] is not None]
         doubts = [self.unresolved.get(name, ()) for name in shown]

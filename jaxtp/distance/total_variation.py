@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy import special
 
 from jaxtp._core.types import Shape
-from jaxtp._numerics.estimate import Estimate, Jackknifed, jackknife_se
+from jaxtp._numerics.estimate import ErrorOf, Estimate, Jackknifed
 from jaxtp.distance.gap import TOTAL_VARIATION, Discrete, Finding, judged
 from jaxtp.distance.marginal.cdfs import Side
 from jaxtp.model.likelihoods.labels import Labels
@@ -44,7 +44,7 @@ class TotalVariation(NamedTuple):
         )
 
 
-def _of_changes(changes: Jackknifed, rounding: float) -> TotalVariation:
+def _of_changes(changes: Jackknifed, error_of: ErrorOf, rounding: float) -> TotalVariation:
     """From those in the probabilities of all the outcomes, which are on a last axis."""
 
     def size(values: np.ndarray) -> np.ndarray:
@@ -56,11 +56,15 @@ def _of_changes(changes: Jackknifed, rounding: float) -> TotalVariation:
     (noise,) = math.sqrt(2 / math.pi) * size(errors[None])
     # Noise lifts a sum of sizes. The jackknife takes off the leading part.
     bias = np.clip((groups - 1) * (left_out.mean() - value), 0, value / 2)
-    return TotalVariation(Estimate(float(value - bias), jackknife_se(left_out)), noise + rounding)
+    return TotalVariation(Estimate(float(value - bias), error_of(left_out)), noise + rounding)
 
 
 def of_labels(
-    likelihood: Labels, own: Jackknifed, other: Jackknifed | np.ndarray, rounding: float = 0.0
+    likelihood: Labels,
+    own: Jackknifed,
+    other: Jackknifed | np.ndarray,
+    error_of: ErrorOf,
+    rounding: float = 0.0,
 ) -> TotalVariation:
     """That between two sets of probabilities of shape (points, outputs)."""
     if not isinstance(other, Jackknifed):
@@ -68,10 +72,12 @@ def of_labels(
     by_class = likelihood._by_class
     changes = Jackknifed(*(by_class(a) - by_class(b) for a, b in zip(own, other, strict=True)))
     shift = Jackknifed(own.whole - other.whole, own.left_out - other.left_out)
-    return _of_changes(changes, rounding)._replace(shift=shift, limit=other.whole)
+    return _of_changes(changes, error_of, rounding)._replace(shift=shift, limit=other.whole)
 
 
-def of_counts(own: Side, other: Side, groups: int, rounding: float = 0.0) -> TotalVariation:
+def of_counts(
+    own: Side, other: Side, groups: int, error_of: ErrorOf, rounding: float = 0.0
+) -> TotalVariation:
     """That between the Poisson counts that two laws of the log rate give."""
 
     def changes(column: int) -> Jackknifed:
@@ -90,4 +96,4 @@ def of_counts(own: Side, other: Side, groups: int, rounding: float = 0.0) -> Tot
         return Jackknifed(*(np.diff(a - b) @ cells for a, b in zip(finite, limit, strict=True)))
 
     wholes, left_out = zip(*map(changes, range(own.columns)), strict=True)
-    return _of_changes(Jackknifed(np.stack(wholes), np.stack(left_out, axis=1)), rounding)
+    return _of_changes(Jackknifed(np.stack(wholes), np.stack(left_out, axis=1)), error_of, rounding)

@@ -107,6 +107,8 @@ def test_compare_gives_the_total_variation(key, name):
     found = jaxtp.compare(key, np.random.default_rng(0).permutation(narrow.f), limit)
     assert found.is_resolved("total_variation")
     assert score(found.total_variation, paired.total_variation) < 4
+    for pair in [(narrow, limit), (limit, np.random.default_rng(0).permutation(narrow.f))]:
+        assert score(jaxtp.compare(key, *pair).total_variation, paired.total_variation) < 4
     exact = jaxtp.compare(key, np.random.default_rng(0).permutation(again.f), limit)
     assert not exact.is_resolved("total_variation")
 

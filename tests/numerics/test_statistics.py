@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
+from jaxtp._numerics.estimate import covering_se, jackknife_se, serial_se
 from jaxtp._numerics.mixing import mixing
 from jaxtp._numerics.statistics import pareto_k
 from jaxtp.finite.diagnostics import diagnose_chains
@@ -63,3 +64,18 @@ def test_pareto_shape(shape):
     assert pareto_k(stats.genpareto(shape).rvs(200_000, random_state=0)) == pytest.approx(
         shape, abs=0.15
     )
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.3])
+def test_intervals_from_a_few_groups_cover(memory):
+    noise = np.random.default_rng(0).normal(size=(4000, 17))
+    groups = noise[:, 1:] + memory * noise[:, :-1]
+    left_out = (groups.sum(axis=1, keepdims=True) - groups) / 15
+
+    def coverage(error_of):
+        return np.mean(np.abs(groups.mean(axis=1)) < 1.96 * np.array(list(map(error_of, left_out))))
+
+    if memory:
+        assert coverage(covering_se) < 0.9 < coverage(serial_se)
+    else:
+        assert coverage(jackknife_se) < 0.94 < coverage(covering_se) < 0.96

@@ -111,6 +111,11 @@ class Sample(NamedTuple):
         """The number of draws that hold the first half of the weight."""
         return int(np.searchsorted(np.cumsum(self.weights), 0.5))
 
+    @property
+    def fewest_in_a_half(self) -> int:
+        """The number of draws with any weight, in the half that has fewer."""
+        return min(int(np.count_nonzero(half)) for half in np.split(self.weights, [self.middle]))
+
     def halves(self) -> tuple["Sample", "Sample"]:
         first, second = (
             Sample(self.f[rows], self.weights[rows] / self.weights[rows].sum())

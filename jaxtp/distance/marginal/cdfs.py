@@ -117,6 +117,16 @@ class LawSide:
     def columns(self) -> int:
         return self.loc.shape[1]
 
+    @property
+    def centre(self) -> PerColumn:
+        """The mean of the locations."""
+        return self.weights @ self.loc
+
+    @property
+    def has_variance(self) -> bool:
+        """Whether the law has one."""
+        return self.table.has_variance
+
     def extent(self, column: int) -> Extent:
         loc, scale = self.loc[:, column], self.scale[:, column]
         centre = float(self.weights @ loc)
@@ -220,6 +230,16 @@ class DrawsSide(NamedTuple):
     @property
     def columns(self) -> int:
         return self.f.shape[1]
+
+    @property
+    def centre(self) -> PerColumn:
+        """The mean."""
+        return self.weights @ self.f
+
+    @property
+    def has_variance(self) -> bool:
+        """Draws cannot show that there is none."""
+        return True
 
     def extent(self, column: int) -> Extent:
         values = self.f[:, column]

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from jaxtp._core.cores import share_out
 from jaxtp._core.types import Shape
-from jaxtp._numerics.estimate import Estimate, Halves, jackknife_se, mean_of_repeats
+from jaxtp._numerics.estimate import ErrorOf, Estimate, Halves, jackknife_se, mean_of_repeats
 from jaxtp.distance.gap import ByPoint, Finding, judged
 from jaxtp.distance.marginal.cdfs import TINY_SCALE, Extent, Grid, Side
 
@@ -74,7 +74,7 @@ class _Column(NamedTuple):
     """One column's distance, the same with each group left out, and its noise.
 
     `scores` is each group's own gain from the best 1-Lipschitz function of the other groups.
-    `unseen` is from the reference's tails, which the draws are too few to reach.
+    `unseen` is from one side's tails, which the other's draws are too few to reach.
     """
 
     value: float
@@ -100,6 +100,12 @@ def _grid(own: Extent, other: Extent, nodes: int) -> tuple[Grid, Grid]:
     return centre + offsets, weights
 
 
+def _beyond(below: Grid, grain: float) -> Grid:
+    """A law's mass beyond each node, where draws with this grain could not show it."""
+    tail = np.minimum(below, 1 - below).clip(0)  # A filtered one may overshoot.
+    return tail * (tail < grain)
+
+
 def _split(alone: Float[np.ndarray, "groups nodes"], spacing: Grid) -> _Splits:
     """From each group's own F − F′. A half starts at each group in turn."""
     groups = len(alone)
@@ -118,13 +124,13 @@ def _largest(columns: list[Estimate], splits: list[_Splits]) -> Estimate:
 
 
 def marginal_distance(
-    side: Side, reference: Side, groups: int, nodes: int = _NODES
+    side: Side, reference: Side, groups: int, nodes: int = _NODES, error_of: ErrorOf = jackknife_se
 ) -> MarginalDistance:
     """W₁ between the marginals of two laws."""
 
     def measure(column: int) -> _Column:
-        extent = side.extent(column)
-        grid, spacing = _grid(extent, reference.extent(column), nodes)
+        own_extent, other_extent = side.extent(column), reference.extent(column)
+        grid, spacing = _grid(own_extent, other_extent, nodes)
         own, other = side.cdf(column, grid, groups), reference.cdf(column, grid, groups)
         gaps = own.left_out - other.left_out
         value = float(np.abs(own.whole - other.whole) @ spacing)
@@ -135,8 +141,8 @@ def marginal_distance(
         bias = float(np.clip((groups - 1) * (left_out.mean() - value), 0, value / 2))
         alone = groups * (own.whole - other.whole) - (groups - 1) * gaps
         scores = (np.sign(gaps) * alone) @ spacing
-        tail = np.minimum(other.whole, 1 - other.whole).clip(0)  # A filtered one may overshoot.
-        unseen = float((tail * (tail < extent.grain)) @ spacing)
+        tails = _beyond(other.whole, own_extent.grain) + _beyond(own.whole, other_extent.grain)
+        unseen = float(tails @ spacing)
         splits = _split(alone, spacing)
         return _Column(value - bias, left_out - bias, scores, splits, noise + unseen, unseen)
 
@@ -149,7 +155,7 @@ def marginal_distance(
     unseen = np.array([column.unseen for column in columns])
 
     def estimate(value: float, left_out: np.ndarray, unseen: float) -> Estimate:
-        return Estimate(float(value), math.hypot(jackknife_se(left_out), unseen))
+        return Estimate(float(value), math.hypot(error_of(left_out), unseen))
 
     estimates = [estimate(column.value, column.left_out, column.unseen) for column in columns]
     norm = Estimate(float(scores.mean()), math.hypot(mean_of_repeats(scores).se, *unseen))

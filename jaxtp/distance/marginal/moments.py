@@ -57,9 +57,8 @@ def shifts_between(
 
 
 def moment_shifts(
-    side: LawSide | DrawsSide, reference: LawSide, groups: int, shape: Shape
+    side: LawSide | DrawsSide, reference: LawSide | DrawsSide, groups: int, shape: Shape
 ) -> MomentShifts:
     """The shifts from `reference` to `side`, in the shape of a mean."""
-    centre = reference.weights @ reference.loc
-    own, other = side.moments(centre, groups), reference.moments(centre, groups)
-    return shifts_between(own, other, shape, reference.table.has_variance)
+    own, other = (each.moments(reference.centre, groups) for each in (side, reference))
+    return shifts_between(own, other, shape, side.has_variance and reference.has_variance)

@@ -8,7 +8,7 @@ import scipy
 from jaxtyping import Float
 
 from jaxtp._core.types import Shape
-from jaxtp._numerics.estimate import Jackknifed, jackknife_mean
+from jaxtp._numerics.estimate import ErrorOf, Jackknifed, jackknife_mean, jackknife_se
 from jaxtp.distance.gap import Finding
 from jaxtp.distance.joint.bracket import best_lower
 from jaxtp.distance.marginal.cdfs import Extent, Grid
@@ -57,13 +57,20 @@ class Change:
         limit: The limit's means.
         groups: Independent estimates of the finite network's means less those.
         rounding: What rounding could make the marginal distance, relative to the scale of f.
+        error_of: How the errors of the marginal distance and the total variation are found.
     """
 
     def __init__(
-        self, likelihood: Likelihood, ruler: Ruler, limit: Tallies, groups: Tallies, rounding: float
+        self,
+        likelihood: Likelihood,
+        ruler: Ruler,
+        limit: Tallies,
+        groups: Tallies,
+        rounding: float,
+        error_of: ErrorOf = jackknife_se,
     ) -> None:
         self.likelihood, self.ruler, self.limit, self.groups = likelihood, ruler, limit, groups
-        self._rounding = rounding
+        self._rounding, self._error_of = rounding, error_of
         self._own_columns = range(limit.powers[0].size)
 
     def _sides(self, chosen: range) -> tuple[_Tabulated, _Tabulated]:
@@ -80,7 +87,8 @@ class Change:
     @functools.cached_property
     def marginal(self) -> MarginalDistance:
         """The distances at each test point."""
-        found = marginal_distance(*self._sides(self._own_columns), len(self.groups.weight))
+        sides = self._sides(self._own_columns)
+        found = marginal_distance(*sides, len(self.groups.weight), error_of=self._error_of)
         return found._replace(rounding=self._rounding * float(self.limit_std.mean()))
 
     def joint_lower(self) -> Finding:
@@ -106,8 +114,8 @@ class Change:
         if isinstance(self.likelihood, Labels):
             limit = self.limit.probabilities
             finite = _of_groups(limit + self.groups.probabilities)
-            return of_labels(self.likelihood, finite, limit, self._rounding)
+            return of_labels(self.likelihood, finite, limit, self._error_of, self._rounding)
         if type(self.likelihood) is Poisson:
             sides = self._sides(self._own_columns)
-            return of_counts(*sides, len(self.groups.weight), self._rounding)
+            return of_counts(*sides, len(self.groups.weight), self._error_of, self._rounding)
         return None

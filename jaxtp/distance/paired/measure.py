@@ -185,7 +185,9 @@ class _Assessor:
             if paired is not None and (control := _control_clouds(run, pairs)) is not None:
                 nudged, still = map(sums, control)
                 differences = _with_control(differences, difference(nudged, still, _NUDGE))
-        change = Change(likelihood, ruler, means_of(of_limit), differences, run.rounding)
+        change = Change(
+            likelihood, ruler, means_of(of_limit), differences, run.rounding, run.sampler.error_of
+        )
         return _Assessed(change, own, paired, problems, has_mean=no_mean(problem) is None)
 
 

@@ -10,7 +10,7 @@ from jaxtp._core.devices import count_lanes
 from jaxtp._core.options.sampling import AUTO, SamplerOptions
 from jaxtp._core.registry import Registry
 from jaxtp._core.types import Key
-from jaxtp._numerics.estimate import Estimate, count_groups
+from jaxtp._numerics.estimate import ErrorOf, Estimate, count_groups, covering_se
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import Diagnostics
@@ -165,6 +165,11 @@ class Sampler(abc.ABC, Generic[State]):
     def count_groups(self, ess: float, count: int) -> int:
         """Into how many consecutive groups its records part, that are nearly independent."""
         return count_groups(ess, count)
+
+    @property
+    def error_of(self) -> ErrorOf:
+        """How a distance's error follows from its values with each of those groups left out."""
+        return covering_se
 
     @property
     def budgeted_work(self) -> float:

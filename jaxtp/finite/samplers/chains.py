@@ -17,6 +17,7 @@ from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.trees import Tree, count_rows, take_rows
 from jaxtp._core.types import Array, Count, Key
+from jaxtp._numerics.estimate import ErrorOf, serial_se
 from jaxtp.finite.cost.budget import work_of
 from jaxtp.finite.cost.job import Job, Survey
 from jaxtp.finite.diagnostics import (
@@ -155,6 +156,10 @@ class Chains(Sampler[State[Chain]]):
         if self._schedule.is_nested:
             return min(self._schedule.leaders, count)
         return super().count_groups(ess, count)
+
+    @property
+    def error_of(self) -> ErrorOf:
+        return super().error_of if self._schedule.is_nested else serial_se
 
     @functools.cached_property
     def _evaluation_work(self) -> float:
