@@ -36,6 +36,10 @@ from .finite.posterior import Draws as Draws
 from .finite.posterior import sample_posterior as sample_posterior
 from .finite.predictive import Mixture as Mixture
 from .finite.random_kernel import sample_kernel as sample_kernel
+from .frameworks.convert import from_equinox as from_equinox
+from .frameworks.convert import from_flax as from_flax
+from .frameworks.convert import to_equinox as to_equinox
+from .frameworks.convert import to_flax as to_flax
 from .io.saved import save as save
 from .limit.fitting.fit import Fit as Fit
 from .limit.fitting.fit import fit as fit

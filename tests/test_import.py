@@ -3,7 +3,7 @@ import graphlib
 
 from tests.commands import ROOT, python
 
-HEAVY = "{'numpyro', 'blackjax', 'ott', 'optax', 'pandas', 'matplotlib', 'sklearn'}"
+HEAVY = "{'numpyro', 'blackjax', 'ott', 'optax', 'pandas', 'matplotlib', 'sklearn', 'flax'}"
 
 
 def test_importing_changes_nothing_and_loads_little():

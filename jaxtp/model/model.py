@@ -15,6 +15,7 @@ from jaxtp.model.likelihoods.base import Likelihood
 from jaxtp.model.likelihoods.noise import Gaussian
 from jaxtp.model.priors.base import ScalePrior
 from jaxtp.model.priors.scale_mixture import ScaleMixture
+from jaxtp.nn.foreign import converter_hint
 from jaxtp.nn.network import Sequential, check_net
 
 PER_LAYER = ("weight_var", "bias_var")
@@ -137,7 +138,10 @@ def log_likelihoods(
 def check_model(model: object, numbers_for: str | None = None) -> None:
     """Refuse anything but a `Model`. The function that is named takes no priors on its fields."""
     if not isinstance(model, Model):
-        raise JaxtpError(f"model must be a jaxtp.Model(net, prior), got {type(model).__name__}.")
+        raise JaxtpError(
+            f"model must be a jaxtp.Model(net, prior), got {type(model).__name__}."
+            + converter_hint(model)
+        )
     if numbers_for is not None:
         refuse_priors(model, numbers_for)
 

@@ -100,12 +100,17 @@ def _first_weights(weights: Weights) -> Array:
     return w
 
 
-def _check_weights(net: Sequential, weights: Weights, x: Inputs) -> None:
+def check_depth(net: Sequential, weights: Weights) -> None:
+    """Refuse weights with too many layers, or too few."""
     if len(weights.layers) != net.depth + 1:
         raise JaxtpError(
             f"weights has {len(weights.layers)} layers, but a network of depth {net.depth} "
             f"needs {net.depth + 1}, the readout included."
         )
+
+
+def _check_weights(net: Sequential, weights: Weights, x: Inputs) -> None:
+    check_depth(net, weights)
     *widths, out_size = _widths(weights.layers)
     check_shape(net, x.shape[1:], widths)
     first = _first_weights(weights)

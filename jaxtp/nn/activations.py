@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp._core.options.limits import check_magnitude
-from jaxtp._core.precision import is_traced
+from jaxtp._core.precision import in_float64, is_traced
 from jaxtp._core.promotion import usual_promotion
 from jaxtp._core.types import Array
 from jaxtp._numerics import closed_forms, special
@@ -200,6 +200,14 @@ _SAME_FUNCTIONS: dict[str, tuple[object, ...]] = {
 }
 
 
+def built_in_of(function: object) -> Activation | None:
+    """The built-in one, if this is its very function."""
+    for name, known in _NAMED.items():
+        if any(function is fn for fn in (known.fn, *_SAME_FUNCTIONS.get(name, ()))):
+            return known
+    return None
+
+
 def as_activation(value: ActivationLike) -> Activation:
     """An `Activation` from a name, a function or an `Activation`."""
     if isinstance(value, Activation):
@@ -212,7 +220,19 @@ def as_activation(value: ActivationLike) -> Activation:
         return _NAMED[value]
     if not callable(value):
         raise JaxtpError(f"activation must be a name or a function, got {value!r}.")
-    for name, known in _NAMED.items():
-        if any(value is fn for fn in (known.fn, *_SAME_FUNCTIONS.get(name, ()))):
-            return known
-    return Activation(value)
+    return built_in_of(value) or Activation(value)
+
+
+def built_in_like(activation: Activation) -> Activation:
+    """The built-in one that has its values, and so a name and any closed form, or else itself."""
+    if isinstance(activation, BuiltIn):
+        return activation
+    z = np.sinh(np.linspace(-12, 12, 1001))[None]
+    with in_float64():
+        values = np.asarray(activation(jnp.asarray(z)))
+        slope = -float(activation(jnp.full((1, 1), -1.0))[0, 0])
+        leaky = [leaky_relu(slope)] if 0 < slope < 1 else []
+        for known in [*_NAMED.values(), *leaky]:
+            if np.allclose(values, known(jnp.asarray(z)), rtol=1e-10, atol=1e-12):
+                return known
+    return activation

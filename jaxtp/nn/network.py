@@ -27,6 +27,7 @@ from jaxtp._distributions.uncertain import (
 )
 from jaxtp.nn.activations import Activation
 from jaxtp.nn.architecture import Architecture, Layers, check_shapes, listed
+from jaxtp.nn.foreign import converter_hint
 from jaxtp.nn.layers.affine import Affine
 from jaxtp.nn.layers.base import Layer
 from jaxtp.nn.layers.dense import Dense
@@ -242,7 +243,8 @@ def first_tied_layers(net: Sequential) -> tuple[int, ...]:
 def check_net(net: object, numbers_for: str | None = None) -> None:
     """Refuse anything but an `MLP` or a `Sequential`. A function that is named takes no priors."""
     if not isinstance(net, Sequential):
-        hint = " Pass model.net." if isinstance(getattr(net, "net", None), Sequential) else ""
+        is_model = isinstance(getattr(net, "net", None), Sequential)
+        hint = " Pass model.net." if is_model else converter_hint(net)
         raise JaxtpError(
             f"net must be a jaxtp.MLP or a jaxtp.Sequential, got {type(net).__name__}.{hint}"
         )

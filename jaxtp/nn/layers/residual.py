@@ -8,6 +8,7 @@ import equinox as eqx
 from jaxtp._core.errors import JaxtpError
 from jaxtp._core.types import Inputs
 from jaxtp.nn.activations import ActivationLike, as_activation
+from jaxtp.nn.foreign import converter_hint
 from jaxtp.nn.layers.base import AnyMoments, Integration, Layer, Parameters, WideLaw
 from jaxtp.nn.layers.elementwise import Elementwise
 
@@ -27,7 +28,14 @@ def _as_part(value: PartLike) -> Part:
             f"A {type(value).__name__} is not a layer. To reuse the hidden layers of a Sequential, "
             "give *net.layers[:-1]."
         )
-    return Elementwise(as_activation(value))
+    try:
+        return Elementwise(as_activation(value))
+    except JaxtpError:
+        if hint := converter_hint(value):
+            raise JaxtpError(
+                f"A {type(value).__name__} is not one of jaxtp.layers.{hint}"
+            ) from None
+        raise
 
 
 def as_parts(values: Iterable[PartLike]) -> tuple[Part, ...]:

@@ -1,0 +1,1 @@
+"""Networks in and out of Equinox and Flax."""
