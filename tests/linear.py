@@ -26,7 +26,7 @@ def linear_problem(prior, dim, depth=1):
 def law_of_log_q(widths):
     """An even grid of ln Q, on which the trapezoid rule is exact to rounding, and its weights."""
     step = 0.2 * min(np.sqrt(2 / max(widths)), 0.5)
-    log_q = step * np.arange(-300, 61)
+    log_q = step * np.arange(-300, 201)
     weights = np.ones(1)
     for width in widths:
         one = stats.chi2.pdf(width * np.exp(log_q), width) * np.exp(log_q)

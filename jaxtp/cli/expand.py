@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxtp._core.errors import JaxtpError
 from jaxtp._core.options.expansion import ExpansionOptions
 from jaxtp._core.options.option import Value
 from jaxtp._core.options.sweeps import ROWS, TOP, RunOptions, SweepOptions, Tables, file_options
@@ -30,7 +31,7 @@ def _table_flags() -> list[TableFlag]:
         for table, options in file_options().items()
         for each in options
         if table in ("data", "model") or each.name in _OTHER_KEYS.get(table, ())
-        if each.name not in ("held_out", "layers")
+        if each.name not in ("held_out", "layers", "readout_scaling")
     ]
 
 
@@ -87,6 +88,11 @@ def _print_expansions(tables: Tables, options: ExpansionOptions, seed: int) -> N
     tables["data"].pop("held_out", None)  # A sweep's file serves too, but nothing is scored.
     with use_platform(run.device), driver_precision(run.dtype) as dtype:
         experiment = build_experiment(tables, _rows_within_reach, usual_held_out=0)
+        if set(experiment.scalings.values()) != {"standard"}:
+            raise JaxtpError(
+                "The 1/n term is for one model at every width. Take readout_scaling out of the "
+                "settings, or use jaxtp sweep."
+            )
         for model in experiment.models.values():
             for width in top.widths or ():
                 as_widths(width, model.net.depth, drawn=False)

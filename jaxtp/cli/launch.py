@@ -30,8 +30,9 @@ from jaxtp.sweeps.executors.workers import Workers
 from jaxtp.sweeps.plan.experiment import Experiment, build_experiment
 from jaxtp.sweeps.plan.fitted import with_fitted_models
 from jaxtp.sweeps.plan.plan import Plan, make_plan, with_advice
+from jaxtp.sweeps.plan.scaling import named_scaling
 from jaxtp.sweeps.plan.timing import Outlook, outlook_of, peak_bytes
-from jaxtp.sweeps.report.answer import model_line
+from jaxtp.sweeps.report.answer import model_lines
 from jaxtp.sweeps.runner import run_plan
 from jaxtp.sweeps.store.folder import Folder
 from jaxtp.sweeps.store.identity import data_shape, folder_name
@@ -41,10 +42,9 @@ def _list_cells(plan: Plan, folder: Folder) -> None:
     folder.merged(plan.settings)
     total, left = 0.0, {task.cell: task for task in folder.left_to_do(plan.tasks)}
     outlooks: dict[object, Outlook] = {}
-    for name, description in plan.settings["models"].items():
-        print(
-            model_line(description) if name == "default" else f"{name}\n{model_line(description)}"
-        )
+    for name in plan.settings["models"]:
+        lines = model_lines(plan.settings, name)
+        print(*(lines if name == "default" else [name, *lines]), sep="\n")
     for task in plan.tasks:
         size = format_bytes(peak_bytes(task))
         if task.cell not in left:
@@ -98,7 +98,10 @@ def _plan_of(experiment: Experiment, tables: Tables, shard: tuple[int, int] | No
         sampler.setdefault("num_samples", SINE_SAMPLES)
     plan = make_plan(
         jax.random.key(0),
-        experiment.models,
+        {
+            name: named_scaling(experiment.scalings[name], model)
+            for name, model in experiment.models.items()
+        },
         experiment.data,
         top.widths or WIDTHS,
         top.seeds or [0],

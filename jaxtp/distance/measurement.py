@@ -15,6 +15,13 @@ from jaxtp.finite.run.driver import AnyRun
 MARGINALS_ONLY = Reason(Cause.NOT_APPLICABLE, "marginals_only leaves out the joint distances.")
 
 
+def posterior_mean(run: AnyRun, name: str, groups: int) -> Estimate:
+    """The mean of an observable over a run's draws, and over its entries if it has several."""
+    values = np.asarray(run.column(lambda record: record.observed[name]), np.float64)
+    per_draw = values.reshape(len(values), -1).mean(axis=1)
+    return weighted_mean(per_draw, normalised(run.log_weights), groups)
+
+
 class Measurement(abc.ABC):
     """A finished run with its marginal distance, and what the other figures need."""
 
@@ -40,10 +47,8 @@ class Measurement(abc.ABC):
         return self.run.sampler.count_groups(self.diagnostics.ess, self.run.tally.drawn)
 
     def posterior_mean(self, name: str) -> Estimate:
-        """The mean of an observable over the draws, and over its entries if it has several."""
-        values = np.asarray(self.run.column(lambda record: record.observed[name]), np.float64)
-        per_draw = values.reshape(len(values), -1).mean(axis=1)
-        return weighted_mean(per_draw, normalised(self.run.log_weights), self.groups)
+        """That of an observable."""
+        return posterior_mean(self.run, name, self.groups)
 
     def observed(self) -> dict[str, Estimate]:
         """Those of the caller's observables."""

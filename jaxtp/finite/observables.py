@@ -50,6 +50,7 @@ class HiddenDraw(NamedTuple):
         stack: The network's layers, in the runs by which `layers` are stacked.
         chosen: If any fields have priors, their `values` in this draw.
         change: If the network's neurons are tied, a change in the kernel for a control variate.
+        design: In feature space, the matrix whose rows' products are `kernel`.
     """
 
     x_test: Inputs
@@ -63,6 +64,7 @@ class HiddenDraw(NamedTuple):
     stack: Stack
     chosen: Chosen | None = None
     change: Gram | None = None
+    design: Inputs | None = None
 
 
 class Observable(eqx.Module):

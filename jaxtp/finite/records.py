@@ -13,7 +13,7 @@ from jaxtp._core.devices import map_batch
 from jaxtp._core.errors import JaxtpError, NumericalError
 from jaxtp._core.precision import dot, or_float64
 from jaxtp._core.trees import count_rows
-from jaxtp._core.types import Array, Key, PerDraw, Scalar
+from jaxtp._core.types import Array, Inputs, Key, PerDraw, Scalar
 from jaxtp._numerics.random import normals, split
 from jaxtp._numerics.roots import cholesky
 from jaxtp.finite.diagnostics import watched_points
@@ -145,6 +145,7 @@ def record_draw(
     layers: PerLayer[LayerDraw | None],
     stack: Stack,
     change: Gram | None = None,
+    design: Inputs | None = None,
 ) -> tuple[Record, Conditional]:
     """The record of a draw of the hidden layers, and the posterior that it is from.
 
@@ -171,6 +172,7 @@ def record_draw(
         stack,
         problem.chosen,
         change,
+        design,
     )
     observed = {
         observable.name: _observe(observable, own_key, draw)

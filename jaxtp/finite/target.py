@@ -197,14 +197,15 @@ class Target(eqx.Module):
             problem.observations(),
             self.with_companions(shared_key, latent.shared),
         )
-        if self.in_feature_space:
-            factorised = observations.on_features(stack.readout.design(last.values), problem.joint)
+        design = stack.readout.design(last.values) if self.in_feature_space else None
+        if design is not None:
+            factorised = observations.on_features(design, problem.joint)
         else:
             factorised = observations.on_kernel(kernel, problem.joint)
         has_twin = stack.is_tied and problem.is_controlled
         change = tied_change(layers_key, problem, stack, sites) if has_twin else None
         record, given = record_draw(
-            record_key, problem, factorised, shared, kernel, layers, stack, change
+            record_key, problem, factorised, shared, kernel, layers, stack, change, design
         )
         sigma2: Scalar
         if readout is not None:

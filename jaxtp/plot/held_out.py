@@ -1,7 +1,7 @@
 """Held-out scores and the evidence against the width."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxtp._core.errors import JaxtpError, unknown
 from jaxtp.distance.held_out import COVERED
@@ -27,6 +27,7 @@ _LABELS = {
     "error_rate": "held-out error rate",
     "calibration_error": "calibration error",
     "log_evidence": "log evidence",
+    "alignment": "kernel's alignment",
 }
 _SPREAD = 0.4  # Of the settings at one width, in octaves, so that their bars do not overlap.
 _LIMIT = "infinite-width limit"
@@ -45,12 +46,13 @@ def scores(
 ) -> "Axes":
     """Plot a sweep's scores against the width, and return the axes.
 
-    Each setting's limit is a level line of its colour. Each bar is one standard error, and hollow
+    Each setting's limit is a thin line of its colour. Each bar is one standard error, and hollow
     marks are not resolved.
 
     Args:
-        study: A result of `sweep` with `held_out` or `log_evidence`.
-        score: `nll`, `rmse`, `coverage`, `error_rate`, `calibration_error` or `log_evidence`.
+        study: A result of `sweep`. Scores need its `held_out` or `log_evidence`.
+        score: `nll`, `rmse`, `coverage`, `error_rate`, `calibration_error`, `log_evidence` or
+            `alignment`.
         ax: Where to draw. By default on a new figure.
         setting: One or several. By default all.
         shift: Draw the difference from the limit. Its bars count the choice of held-out rows as
@@ -71,7 +73,9 @@ def scores(
         raise unknown("score", score, _LABELS)
     if score not in study.table:
         needed = "log_evidence=True" if score == "log_evidence" else "held_out=(x, y)"
-        if "nll" in study.table and score != "log_evidence":
+        if score == "alignment":
+            needed = "targets that vary"
+        elif "nll" in study.table and score != "log_evidence":
             needed = "a likelihood that has it"
         raise JaxtpError(f"This sweep has no {score}. Run it with {needed}.")
     several = series_of(
@@ -87,8 +91,12 @@ def scores(
         if shift and against == "width":
             along = along * 2 ** (_SPREAD * ((number + 0.5) / len(several) - 0.5))
         if len(rows) and not shift:
-            limit = rows[f"limit_{score}"].iloc[0]
-            ax.axhline(limit, color=colour, linestyle=series.line, linewidth=0.7, alpha=0.6)
+            limits = rows[f"limit_{score}"]
+            style: dict[str, Any] = {"color": colour, "ls": series.line, "lw": 0.7, "alpha": 0.6}
+            if series.setting in study.settings.get("scaled", ()):
+                ax.plot(along, limits, **style)
+            else:
+                ax.axhline(limits.iloc[0], **style)
         ax.plot(along, rows[name], series.line, color=colour, linewidth=1.2)
         draw_marks(ax, along, rows, name, colour, series.marker)
         text = "finite network" if series.label == "default" else series.label
@@ -107,9 +115,9 @@ def scores(
     return ax
 
 
-def score_panels(study: Measured, most: int = 24) -> "Figure":
-    """Each score that a sweep has, and under it its difference from the limit."""
-    names, settings = [name for name in _LABELS if name in study.table], list(study.rates)[:most]
+def score_panels(study: Measured, wanted: Sequence[str], most: int = 24) -> "Figure":
+    """Each of these scores that a sweep has, and under it its difference from the limit."""
+    names, settings = [name for name in wanted if name in study.table], list(study.rates)[:most]
     size = (max(3.5, 7 / len(names)), 2.8 + 0.03 * len(settings))
     figure, axes = grid(2, len(names), size)
     for name, (above, below) in zip(names, axes.T, strict=True):

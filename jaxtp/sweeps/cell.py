@@ -23,6 +23,7 @@ from jaxtp.distance.held_out import SHARE_OF_WORK, HeldOut, Score
 from jaxtp.distance.measurement import Measurement
 from jaxtp.distance.to_limit import limit_of, measure
 from jaxtp.expansion.prediction import proportions_of
+from jaxtp.finite.alignment import Alignment
 from jaxtp.finite.diagnostics import BUDGET_SPENT
 from jaxtp.finite.observables import Observable
 from jaxtp.finite.problem import Problem
@@ -35,6 +36,7 @@ from jaxtp.model.description import Description
 from jaxtp.plot.posteriors import Picture, make_picture
 from jaxtp.sweeps.limits import ExactLimit, Limit, SampledLimit
 from jaxtp.sweeps.plan.effort import Effort, gains
+from jaxtp.sweeps.report.columns import ALIGNMENT, takes_alignment
 from jaxtp.sweeps.store.cell_values import Figures, gap_figures, score_figures, shift_figures
 from jaxtp.sweeps.store.identity import digest, sampler_identity
 
@@ -110,7 +112,7 @@ class Task:
     """All that a worker needs to compute a cell. It holds no JAX array, so it can be pickled.
 
     `method` is the class that `options` names. Unpickling it imports, and so registers, a sampler
-    from outside the package.
+    from outside the package. The model of one that `is_scaled` is for its width alone.
     """
 
     cell: Cell
@@ -124,6 +126,7 @@ class Task:
     held_out: HeldOut | None = None
     log_evidence: bool = False
     unit: float = 1.0
+    is_scaled: bool = False
     has_checkpoints: ClassVar[bool] = True
 
     @property
@@ -136,6 +139,18 @@ class Task:
         """What tells it from the other work for its folder, a top-up of its cell included."""
         asked = [self.effort, self.log_evidence, self.held_out is not None]
         return f"{self.cell.name}_{digest(asked).hex()[:8]}"
+
+    @property
+    def alignment(self) -> Alignment | None:
+        """That observable, unless one of the caller's has taken the name of its columns."""
+        if takes_alignment([each.name for each in self.observables]):
+            return None
+        return Alignment.of(self.problem)
+
+    @property
+    def observed(self) -> tuple[Observable, ...]:
+        """All that is kept of each draw, beside what the distances need."""
+        return self.observables if self.alignment is None else (*self.observables, self.alignment)
 
     @property
     def effort(self) -> Effort:
@@ -165,7 +180,7 @@ class Task:
     def fingerprint(self) -> str:
         """A hash of all that decides the cell's draws, the versions of the packages included."""
         problem = self.problem
-        names = [observable.name for observable in self.observables]
+        names = [observable.name for observable in self.observed]
         sampler = sampler_identity(self.options, observables=names, dtype=problem.x.dtype.name)
         data = [array.tolist() for array in (problem.x, problem.y, problem.x_test)]
         if problem.noise_scale is not None:
@@ -192,18 +207,20 @@ def _picture(run: AnyRun, limit: Limit) -> Picture | None:
 
 
 class Limits:
-    """The limit of a sweep's latest setting. Its widths and seeds come together, and share it."""
+    """The limit of a sweep's latest model. Its widths and seeds come together, and share it."""
 
     def __init__(self) -> None:
-        self._by_setting: dict[str, Process | None] = {}
+        self._latest: dict[bytes, Process | None] = {}
 
     def of(self, task: Task) -> Process | None:
         """The limit that this cell is measured to, if it has a closed form."""
-        setting = task.cell.setting
-        if setting not in self._by_setting:
-            self._by_setting.clear()  # Each holds a rows × rows matrix.
-            self._by_setting[setting] = limit_of(task.problem)
-        return self._by_setting[setting]
+        identity = digest(
+            [task.setting, task.description, task.cell.widths if task.is_scaled else 0]
+        )
+        if identity not in self._latest:
+            self._latest.clear()  # Each holds a rows × rows matrix.
+            self._latest[identity] = limit_of(task.problem)
+        return self._latest[identity]
 
 
 class _Compared(NamedTuple):
@@ -242,6 +259,14 @@ def _evidence(
     return {"log_evidence": _Compared(score.mapped(offset=-values * math.log(task.unit)), problems)}
 
 
+def _alignment(task: Task, measured: Measurement, limit: Limit) -> dict[str, _Compared]:
+    if (observable := task.alignment) is None:
+        return {}
+    (value, error), problems = limit.alignment(observable)
+    score = Score(measured.posterior_mean(observable.name), value, row_error=error)
+    return {ALIGNMENT: _Compared(score, measured.diagnostics.problems + problems)}
+
+
 def compute(
     task: Task, report: Report, checkpoint: Checkpoint | None, limits: Limits, picture: bool
 ) -> Result:
@@ -252,13 +277,13 @@ def compute(
     with use_platform(task.platform), driver_precision(task.problem.x.dtype):
         process = limits.of(task)
         sampled = SampledLimit(folded(task.key(), _LIMIT_STREAM), task.problem, task.options.budget)
-        limit = sampled if process is None else ExactLimit(process)
+        limit = sampled if process is None else ExactLimit(process, task.problem)
         measured = measure(
             task.key(),
             task.problem,
             process,
             task.options,
-            task.observables,
+            task.observed,
             part_of(report, 0, drawn),
             checkpoint,
         )
@@ -268,6 +293,7 @@ def compute(
         pictured = drawing.result()
         compared = _scores(task, measured, limit, part_of(report, drawn, scored))
         compared |= _evidence(task, measured, limit, part_of(report, scored, 1))
+        compared |= _alignment(task, measured, limit)
         device = describe_devices()
     figures = gap_figures(gap)
     for name, (score, reasons) in compared.items():

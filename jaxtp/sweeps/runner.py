@@ -119,7 +119,7 @@ def _run_on(
 
 
 def _theorem_notes(plan: Plan) -> dict[str, str]:
-    problems = {task.cell.setting: task.problem for task in plan.tasks}
+    problems = {task.cell.setting: task.problem for task in plan.tasks if not task.is_scaled}
     notes = {}
     for name, problem in problems.items():
         is_plain = problem.noise_scale is None and problem.whitening is None
@@ -211,7 +211,8 @@ def _run_claimed(
     predictions: Predictions = {}
     if expansion:
         finished = [task for task in plan.tasks if task.cell not in failures]
-        terms = list(terms_of(finished, plan.tables))
+        # The term is for one model at every width.
+        terms = list(terms_of([task for task in finished if not task.is_scaled], plan.tables))
         with show_progress("The 1/n term", progress, timed=False) as report:
             for term, found in predict(terms, executor, folder, report):
                 if term.table is None:

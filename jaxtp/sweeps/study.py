@@ -30,9 +30,11 @@ from jaxtp.sweeps.cell import Cell, Family, Result
 from jaxtp.sweeps.report.columns import (
     COMPARED,
     RATED,
+    SCORED,
     VERDICTS,
     numbers_of_score,
     table_columns,
+    takes_alignment,
     with_errors,
 )
 from jaxtp.sweeps.report.tables import formatted_table
@@ -109,7 +111,9 @@ class Study:
         self._estimated = [*FIRST_DISTANCES, *JOINT_DISTANCES, *of_outcomes, *observed]
         self._verdicts = {name: VERDICTS[name] for name in (*RATED, *of_outcomes)}
         self._compared = [
-            name for name in COMPARED if any(name in result.figures for result in self.results)
+            name
+            for name in (SCORED if takes_alignment(observed) else COMPARED)
+            if any(name in result.figures for result in self.results)
         ]
         verdicts = self._verdicts | {name: f"{name}_resolved" for name in self._compared}
         rows = [
@@ -203,7 +207,8 @@ class Study:
             offered += [name, f"limit_{name}", f"{name}_shift"]
         if columns is None:
             of_outcomes = [name for name in offered if name == TOTAL_VARIATION]
-            columns = ["joint_lower", "joint_upper", "marginal", *of_outcomes, *self._compared]
+            scored = [name for name in self._compared if name in SCORED]
+            columns = ["joint_lower", "joint_upper", "marginal", *of_outcomes, *scored]
         columns = [columns] if isinstance(columns, str) else list(columns)
         for name in columns:
             if name not in offered:

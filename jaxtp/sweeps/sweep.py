@@ -15,7 +15,7 @@ from jaxtp._core.options.option import takes
 from jaxtp._core.options.sampling import DistanceOptions
 from jaxtp._core.types import Key
 from jaxtp.finite.observables import Observable
-from jaxtp.model.model import Model
+from jaxtp.sweeps.plan.scaling import ModelLike
 
 if TYPE_CHECKING:
     from jaxtp.sweeps.study import Study
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @takes(DistanceOptions)
 def sweep(
     key: Key,
-    model: Model | Mapping[str, Model],
+    model: ModelLike | Mapping[str, ModelLike],
     x: ArrayLike | None,
     y: ArrayLike | None,
     x_test: ArrayLike,
@@ -50,7 +50,9 @@ def sweep(
 
     Args:
         key: The random key.
-        model: A model, which is the setting `default`, or a dict of named settings.
+        model: A model, which is the setting `default`, or a dict of named settings. In place of a
+            model, a function from an entry of `widths` to one gives each width its own, with its
+            own limit.
         x: Training inputs. `x=None, y=None` means the prior.
         y: Training targets.
         x_test: Where to compare the two laws of f.
@@ -82,7 +84,9 @@ def sweep(
     from jaxtp.sweeps.plan.rows import Split
     from jaxtp.sweeps.runner import run_plan
     from jaxtp.sweeps.store.folder import Folder
+    from jaxtp.sweeps.store.identity import SCALED
 
+    folder = None if out is None else Folder(Path(out).absolute())
     plan = make_plan(
         key,
         model,
@@ -90,13 +94,13 @@ def sweep(
         widths,
         seeds,
         DistanceOptions.of(options),
+        stored=None if folder is None else folder.settings_so_far().get(SCALED),
         log_evidence=log_evidence,
         observables=observables,
         shard=shard,
         device=device,
         dtype=dtype,
     )
-    folder = None if out is None else Folder(Path(out).absolute())
     study = run_plan(plan, executor, folder, progress, expansion)
     trouble = [f"{cell} failed: {reason}" for cell, reason in study.failures.items()]
     trouble += [

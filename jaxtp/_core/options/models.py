@@ -98,6 +98,13 @@ LIKELIHOOD = (
     Option("temperature", float, 1.0, "The likelihood is raised to the power 1 / temperature."),
 )
 LAYERS = Option("layers", list[str | dict[str, Any]], None, "The layers of a Sequential network.")
+READOUT_SCALING = Option(
+    "readout_scaling",
+    str,
+    "standard",
+    "standard, or mean_field to divide readout_weight_var by the last width. Each width is then "
+    "measured to the limit of its own variances.",
+)
 SAVED_MODEL = Option(
     "path", str, None, "A model from jaxtp fit. Its table is the data.", flags=("--model",)
 )

@@ -5,7 +5,14 @@ from types import GenericAlias
 
 from jaxtp._core.errors import MAX_PREDICTED_WIDTH
 from jaxtp._core.options.limits import MAX_SEED, MAX_SLURM_COUNT, MAX_WORKERS
-from jaxtp._core.options.models import LAYERS, LIKELIHOOD, NETWORK, SAVED_MODEL, model_options
+from jaxtp._core.options.models import (
+    LAYERS,
+    LIKELIHOOD,
+    NETWORK,
+    READOUT_SCALING,
+    SAVED_MODEL,
+    model_options,
+)
 from jaxtp._core.options.option import Option, Options, Value, option
 from jaxtp._core.options.sampling import AUTO, DistanceOptions
 
@@ -119,6 +126,7 @@ def names_in_use() -> set[str]:
     options = [
         *NETWORK,
         LAYERS,
+        READOUT_SCALING,
         *LIKELIHOOD,
         *(each for group in groups for each in group.described()),
     ]
@@ -137,7 +145,7 @@ def _sampler_options() -> tuple[Option, ...]:
 
 def file_options() -> dict[str, tuple[Option, ...]]:
     """The options that a settings file can hold, by table."""
-    model = model_options()
+    model = (*model_options(), READOUT_SCALING)
     varied = [*model, *_DATA_AXES]
     axes = [dataclasses.replace(each, kind=GenericAlias(list, each.kind)) for each in varied]
     return {

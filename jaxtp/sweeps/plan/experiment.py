@@ -10,6 +10,7 @@ import numpy as np
 from jaxtp import datasets
 from jaxtp._core.checks import as_inputs
 from jaxtp._core.errors import JaxtpError
+from jaxtp._core.options.models import READOUT_SCALING
 from jaxtp._core.options.sweeps import HELD_OUT_ROWS, ROWS, TEST_ROWS, DataOptions, Tables
 from jaxtp.classification.classifier import Classifier
 from jaxtp.io.arrays import read_arrays
@@ -32,6 +33,7 @@ class Experiment(NamedTuple):
         models: By setting.
         data: By setting.
         axes: The value of each axis, by setting.
+        scalings: The `readout_scaling` of each setting.
         about: The data, in words.
         whole: Each setting on the whole table, if `data` has fewer rows and nobody asked for that.
         table_rows: The rows of the table that could train. The built-in problem has no table.
@@ -43,6 +45,7 @@ class Experiment(NamedTuple):
     models: dict[str, Model]
     data: dict[str, Split]
     axes: dict[str, Description]
+    scalings: dict[str, str]
     about: str
     whole: dict[str, Setting]
     table_rows: int | None = None
@@ -183,6 +186,10 @@ def build_experiment(
     fitted = saved if isinstance(saved, Fitted) else None
     start = saved.model if isinstance(saved, Fitted) else saved
     points = grid_points(tables["grid"])
+    usual_scaling = given.pop(READOUT_SCALING.name, READOUT_SCALING.default)
+    scalings = {
+        name: str(point.get(READOUT_SCALING.name, usual_scaling)) for name, point in points.items()
+    }
     base = {} if start is None else describe_model(start)
 
     source: Dataset | Fitted | None = fitted
@@ -201,7 +208,7 @@ def build_experiment(
     has_unit = next(iter(models.values())).likelihood._needs_noise
     if source is None:
         sine = dict.fromkeys(models, Split(*datasets.sine()))
-        return Experiment(models, sine, points, "The built-in sine problem.", whole={})
+        return Experiment(models, sine, points, scalings, "The built-in sine problem.", whole={})
 
     count = len(source.x)
     tests = data.test_rows or max(min(TEST_ROWS, count // 5), 1)
@@ -231,12 +238,17 @@ def build_experiment(
     settings = {name: parts[name].with_model(model) for name, model in models.items()}
     whole = {}
     if not is_asked and largest < table_rows:
-        whole = {name: all_rows(seeds[name]).with_model(model) for name, model in models.items()}
+        whole = {
+            name: all_rows(seeds[name]).with_model(model)
+            for name, model in models.items()
+            if scalings[name] == READOUT_SCALING.default  # No other has a 1/n term to advise by.
+        }
     constant = constant_features(source, parts.values())
     return Experiment(
         models={name: setting.model for name, setting in settings.items()},
         data={name: setting.data for name, setting in settings.items()},
         axes=points,
+        scalings=scalings,
         about=_about(
             source, [setting.data for setting in settings.values()], constant, held, has_unit
         ),

@@ -11,6 +11,7 @@ from jaxtp._core.options.models import (
     LIKELIHOOD,
     LIKELIHOOD_OPTIONS,
     NETWORK,
+    READOUT_SCALING,
     prior_options,
 )
 from jaxtp.model.description import Description, build_model, describe_model
@@ -99,7 +100,11 @@ def grid_models(
     """The model at each point of the grid."""
     models, asked = {}, set(given)
     for name, point in points.items():
-        of_model = {axis: value for axis, value in point.items() if axis not in DATA_AXES}
+        of_model = {
+            axis: value
+            for axis, value in point.items()
+            if axis not in (*DATA_AXES, READOUT_SCALING.name)
+        }
         models[name] = model_from(given | of_model, base)
         asked |= of_model.keys()
     used = {name for model in models.values() for name in describe_model(model)} | USUAL.keys()

@@ -1,8 +1,10 @@
 """From a sweep's arguments to its checked cells, before anything is computed."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,13 +19,15 @@ from jaxtp._core.types import Key
 from jaxtp.distance.to_limit import as_observables, check_finite_width, check_has_mean
 from jaxtp.finite.cost.choice import first_method
 from jaxtp.finite.observables import Observable
-from jaxtp.finite.problem import build_problem
+from jaxtp.finite.problem import Problem, build_problem
 from jaxtp.model.description import Description
-from jaxtp.model.model import Model, check_model
+from jaxtp.model.model import Model
 from jaxtp.sweeps.cell import Cell, Task
 from jaxtp.sweeps.plan.rows import Setting, Split, held_out_of
+from jaxtp.sweeps.plan.scaling import ModelLike, Scaling, as_scaling
 from jaxtp.sweeps.report.columns import check_observed_names
 from jaxtp.sweeps.store.identity import (
+    SCALED,
     Scope,
     Settings,
     model_identity,
@@ -33,6 +37,7 @@ from jaxtp.sweeps.store.identity import (
 from jaxtp.sweeps.term import WholeTable
 
 Entry = TypeVar("Entry")
+Models: TypeAlias = ModelLike | Mapping[str, ModelLike | Scaling]
 
 
 class Plan(NamedTuple):
@@ -55,13 +60,42 @@ def _listed(values: Iterable[Entry], name: str) -> list[Entry]:
     return entries
 
 
-def _named_models(model: Model | Mapping[str, Model]) -> dict[str, Model]:
+def _named_scalings(model: Models) -> dict[str, Scaling]:
     models = dict(model) if isinstance(model, Mapping) else {"default": model}
     if not models or not all(isinstance(name, str) for name in models):
         raise JaxtpError("model must be a Model, or a dict of them with text for names.")
-    for each in models.values():
-        check_model(each)
-    return models
+    return {name: as_scaling(each) for name, each in models.items()}
+
+
+def _problems(
+    models: Sequence[Model],
+    widths: Sequence[Width],
+    split: Split,
+    dtype: np.dtype,
+    options: DistanceOptions,
+) -> Iterator[Problem]:
+    """That at each width. A model that is the same as the last is not prepared again."""
+    built = problem = None
+    for model, width in zip(models, widths, strict=True):
+        if problem is None or model is not built:
+            data = split.x, split.y, split.x_test
+            built = model
+            problem = build_problem(model, *data, width, dtype, options, False, split.noise_scale)
+            check_finite_width(problem)
+        depth = len(problem.widths)  # With `layer`, it is less than the network's.
+        yield problem.at_width(as_widths(width, model.net.depth)[:depth])
+
+
+def _scaled_values(scaling: Scaling, known: Mapping[str, Model], stored: Iterable[str]) -> Settings:
+    """A setting's model at each width. That includes a folder's other widths, to check them."""
+    models = dict(known)
+    for text in set(stored) - models.keys():
+        with contextlib.suppress(LookupError):  # The function may only look its models up.
+            models[text] = scaling.at(json.loads(text))
+    return {
+        "rule": scaling.name,
+        "models": {text: model_identity(each) for text, each in models.items()},
+    }
 
 
 def _share(tasks: list[Task], shard: tuple[int, int]) -> list[Task]:
@@ -101,26 +135,30 @@ def _data_settings(
 
 def make_plan(
     key: Key,
-    model: Model | Mapping[str, Model],
+    model: Models,
     data: Split | Mapping[str, Split],
     widths: Iterable[Width],
     seeds: Iterable[int],
     options: DistanceOptions,
     *,
     axes: Mapping[str, Description] | None = None,
+    stored: Settings | None = None,
     log_evidence: bool = False,
     observables: Sequence[Observable] = (),
     shard: tuple[int, int] | None = None,
     device: str | None = None,
     dtype: DTypeLike | None = None,
 ) -> Plan:
-    """Check a sweep's arguments. Settings' data may differ only as their `axes` say."""
-    models = _named_models(model)
+    """Check a sweep's arguments. Settings' data may differ only as their `axes` say.
+
+    `stored` is what the folder has under `scaled`.
+    """
+    scalings = _named_scalings(model)
     widths, seeds = _listed(widths, "widths"), _listed(seeds, "seeds")
-    check_cells(len(models), len(widths), len(seeds))
+    check_cells(len(scalings), len(widths), len(seeds))
     seeds = [as_count(seed, "seed", 0) for seed in seeds]
     key_data = np.asarray(key_words(key))
-    splits = dict.fromkeys(models, data) if isinstance(data, Split) else data
+    splits = dict.fromkeys(scalings, data) if isinstance(data, Split) else data
     method = first_method(options)
     observables = as_observables(observables)
     observed = [observable.name for observable in observables]
@@ -129,27 +167,29 @@ def make_plan(
         raise unknown("device", device, PLATFORMS)
     dtype = dtype_name(dtype, device or local_devices()[0].platform)
 
-    identities = {name: model_identity(each) for name, each in models.items()}
     by_cell: dict[Cell, Task] = {}
-    seen = {}
-    for name, each in models.items():
-        split = splits[name]
-        x, y, x_test, noise_scale = split.x, split.y, split.x_test, split.noise_scale
-        first = build_problem(
-            each, x, y, x_test, widths[0], np.dtype(dtype), options, False, noise_scale
-        )
-        check_finite_width(first)
-        depth = len(first.widths)  # With `layer`, it is less than the network's.
-        problems = [first.at_width(as_widths(width, each.net.depth)[:depth]) for width in widths]
+    identities, scaled, seen = {}, {}, {}
+    for name, scaling in scalings.items():
+        split, models = splits[name], list(map(scaling.at, widths))
+        problems = list(_problems(models, widths, split, np.dtype(dtype), options))
         scored, seen[name] = held_out_of(split, problems[0])
-        for problem in problems:
+        identities[name] = model_identity(scaling.shown(models[0]))
+        if scaling.varies:
+            known = {
+                json.dumps(np.asarray(w).tolist()): m for w, m in zip(widths, models, strict=True)
+            }
+            scaled[name] = _scaled_values(
+                scaling, known, (stored or {}).get(name, {}).get("models", ())
+            )
+        for own, problem in zip(models, problems, strict=True):
             check_has_mean(problem)
+            description = model_identity(own) if scaling.varies else identities[name]
             for seed in seeds:
                 cell = Cell(name, problem.width_tuple, seed)
                 by_cell[cell] = Task(
                     cell=cell,
                     key_data=key_data,
-                    description=identities[name],
+                    description=description,
                     problem=problem,
                     options=options,
                     method=method,
@@ -158,6 +198,7 @@ def make_plan(
                     held_out=scored,
                     log_evidence=bool(log_evidence),
                     unit=split.unit,
+                    is_scaled=scaling.varies,
                 )
     tasks = list(by_cell.values())
     settings = {
@@ -168,6 +209,8 @@ def make_plan(
         "notes": {},
         **_data_settings(tasks, axes or {}, seen),
     }
+    if scaled:
+        settings[SCALED] = scaled
     return Plan(tasks if shard is None else _share(tasks, shard), settings, tables={})
 
 

@@ -10,15 +10,27 @@ from jaxtp.expansion.text import QUESTIONS, needed_width, rows_heading
 from jaxtp.model.description import Description, build_model
 from jaxtp.model.expression import expression_of
 from jaxtp.sweeps.cell import Cell
+from jaxtp.sweeps.report.columns import ALIGNMENT
 from jaxtp.sweeps.report.tables import terminal_table
-from jaxtp.sweeps.store.identity import has_closed_form, scope_of
+from jaxtp.sweeps.store.identity import (
+    SCALED,
+    Settings,
+    has_closed_form,
+    models_by_width,
+    scaling_of,
+    scope_of,
+)
 from jaxtp.sweeps.study import Study, advice_of, results_of, shape_of
 
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
+_MEAN_FIELD = (
+    "Its readout_weight_var is divided by the last width. The noise is not, so features are learnt "
+    "only at widths where the noise is still the smaller."
+)
 
 
-def model_line(description: Description) -> str:
+def _model_line(description: Description) -> str:
     """A setting's model as Python, or as its values if a part of it is the user's own."""
     values = dict(description)
     for name in values.keys() & {"weight_var", "bias_var"}:
@@ -28,6 +40,22 @@ def model_line(description: Description) -> str:
         return f"Model: {expression_of(build_model(values))}"
     except JaxtpError:
         return f"Model, with a part that only your own code can make: {description}"
+
+
+def model_lines(settings: Settings, setting: str) -> list[str]:
+    """A setting's model, and how it follows the width."""
+    scaling, shown = scaling_of(settings, setting), settings["models"][setting]
+    if scaling == "function":
+        by_width = list(models_by_width(settings, setting).items())
+        ends = dict([by_width[0], by_width[-1]])
+        return [f"At width {width}. {_model_line(own)}" for width, own in ends.items()]
+    if scaling == "mean_field":
+        return [_model_line(shown), _MEAN_FIELD]
+    return [_model_line(shown)]
+
+
+def _is_scaled(study: Study, setting: str) -> bool:
+    return setting in study.settings.get(SCALED, ())
 
 
 def _slope(rate: Rate) -> str:
@@ -63,7 +91,8 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
         yield f"Slope of the joint W₁: {_joint_slope(lower, upper)}{note}."
     elif _has_joint(study):
         yield f"Slope of the joint W₁'s lower bound: {_slope(lower)}{note}."
-    yield f"Slope of the marginal W₁: {_slope(marginal)}{note}. The paper's bound has slope -0.5."
+    bound = "" if _is_scaled(study, setting) else " The paper's bound has slope -0.5."
+    yield f"Slope of the marginal W₁: {_slope(marginal)}{note}.{bound}"
 
 
 def _has_w1(study: Study, setting: str) -> bool:
@@ -180,11 +209,14 @@ def _answer(study: Study, setting: str, tolerance: float, columns: Sequence[str]
         yield from ["No cell has finished.", *doubts]
         return
     yield from _slopes(study, setting)
-    yield from _heading(study, setting)
-    asked = ["joint_upper"] if has_closed_form(study.settings, setting) else []
-    asked += [TOTAL_VARIATION] if _is_discrete(study) else []
-    asked += ["marginal"] if _has_w1(study, setting) else []
-    yield from advice(study, setting, tolerance, asked)
+    if _is_scaled(study, setting):
+        yield "The model follows the width, so each width is measured to a limit of its own."
+    else:
+        yield from _heading(study, setting)
+        asked = ["joint_upper"] if has_closed_form(study.settings, setting) else []
+        asked += [TOTAL_VARIATION] if _is_discrete(study) else []
+        asked += ["marginal"] if _has_w1(study, setting) else []
+        yield from advice(study, setting, tolerance, asked)
     yield from doubts or ["Every figure in the table passed its checks."]
 
 
@@ -200,13 +232,16 @@ def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
             "Each is W₁ to the limit, ± one standard error, in units of y (standardised in a "
             "table)."
         )
-    if _has_bracket(study):
+    if "joint_upper" in columns:
         yield "The joint W₁ is from joint_lower to joint_upper. marginal is for one point."
     elif "joint_lower" in columns:
         yield "The joint W₁ is at least joint_lower. marginal is for one point."
     if "nll_shift" in columns:
         yield "nll_shift is the held-out NLL less the limit's: below zero is better."
-    verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in columns]
+    if ALIGNMENT in columns:
+        yield "alignment is of the last kernel with y. Above the limit's, features are learnt."
+    own = [name for name in columns if not name.startswith("limit_")]
+    verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in own]
     if not study.table[verdicts].all(axis=None):
         yield "? is not resolved, and - is missing."
 
@@ -218,9 +253,15 @@ def describe_answer(study: Study, tolerance: float) -> str:
     columns = _main_distances(study)
     if "nll" in study.table and len(models) == 1:
         columns.append("nll_shift")
+    if SCALED in study.settings and f"{ALIGNMENT}_resolved" in study.table:
+        columns = [
+            *(name for name in columns if name != "joint_upper"),
+            ALIGNMENT,
+            f"limit_{ALIGNMENT}",
+        ]
     paragraphs = [[*titles[name], *_answer(study, name, tolerance, columns)] for name in models]
     if len(study.table):
         paragraphs.append(terminal_table({name: study.pooled(name) for name in models}, columns))
         paragraphs.append(list(_key(study, columns)))
-    paragraphs += [[*titles[name], model_line(models[name])] for name in models]
+    paragraphs += [[*titles[name], *model_lines(study.settings, name)] for name in models]
     return "\n\n".join("\n".join(lines) for lines in paragraphs)

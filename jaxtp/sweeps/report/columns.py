@@ -9,7 +9,9 @@ from jaxtp.io.upgrades import BOUNDS_VERSION
 
 RATED = ("marginal", "max_marginal", "coupling", "sinkhorn", *JOINT_DISTANCES)
 VERDICTS = {distance: f"{distance}_resolved" for distance in (*RATED, TOTAL_VARIATION)}
-COMPARED = (*SCORES, "error_rate", "calibration_error", "log_evidence")  # The limit has these too.
+SCORED = (*SCORES, "error_rate", "calibration_error", "log_evidence")
+ALIGNMENT = "alignment"
+COMPARED = (*SCORED, ALIGNMENT)  # The limit has these too.
 _OTHER_FIGURES = (
     "reasons",
     "unresolved",
@@ -31,6 +33,15 @@ def numbers_of_score(name: str) -> list[str]:
     return [*with_errors([name]), f"limit_{name}", *with_errors([f"{name}_shift"])]
 
 
+def _of_scores(names: Sequence[str]) -> list[str]:
+    return [column for name in names for column in [*numbers_of_score(name), f"{name}_resolved"]]
+
+
+def takes_alignment(observed: Sequence[str]) -> bool:
+    """Whether a caller's observables have a column of the alignment's, which then gives way."""
+    return not set(with_errors(observed)).isdisjoint(_of_scores([ALIGNMENT]))
+
+
 def table_columns(observed: Sequence[str], compared: Sequence[str], is_discrete: bool) -> list[str]:
     """A new column comes last, so that no other changes its place."""
     return [
@@ -41,14 +52,15 @@ def table_columns(observed: Sequence[str], compared: Sequence[str], is_discrete:
         *(VERDICTS[name] for name in RATED),
         "num_samples",
         *([*with_errors([TOTAL_VARIATION]), VERDICTS[TOTAL_VARIATION]] if is_discrete else []),
-        *(column for name in compared for column in [*numbers_of_score(name), f"{name}_resolved"]),
+        *_of_scores([name for name in compared if name in SCORED]),
         *with_errors(observed),
+        *_of_scores([name for name in compared if name not in SCORED]),
     ]
 
 
 def check_observed_names(names: Sequence[str]) -> None:
     """Refuse observables whose columns would replace others."""
-    taken = {*table_columns([], COMPARED, is_discrete=True), *_OTHER_FIGURES}
+    taken = {*table_columns([], SCORED, is_discrete=True), *_OTHER_FIGURES}
     for column in with_errors(names):
         if column in taken:
             raise JaxtpError(f"A sweep has a figure named {column!r}. Rename the observable.")

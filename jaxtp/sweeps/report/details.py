@@ -57,7 +57,7 @@ def _of_setting(study: Study, setting: str, tolerance: float) -> Iterator[list[s
     pooled = {setting: study.pooled(setting)}
     yield terminal_table(pooled, _OTHER_DISTANCES)
     for name in COMPARED:
-        if name in study.table:
+        if f"{name}_shift_se" in pooled[setting] and pooled[setting][name].notna().any():
             yield terminal_table(pooled, [name, f"limit_{name}", f"{name}_shift"])
     yield [f"{name:>15}: {rate}" for name, rate in study.rates[setting].items()]
     yield list(_term(study, setting))

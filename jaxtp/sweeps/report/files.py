@@ -18,8 +18,9 @@ from jaxtp.plot.distances import comparison_panels, convergence_panels
 from jaxtp.plot.held_out import score_panels
 from jaxtp.plot.posteriors import Picture, panels, thin
 from jaxtp.sweeps.cell import versions
-from jaxtp.sweeps.report.columns import COMPARED
+from jaxtp.sweeps.report.columns import ALIGNMENT, SCORED
 from jaxtp.sweeps.store.folder import FORMAT_VERSION, Folder
+from jaxtp.sweeps.store.identity import SCALED
 from jaxtp.sweeps.study import Study
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def _difference_panels(study: Study) -> "Figure":
 
 
 def _has_scores(study: Study) -> bool:
-    return any(name in study.table for name in COMPARED)
+    return any(name in study.table for name in SCORED)
 
 
 def _figures(study: Study) -> Iterator[tuple[str, "Figure"]]:
@@ -98,7 +99,9 @@ def _figures(study: Study) -> Iterator[tuple[str, "Figure"]]:
     if len(study.rates) > 1:
         yield "comparison", comparison_panels(study)
     if _has_scores(study):
-        yield "scores", score_panels(study)
+        yield "scores", score_panels(study, SCORED)
+    if SCALED in study.settings and f"{ALIGNMENT}_resolved" in study.table:
+        yield ALIGNMENT, score_panels(study, [ALIGNMENT])
 
 
 @contextlib.contextmanager

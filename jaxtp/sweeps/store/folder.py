@@ -28,6 +28,7 @@ from jaxtp.sweeps.plan.effort import Effort
 from jaxtp.sweeps.store.cell_values import figures_from, header_of
 from jaxtp.sweeps.store.checkpoints import FileCheckpoint
 from jaxtp.sweeps.store.identity import (
+    SCALED,
     DataShape,
     Settings,
     data_shape,
@@ -90,9 +91,13 @@ class Folder:
             raise DamagedFileError(f"{path} is damaged. Restore it, or start a new folder.")
         return settings
 
+    def settings_so_far(self) -> Settings:
+        """The same, or none if it has not begun."""
+        return self.settings() if (self.path / _SETTINGS).exists() else {}
+
     def fits_from(self, starts: Settings) -> Settings:
         """The fitted models of those settings that it has fitted from the same starts."""
-        settings = self.settings() if (self.path / _SETTINGS).exists() else {}
+        settings = self.settings_so_far()
         own = settings.get("fitted_from", {})
         return {name: settings["models"][name] for name in starts if own.get(name) == starts[name]}
 
@@ -311,7 +316,8 @@ class Folder:
                 say(f"{path} is from another sweep, and is left out: {error}.")
         settings = self.settings()
         # A limit with no closed form is sampled afresh for each cell.
-        for pair in rivals([r for r in results if has_closed_form(settings, r.cell.setting)]):
+        exact = [r for r in results if has_closed_form(settings, r.cell.setting)]
+        for pair in rivals([r for r in exact if r.cell.setting not in settings.get(SCALED, ())]):
             first, second = (self._file("cells", cell) for cell in pair)
             say(f"{first} and {second} differ in their limit: one is from another sweep.")
         sampled = dict.fromkeys(result.cell.family for result in results)

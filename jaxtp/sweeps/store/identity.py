@@ -6,6 +6,7 @@ have is left out while it has its default, and a name that is missing means its 
 
 import dataclasses
 import hashlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -29,6 +30,7 @@ _FORMAT_1_SAMPLER = {
     *("method", "num_samples", "num_chains", "num_warmup", "budget", "rtol"),
     *("num_transport_samples", "marginals_only", "out_size", "layer", "key", "dtype"),
 }
+SCALED = "scaled"  # The settings whose model follows the width: the `rule`, and the `models`.
 DATA_AXES = ("data_seed", "rows")
 _DECIDING_DATA = ("x", "y", "x_test", "noise_scale")
 
@@ -132,6 +134,16 @@ def has_closed_form(settings: Settings, setting: str) -> bool:
     return "likelihood" not in description and not describes_priors(description)
 
 
+def scaling_of(settings: Settings, setting: str) -> str:
+    """How a setting's model follows the width: `standard`, `mean_field` or `function`."""
+    return str(settings.get(SCALED, {}).get(setting, {}).get("rule", "standard"))
+
+
+def models_by_width(settings: Settings, setting: str) -> dict[str, Description]:
+    """Those of a setting whose model follows the width, by the width as JSON text."""
+    return dict(settings.get(SCALED, {}).get(setting, {}).get("models", {}))
+
+
 def first_effort(settings: Settings) -> Effort:
     """That with which a folder was begun."""
     return Effort.of(settings.get("first_effort") or settings["sampler"])
@@ -146,6 +158,8 @@ def folder_name(settings: Settings) -> str:
     named = {name: settings[name] for name in ("models", "sampler", "notes")}
     if "fitted_from" in settings:  # A fit's last digits differ between machines.
         named["models"] = {"fitted_from": settings["fitted_from"]}
+    if SCALED in settings:
+        named[SCALED] = {name: each["rule"] for name, each in settings[SCALED].items()}
     named["data"] = deciding(settings["data"])
     if "splits" in settings:
         named["splits"] = {name: deciding(data) for name, data in settings["splits"].items()}
@@ -190,6 +204,13 @@ def _sampler_changes(old: Settings, new: Settings) -> Iterator[str]:
     yield from _changes(old["sampler"] | raised, new["sampler"] | raised, _sampler_defaults(), "")
 
 
+def _changes_by_width(old: Settings, new: Settings, setting: str) -> Iterator[str]:
+    before, after = (models_by_width(each, setting) for each in (old, new))
+    for width in (each for each in after if each in before):
+        where = f" at width {width} in {setting!r}"
+        yield from _changes(before[width], after[width], model_defaults(after[width]), where)
+
+
 def differences(old: Settings, new: Settings) -> Iterator[str]:
     """In words, each way in which a sweep cannot join the one in a folder."""
     shared = [name for name in new["models"] if name in old["models"]]
@@ -208,6 +229,13 @@ def differences(old: Settings, new: Settings) -> Iterator[str]:
         return
     asked = "fitted_from" if "fitted_from" in new else "models"
     for name in shared:
+        before, after = (scaling_of(each, name) for each in (old, new))
+        if before != after:
+            yield f"the scaling with the width in {name!r} was {before} and is now {after}"
+            continue
+        if after == "function":  # Its entry in `models` is only that of its first width.
+            yield from itertools.islice(_changes_by_width(old, new, name), 3)
+            continue
         model = new[asked][name]
         yield from _changes(old[asked][name], model, model_defaults(model), f" in {name!r}")
         if (
@@ -224,6 +252,9 @@ def joined(old: Settings, new: Settings) -> Settings:
     for name in ("models", "fitted_from", "notes", "axes", "advice"):
         if name in new:
             settings[name] = old.get(name, {}) | new[name]
+    for name, values in new.get(SCALED, {}).items():
+        models = models_by_width(old, name) | values["models"]
+        settings[SCALED] = settings.get(SCALED, {}) | {name: values | {"models": models}}
     if "splits" in new:
         known = old["splits"]
         added = {name: data | known.get(name, {}) for name, data in new["splits"].items()}

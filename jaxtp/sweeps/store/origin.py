@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtp.plot.posteriors import Picture
 from jaxtp.sweeps.cell import Cell, Result
-from jaxtp.sweeps.store.identity import Settings, data_of, digest
+from jaxtp.sweeps.store.identity import Settings, data_of, digest, models_by_width
 
 Origin: TypeAlias = dict[str, Any]  # JSON values.
 
@@ -16,9 +16,13 @@ Origin: TypeAlias = dict[str, Any]  # JSON values.
 def origin_of(settings: Settings, setting: str) -> Origin:
     """What decides the laws that a setting compares. How they are sampled has no part in it."""
     data, sampler = data_of(settings, setting), settings["sampler"]
-    origin = settings["models"][setting] | {
-        name: sampler.get(name) for name in ("layer", "out_size")
-    }
+    model = settings["models"][setting]
+    if by_width := models_by_width(settings, setting):
+        model = dict.fromkeys(model, "set by the width")
+        model |= {
+            f"model at width {width}": digest(own).hex()[:16] for width, own in by_width.items()
+        }
+    origin = model | {name: sampler.get(name) for name in ("layer", "out_size")}
     for name in sorted(data.keys() - {"unit"}):
         origin[f"data.{name}"] = digest(data[name]).hex()[:16]
     return origin
