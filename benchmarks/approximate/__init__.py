@@ -1,0 +1,1 @@
+"""Approximate inference against exact answers."""
