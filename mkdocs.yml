@@ -9,6 +9,7 @@ nav:
   - Priors: priors.md
   - Labels, counts and outliers: likelihoods.md
   - Networks: networks.md
+  - Your own network and method: own.md
   - Kernels: kernels.md
   - Samplers: samplers.md
   - Distances: distances.md
