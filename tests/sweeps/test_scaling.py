@@ -99,7 +99,7 @@ def test_a_scaling_that_cannot_be_had_is_refused(tmp_path):
 
 def test_a_stored_folder_opens_and_resumes(unsampled, no_report, tmp_path):
     shutil.copytree(DATA / "sweep-v1-scaled", tmp_path, dirs_exist_ok=True)
-    stored = pd.read_csv(tmp_path / "results" / "results.csv")
+    stored = pd.read_csv(tmp_path / "results" / "results.csv", dtype={"layer_widths": str})
     tables = read_settings(tmp_path / "scaled.toml")
     launch.launch(tables, shard=None, dry_run=False)
     table = jaxtp.load(tmp_path / "results").table
