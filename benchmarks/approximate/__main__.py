@@ -1,8 +1,11 @@
 """Score approximate posteriors against the exact one, at each width.
 
-To add a method, write a function of a key and a `Task` that gives draws of f at `task.x_test`, and
-name it as `module:function`. The exact draws and the scores are kept in the folder, so only new
-work is done.
+To add a method, write `function(key, task)` and name it as `module:function`. The task has `model`,
+`width`, `x`, `y` and `x_test`, and more in tasks.py. Return draws of f at `x_test`, or for chains
+`Answer(draws, num_chains=...)` from methods.py.
+
+The exact draws and the built-in methods' scores are kept in the folder, so delete their files after
+you change a task or one of those methods.
 """
 
 import argparse
@@ -32,13 +35,12 @@ def kept(path, compute):
     return jaxtp.load(path)
 
 
-def score(name, problem, task, folder):
+def score(name, method, problem, task, folder):
     """The gap from a method to the exact posterior. One of a user's own is run afresh each time."""
     stem = f"{problem}-{task.width}"
     reference = kept(folder / f"{stem}.npz", lambda: exact(key_of(stem), task))
 
     def compute():
-        method = METHODS.get(name) or pkgutil.resolve_name(name)
         answer, seconds = timed(method, key_of(stem, name), task)
         posterior, chosen, chains = answer if isinstance(answer, Answer) else Answer(answer)
         print(f"{stem}, {name}: {seconds:.0f} s. {chosen}", flush=True)
@@ -61,7 +63,7 @@ def print_tables(problem, widths, gaps):
             header(f"{problem}, `{figure}`", *widths)
             for name, own in gaps.items():
                 row(name, *(entry(gap, figure) for gap in own))
-    header(f"{problem}, errors of the mean and the spread", *widths)
+    header(f"{problem}, `mean_error` and the mean `std_shift`", *widths)
     for name, own in gaps.items():
         row(name, *(f"{gap.mean_error.value:.3f}, {gap.std_shift.mean():+.3f}" for gap in own))
 
@@ -88,8 +90,12 @@ def main():
     arguments = parser.parse_args()
     if "regression" in arguments.problems and arguments.uci is None:
         parser.error("regression needs --uci.")
-    if unknown := [name for name in arguments.methods if name not in METHODS and ":" not in name]:
-        parser.error(f"{unknown[0]} is none of {', '.join(METHODS)}, nor module:function.")
+    try:
+        methods = {
+            name: METHODS.get(name) or pkgutil.resolve_name(name) for name in arguments.methods
+        }
+    except (ImportError, AttributeError, ValueError) as error:
+        parser.error(f"A method must be one of {', '.join(METHODS)}, or module:function. {error}")
     arguments.out.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", jaxtp.SamplerWarning)  # The tables say what passed.
     describe_machine()
@@ -103,7 +109,7 @@ def main():
         for width in arguments.widths:
             task = PROBLEMS[problem](arguments.uci, width)
             for name, own in gaps.items():
-                own.append(score(name, problem, task, arguments.out))
+                own.append(score(name, methods[name], problem, task, arguments.out))
             jax.clear_caches()
         print_tables(problem, arguments.widths, gaps)
         draw(ax, problem, arguments.widths, gaps)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import blackjax
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import optax
@@ -34,21 +35,22 @@ def mean_field(key, task):
     fit_key, score_key, draw_key = jax.random.split(key, 3)
     model, steps = jaxtp.numpyro_model(task.model, task.width), 20_000
 
-    def fitted(rate, scale):
-        guide = numpyro.infer.autoguide.AutoNormal(
-            model, init_loc_fn=numpyro.infer.init_to_sample, init_scale=scale
-        )
+    def fitted(rate):
+        guide = numpyro.infer.autoguide.AutoNormal(model, init_loc_fn=numpyro.infer.init_to_sample)
         optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps))
         svi = numpyro.infer.SVI(model, guide, optimiser, numpyro.infer.Trace_ELBO())
         params = svi.run(fit_key, steps, task.x, task.y, progress_bar=False).params
         elbo = numpyro.infer.Trace_ELBO(num_particles=2000, vectorize_particles=False)
         loss = float(elbo.loss(score_key, params, model, guide, task.x, task.y))
-        return loss, guide, params, f"rate {rate}, first scale {scale}"
+        return loss, guide, params, rate
 
-    fits = itertools.starmap(fitted, itertools.product([0.01, 0.05], [0.01, 0.3]))
-    _, guide, params, chosen = min(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))
+    fits = [fitted(rate) for rate in (0.002, 0.01, 0.05)]
+    _, guide, params, rate = min(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))
     predictive = numpyro.infer.Predictive(model, guide=guide, params=params, num_samples=DRAWS)
-    return Answer(predictive(draw_key, task.x_test)["f"], chosen)
+    return Answer(
+        predictive(draw_key, task.x_test)["f"],
+        f"rate {rate}, of losses {[round(fit[0], 1) for fit in fits]}",
+    )
 
 
 def _trained(task, layers, state, optimiser, steps):
@@ -74,8 +76,8 @@ def laplace(key, task):
         optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps))
         return _trained(task, start, optimiser.init(start), optimiser, steps)[0]
 
-    modes = {rate: mode(rate) for rate in (0.003, 0.01, 0.03, 0.1)}
-    rate = max(modes, key=lambda each: task.log_posterior(modes[each]))
+    modes = {rate: mode(rate) for rate in (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)}
+    rate = max(modes, key=lambda each: np.nan_to_num(task.log_posterior(modes[each]), nan=-np.inf))
     flat, unravel = ravel_pytree(modes[rate])
     rows, points = len(task.x), np.vstack([task.x, task.x_test])
     f = task.outputs(modes[rate], points)
@@ -90,7 +92,10 @@ def laplace(key, task):
 
 
 def ensemble(key, task):
-    """Draws of the prior, trained by Adam with the prior as weight decay, and stopped early."""
+    """Draws of the prior, trained by Adam with the prior as weight decay, and stopped early.
+
+    They stop where the members' own validation loss is least, on average.
+    """
     start = jax.vmap(task.prior_draw)(jax.random.split(key, MEMBERS))
 
     @jax.jit
@@ -98,12 +103,12 @@ def ensemble(key, task):
         return jax.lax.map(lambda own: _trained(task, *own, optax.adam(rate), steps), members)
 
     found = {}
-    for rate in (0.003, 0.03):
+    for rate in (0.001, 0.01, 0.1):
         members = start, jax.vmap(optax.adam(rate).init)(start)
         for before, after in itertools.pairwise([0, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000]):
             members = further(members, rate, after - before)
             found[f"rate {rate}, {after} steps"] = members[0]
-    chosen = max(found, key=lambda each: task.validation_score(found[each]))
+    chosen = max(found, key=lambda each: task.validation_score(found[each], jnp.mean))
     return Answer(task.outputs(found[chosen], task.x_test), chosen)
 
 
@@ -151,4 +156,12 @@ def exact(key, task):
     )
 
 
-METHODS = {each.__name__: each for each in (mean_field, laplace, ensemble, langevin, limit, exact)}
+def exact_32(key, task):
+    """As many exact draws as the ensemble has members, which shows the noise of so few."""
+    return exact(key, task).f[:: DRAWS // MEMBERS]
+
+
+METHODS = {
+    each.__name__: each
+    for each in (mean_field, laplace, ensemble, langevin, limit, exact, exact_32)
+}

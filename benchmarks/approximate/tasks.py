@@ -44,12 +44,12 @@ class Task(NamedTuple):
         fit = len(self.x) * self.log_likelihoods(self.outputs(layers, x), y).mean()
         return fit - sum(jnp.sum(each**2) for each in jax.tree.leaves(layers)) / 2
 
-    def validation_score(self, layers):
-        """The mean log predictive density of these draws. A run that has blown up is the worst."""
+    def validation_score(self, layers, pooled=jax.nn.logmeanexp):
+        """The mean log density, `pooled` over these draws. A run that has blown up is the worst."""
         f = self.outputs(layers, self.x_validation)
         if not np.isfinite(f).all():
             return -np.inf
-        return float(jax.nn.logmeanexp(self.log_likelihoods(f, self.y_validation), axis=0).mean())
+        return float(pooled(self.log_likelihoods(f, self.y_validation), axis=0).mean())
 
 
 def _task(model, x, y, width, scale_targets):

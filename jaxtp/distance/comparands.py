@@ -123,6 +123,16 @@ class Comparand(abc.ABC):
     x_test: np.ndarray | None = None
 
     @property
+    def points(self) -> int:
+        """The number of its test points."""
+        return self.shape[0]
+
+    @property
+    def outputs(self) -> int:
+        """That of its outputs. One may have an axis of its own, as a module gives it, or not."""
+        return math.prod(self.shape[1:])
+
+    @property
     def most_groups(self) -> int:
         """For a jackknife."""
         return count_groups(self.diagnostics.ess, self.count or _DRAWS_OF_A_LIMIT)
@@ -210,8 +220,10 @@ class OfArray(Comparand):
         self.side = DrawsSide(table, self._sample.weights)
 
         watched, chains = table[:, watched_points(table.shape[1])], weighting.chains(len(f))
+        self.diagnostics = mixing = Diagnostics(USERS_DRAWS, ess=len(f), r_hat=1.0)
+        if chains == 1 and not np.ptp(table, axis=0).any():  # A point estimate has no noise.
+            return
         self.is_chain = chains > 1 or is_autocorrelated(watched)
-        mixing = Diagnostics(USERS_DRAWS, ess=len(f), r_hat=1.0)
         if self.is_chain:
             mixing = diagnose_chains(USERS_DRAWS, by_chain(watched, chains))
         if chains == 1 and not mixing.ok:

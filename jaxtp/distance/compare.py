@@ -12,7 +12,7 @@ from jaxtp._core.options.sampling import MIN_SAMPLES, DistanceOptions
 from jaxtp._core.precision import driver_precision
 from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import Key
-from jaxtp._numerics.estimate import ErrorOf, covering_se, serial_se
+from jaxtp._numerics.estimate import ErrorOf, Estimate, Halves, covering_se, serial_se
 from jaxtp._numerics.random import random_source
 from jaxtp.distance.comparands import Comparand, JointSide, OfArray, OfDraws, OfLimit, Weighting
 from jaxtp.distance.gap import Finding, Gap, all_absent, judged, make_gap
@@ -62,8 +62,7 @@ def _comparand(value: Posterior, name: str, weighting: Weighting, other: Posteri
 
 
 def _check_same_points(own: Comparand, reference: Comparand) -> None:
-    # One output may come with an axis of its own, as a module gives it, or without.
-    if (*own.shape, 1)[:2] != (*reference.shape, 1)[:2]:
+    if (own.points, own.outputs) != (reference.points, reference.outputs):
         raise JaxtpError(
             f"A draw of f has shape {own.shape}, but one of the reference has shape "
             f"{reference.shape}. An array has its draws first, with any chains end to end."
@@ -91,10 +90,9 @@ def _likelihood(
     if not isinstance(given, Likelihood | None):
         raise JaxtpError(f"likelihood must be one of jaxtp.likelihoods, got {given!r}.")
     known = [each for each in (given, reference.likelihood, own.likelihood) if each is not None]
-    if len({type(each) for each in known}) > 1 and given is not None:
+    if given is not None and len(set(map(repr, known))) > 1:
         raise JaxtpError(f"likelihood is {given!r}, but the draws have another. Leave it out.")
-    outputs = math.prod(own.shape[1:])
-    if given is not None and given._count_outputs(1) not in (1, outputs):
+    if given is not None and given._count_outputs(1) not in (1, own.outputs):
         raise JaxtpError(f"{given!r} does not suit draws of shape {own.shape}.")
     return known[0] if len({type(each) for each in known}) == 1 else None
 
@@ -165,10 +163,17 @@ def _joint_findings(
     return found | {"joint_lower": lower}
 
 
-def _error_of(own: Comparand, reference: Comparand) -> ErrorOf:
-    if not own.count and not reference.count:
-        return lambda left_out: max(_QUADRATURE * float(left_out.mean()), covering_se(left_out))
-    return serial_se if own.is_chain or reference.is_chain else covering_se
+def _marginal(
+    own: Comparand, reference: Comparand, groups: int, error_of: ErrorOf
+) -> MarginalDistance:
+    if own.count or reference.count:
+        return marginal_distance(own.side, reference.side, groups, error_of=error_of)
+    found = marginal_distance(
+        own.side, reference.side, groups, error_of=lambda values: _QUADRATURE * float(values.mean())
+    )
+    norm = Estimate(found.norm.value, _QUADRATURE * found.norm.value)
+    rounding = _ROUNDING * reference.side.extent(0).scale
+    return found._replace(norm_by_half=Halves(norm, norm), rounding=rounding)
 
 
 def compare(
@@ -225,10 +230,10 @@ def compare(
         other = _comparand(reference, "The reference", weighting, f)
         _check_same_points(own, other)
         likelihood, shape = _likelihood(own, other, likelihood), other.shape
-        groups, error_of = min(own.most_groups, other.most_groups), _error_of(own, other)
+        groups = min(own.most_groups, other.most_groups)
+        error_of = serial_se if own.is_chain or other.is_chain else covering_se
 
-        marginal = marginal_distance(own.side, other.side, groups, error_of=error_of)
-        marginal = marginal._replace(rounding=_ROUNDING * other.side.extent(0).scale)
+        marginal = _marginal(own, other, groups, error_of)
         shifts = moment_shifts(own.side, other.side, groups, shape)
         discrete = _discrete(own, other, likelihood, groups, error_of)
         findings = _joint_findings(random, own, other, marginal, size, groups)
@@ -240,5 +245,5 @@ def compare(
         shifts,
         diagnostics,
         own.count or other.count,
-        discrete=discrete and discrete.figures(shape),
+        discrete=None if discrete is None else discrete.figures(shape),
     )

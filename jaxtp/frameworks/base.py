@@ -14,13 +14,17 @@ Pads: TypeAlias = Sequence[Sequence[int]]  # Before and after, along each axis.
 
 
 class Linear(NamedTuple):
-    """A module that has weights. With a `window` it is a convolution."""
+    """A module that has weights. With a `window` it is a convolution.
+
+    `parameters` identifies them, in a library that lets two layers share theirs.
+    """
 
     fan_in: int
     width: int
     has_bias: bool
     window: Window | None = None
     takes_positions: bool = True
+    parameters: int | None = None
 
 
 class Group(NamedTuple):

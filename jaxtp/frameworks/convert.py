@@ -59,10 +59,6 @@ def from_flax(
     module: Module | Sequence[Module], *, weight_var: Setting, bias_var: Setting
 ) -> tuple[Sequential, Width]:
     """The same as `from_equinox`, for an `nnx.Sequential` or a list of NNX layers and functions."""
-    if any(kind.__module__.startswith("flax.linen") for kind in type(module).__mro__):
-        raise JaxtpError(
-            "from_flax reads NNX modules, and this is Linen's. Write it with flax.nnx."
-        )
     return read(_flax(), module, weight_var, bias_var)
 
 

@@ -69,6 +69,11 @@ def _padding(conv: nnx.Conv) -> str | Pads:
     return [np.broadcast_to(each, 2).tolist() for each in each_axis]
 
 
+def _linear(layer: nnx.Linear | nnx.Conv, window: Window | None) -> Linear:
+    sizes = layer.in_features, layer.out_features
+    return Linear(*sizes, layer.use_bias, window, parameters=id(layer.kernel))
+
+
 def _holding(kind: Module, w: Array, b: Array | None) -> Any:
     """A layer with these arrays, in place of random ones."""
     layer = kind(
@@ -99,7 +104,7 @@ class Flax(Framework):
 
     def linear(self, module: Module) -> Linear | None:
         if type(module) is nnx.Linear:
-            return Linear(module.in_features, module.out_features, module.use_bias)
+            return _linear(module, None)
         if type(module) is not nnx.Conv:
             return None
         size = module.kernel_size
@@ -111,7 +116,7 @@ class Flax(Framework):
         )
         strides, wraps = _for_each_axis(module.strides, size), module.padding == "CIRCULAR"
         window = window_of(size, strides, _padding(module), wraps)
-        return Linear(module.in_features, module.out_features, module.use_bias, window)
+        return _linear(module, window)
 
     def has_state(self, module: Module) -> bool:
         if not isinstance(module, nnx.Module):

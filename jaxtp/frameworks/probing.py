@@ -4,6 +4,7 @@ Pools and reshapes are mostly written as lambdas, so there is no type to go by.
 """
 
 import contextlib
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -21,9 +22,16 @@ from jaxtp.nn.layers.pools import AvgPool, Flatten, GlobalAvgPool
 Run = Callable[[Inputs], Inputs]
 
 _ROWS = 3
-# The first lengths suit most windows and the second none, which shows any padding or rounding up.
-_LENGTHS = ((24, 36), (29, 23))
+# By the rank. The large positions show any crop. The prime ones show any padding or rounding up.
+_LARGE = ((), (5040,), (240, 252))
+_PRIME = ((), (1009,), (61, 59))
+_FEW_CHANNELS = 4
 _TOLERANCE = 1e-4  # It lets a layer norm have the usual epsilon.
+_NO_SUCH_LAYER = (
+    "jaxtp has no such layer. Those without weights are activations, means over windows without "
+    "padding or over all positions, flattenings, and layer norms over the channels with an epsilon "
+    "up to 1e-5. In place of a max pool, use a mean."
+)
 
 
 class Trial(NamedTuple):
@@ -35,7 +43,12 @@ class Trial(NamedTuple):
     def gives(self, layer: Layer) -> bool:
         """Whether those are this layer's, but for axes of length one."""
         found, expected = self.outputs.squeeze(), np.squeeze(layer.apply((), self.x))
-        return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, 1e-6)
+        keeps_shape = not isinstance(layer, Elementwise) or found.size == self.x.size
+        return (
+            keeps_shape
+            and found.shape == expected.shape
+            and np.allclose(found, expected, _TOLERANCE, 1e-6)
+        )
 
     @property
     def is_flattened(self) -> bool:
@@ -53,10 +66,20 @@ def _trial(run: Run, shape: Shape) -> Trial:
     try:
         return Trial(x, np.asarray(run(x)))
     except Exception as error:  # It is the user's code, and may raise anything.
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 120)
         raise JaxtpError(
-            f"it failed on a trial input with {shape[-1]} channels: {error!r}. A layer without "
-            "weights must take any number of positions, so write a reshape with -1."
+            f"it failed on a trial row of shape {shape}, channels last ({cause}). A layer without "
+            "weights must take any number of positions: to flatten, write jnp.ravel in Equinox "
+            "and x.reshape(len(x), -1) in Flax."
         ) from error
+
+
+def _trials(run: Run, rank: int, channels: int) -> list[Trial]:
+    prime = _trial(run, (*_PRIME[rank], channels))
+    try:
+        return [_trial(run, (*_LARGE[rank], min(channels, _FEW_CHANNELS))), prime]
+    except JaxtpError:  # It knows its number of channels.
+        return [_trial(run, (*_LARGE[rank], channels)), prime]
 
 
 def _pool(run: Run, trial: Trial) -> AvgPool:
@@ -71,7 +94,7 @@ def _pool(run: Run, trial: Trial) -> AvgPool:
 
 
 def _candidates(module: Module, run: Run, trial: Trial) -> Iterator[Layer]:
-    with contextlib.suppress(JaxtpError):
+    with contextlib.suppress(JaxtpError, TypeError, ValueError, IndexError):
         yield Elementwise(built_in_like(as_activation(module)))
     yield Elementwise(as_activation("identity"))  # A vector may be reshaped, or lose its axis.
     yield LayerNorm()
@@ -79,7 +102,7 @@ def _candidates(module: Module, run: Run, trial: Trial) -> Iterator[Layer]:
         yield GlobalAvgPool()
         with contextlib.suppress(JaxtpError, ValueError, OverflowError):
             pool = _pool(run, trial)
-            pool.shape_after(trial.x.shape[1:], 0)
+            pool.shape_after((*_PRIME[trial.x.ndim - 2], 1), 0)
             yield pool
 
 
@@ -87,13 +110,10 @@ def identify(module: Module, run: Run, rank: int, channels: int) -> Layer | None
     """The layer that `run` is on inputs with `rank` axes of positions, or `None` if it is idle."""
     if (known := built_in_of(module)) is not None:
         return None if known.name == "identity" else Elementwise(known)
-    trials = [_trial(run, (*lengths[:rank], channels)) for lengths in _LENGTHS]
+    trials = _trials(run, rank, channels)
     if rank and all(each.is_flattened for each in trials):
         return Flatten()
     for layer in _candidates(module, run, trials[0]):
         if all(each.gives(layer) for each in trials):
             return None if layer.label == "identity" else layer
-    raise JaxtpError(
-        "it is not an activation, a mean over windows without padding or over all positions, a "
-        "flattening or a layer norm over the channels. jaxtp has no other layers without weights."
-    )
+    raise JaxtpError(_NO_SUCH_LAYER)

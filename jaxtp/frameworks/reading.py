@@ -71,9 +71,15 @@ def _steps(framework: Framework, group: Group, within: str = "", path: str = "")
         )
 
 
+def _refuse_linen(module: object) -> None:
+    if any(kind.__module__.startswith("flax.linen") for kind in type(module).__mro__):
+        raise JaxtpError("jaxtp reads Flax's NNX modules, and not Linen's. Write it with flax.nnx.")
+
+
 def _check_has_no_state(framework: Framework, module: Module) -> None:
     if not callable(module):
         raise JaxtpError("it is not a module or a function.")
+    _refuse_linen(module)
     if framework_of(module) not in (None, framework.name):
         raise JaxtpError(f"it is from another library. Use from_{framework_of(module)}.")
     if not framework.has_state(module):
@@ -99,21 +105,41 @@ class _Reading:
         self._framework = framework
         self._rank, self._channels = rank, channels
         self._law = WideLaw()
-        self._fan_in: int | None = None  # That which the next weights must have, if it is known.
+        self._seen: list[Linear] = []
+        self._is_flat = False  # Whether a flattening has come since the last weights.
         self.layers: list[Layer] = []
 
     def _add(self, layer: Layer) -> None:
+        if layer.needs_gaussian and not self._seen:
+            raise JaxtpError("it comes before any weights. Apply it to the data, and take it out.")
         self._law = layer.law_after(self._law)
         self.layers.append(layer)
         if layer.ends_positions:
             self._rank = 0
         if isinstance(layer, Flatten):
-            self._fan_in = None
+            self._is_flat = True
+
+    def _check_follows(self, linear: Linear) -> None:
+        if linear.parameters is not None and any(
+            linear.parameters == each.parameters for each in self._seen
+        ):
+            raise JaxtpError(
+                "it shares its weights with an earlier layer, and jaxtp's are independent."
+            )
+        fits = (
+            linear.fan_in % self._channels == 0
+            if self._is_flat
+            else linear.fan_in == self._channels
+        )
+        if self._seen and not fits:
+            raise JaxtpError(
+                f"it takes {linear.fan_in} inputs, but is given {self._channels} channels."
+            )
 
     def _affine(self, linear: Linear, variances: _Variances) -> Layer:
-        if self._fan_in not in (None, linear.fan_in):
-            raise JaxtpError(f"it takes {linear.fan_in} inputs, but is given {self._fan_in}.")
-        self._fan_in = self._channels = linear.width
+        self._check_follows(linear)
+        self._seen.append(linear)
+        self._channels, self._is_flat = linear.width, False
         bias_var = variances.bias_var if linear.has_bias else 0.0
         if linear.window is None:
             if self._rank and not linear.takes_positions:
@@ -127,6 +153,8 @@ class _Reading:
         return Conv(size, variances.weight_var, bias_var, strides=strides, padding=padding)
 
     def _without_weights(self, module: Module) -> Layer | None:
+        if self._is_flat and type(module).__name__ == "LayerNorm":
+            raise JaxtpError("it follows a flattening. Put it straight after a layer with weights.")
         run = functools.partial(self._framework.run, module)
         return identify(module, run, self._rank, self._channels)
 
@@ -161,7 +189,7 @@ def _layers(
     linears = [step.what for step in steps if isinstance(step.what, Linear)]
     ranks = [np.size(each.window.size) for each in linears if each.window is not None]
     refusals = {}
-    for rank in ranks[:1] or (2, 1, 0):
+    for rank in [ranks[0]] if ranks else [2, 1, 0]:
         reading = _Reading(framework, rank, linears[0].fan_in)
         try:
             reading.take(steps, variances)
@@ -187,6 +215,7 @@ def _as_group(framework: Framework, module: Module | Sequence[Module]) -> Group:
         return Group.of(list(module), "")
     if (group := framework.group(module)) is not None:
         return group
+    _refuse_linen(module)
     name, own = type(module).__name__, framework_of(module)
     if own != framework.name:
         hint = "" if own is None else f" Use from_{own}."

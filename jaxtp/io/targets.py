@@ -9,8 +9,6 @@ from jaxtp.io.dataset import Dataset
 from jaxtp.model.likelihoods.base import BadTargetError, Likelihood, check_targets
 from jaxtp.model.likelihoods.labels import Labels
 
-OF_LABELS = ("bernoulli", "categorical")
-
 
 def _place(data: Dataset, row: int | np.integer) -> str:
     if data.lines is None:

@@ -16,6 +16,7 @@ from jaxtp.plot.series import (
     add_legend,
     check_study,
     draw_marks,
+    is_scaled,
     note_hollow_marks,
     series_of,
     set_x_axis,
@@ -113,7 +114,7 @@ def _draw_bracket(ax: "Axes", study: Measured, series: Series) -> None:
         label += f", slopes {_slope(lower)} and {_slope(upper)}"
     if not _is_on_a_line(table):
         label_curve(ax, series.along(rows.width), rows.joint_lower, label, _BAND, span=(0.2, 0.85))
-    if (constant := root_n_constant(table)) is not None:
+    if not is_scaled(study, series.setting) and (constant := root_n_constant(table)) is not None:
         ends = table.width.iloc[[0, -1]].to_numpy()
         along, line = series.along(ends), constant / np.sqrt(ends)
         ax.plot(along, line, "--", color="black", linewidth=1, label=_PAPER_LABEL)

@@ -11,6 +11,7 @@ from jaxtp.plot.series import (
     add_legend,
     check_study,
     draw_marks,
+    is_scaled,
     note_hollow_marks,
     series_of,
     set_x_axis,
@@ -93,7 +94,7 @@ def scores(
         if len(rows) and not shift:
             limits = rows[f"limit_{score}"]
             style: dict[str, Any] = {"color": colour, "ls": series.line, "lw": 0.7, "alpha": 0.6}
-            if series.setting in study.settings.get("scaled", ()):
+            if is_scaled(study, series.setting):
                 ax.plot(along, limits, **style)
             else:
                 ax.axhline(limits.iloc[0], **style)

@@ -164,3 +164,8 @@ def add_legend(ax: "Axes", title: str | None = None) -> None:
         legend(loc="upper left", bbox_to_anchor=(1, 1))
     elif count:
         legend()
+
+
+def is_scaled(study: Measured, setting: str) -> bool:
+    """Whether a setting's model, and so its limit, follows the width."""
+    return setting in study.settings.get("scaled", ())

@@ -103,6 +103,11 @@ def test_arrays_of_labels_and_of_counts():
     assert compare(first, second).total_variation is None
 
 
+def test_a_point_estimate():
+    gap = compare(np.zeros((1000, 2)), normal(0, 4000))
+    assert gap.resolved and abs(gap.marginal.value - math.sqrt(2 / math.pi)) < 3 * gap.marginal.se
+
+
 def test_one_output_may_have_an_axis_of_its_own(sides):
     (_, f), (joint, _) = sides
     assert compare(f[..., None], joint).marginal == compare(f, joint).marginal

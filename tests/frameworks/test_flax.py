@@ -22,10 +22,12 @@ OTHER_LAYERS = [
     (lambda: nnx.Dropout(0.1), "no such layer"),
     (lambda: nnx.BatchNorm(2, rngs=RNGS), "no such layer"),
     (lambda: nnx.LayerNorm(2, rngs=RNGS), "use_scale=False"),
-    (lambda: nnx.RMSNorm(2, use_scale=False, rngs=RNGS), "not an activation"),
-    (lambda: nnx.softmax, "not an activation"),
-    (lambda: lambda x: x - x.mean(0), "not an activation"),
-    (lambda: lambda x: x.reshape(-1, 1000), "reshape with -1"),
+    (lambda: nnx.RMSNorm(2, use_scale=False, rngs=RNGS), "no such layer"),
+    (lambda: lambda x: x[:, :48], "no such layer"),
+    (lambda: lambda x: x[:, -100:].mean((1, 2)), "no such layer"),
+    (lambda: nnx.softmax, "no such layer"),
+    (lambda: lambda x: x - x.mean(0), "no such layer"),
+    (lambda: lambda x: x.reshape(-1, 1000), "to flatten"),
     (lambda: conv((3, 3), kernel_dilation=2), "kernel_dilation"),
     (lambda: conv((3, 3), strides=2, padding="CIRCULAR"), "padding"),
     (lambda: conv((3, 3), padding="REFLECT"), "padding"),
@@ -64,6 +66,7 @@ class TestFlax(Checks):
         (lambda x: jnp.clip(x, -1000, 1000), "Activation("),
         (nnx.gelu, "Activation("),
         (lambda x: nnx.avg_pool(x, (2, 3), (2, 1)), "AvgPool((2, 3), strides=(2, 1))"),
+        (lambda x: nnx.avg_pool(x, (28, 14), (28, 14)), "AvgPool((28, 14), strides=(28, 14))"),
         (nnx.LayerNorm(2, use_scale=False, use_bias=False, rngs=RNGS), "LayerNorm()"),
     ],
 )
@@ -88,3 +91,10 @@ def test_a_written_module_has_a_gradient():
 def test_the_other_converter_names_this_one():
     with pytest.raises(jaxtp.JaxtpError, match="Use from_flax"):
         jaxtp.from_equinox(nnx.Sequential(), **VARIANCES)
+
+
+def test_shared_weights_are_refused():
+    shared = linear(4, 4)
+    layers = [linear(1, 4), nnx.relu, shared, nnx.relu, shared, nnx.relu, linear(4, 1)]
+    with pytest.raises(jaxtp.JaxtpError, match=r"Layer 5 .* shares its weights"):
+        jaxtp.from_flax(layers, **VARIANCES)

@@ -109,6 +109,8 @@ def test_compare_gives_the_total_variation(key, name):
     assert score(found.total_variation, paired.total_variation) < 4
     for pair in [(narrow, limit), (limit, np.random.default_rng(0).permutation(narrow.f))]:
         assert score(jaxtp.compare(key, *pair).total_variation, paired.total_variation) < 4
+    with pytest.raises(jaxtp.JaxtpError, match="have another"):
+        jaxtp.compare(key, narrow.f, limit, likelihood=jaxtp.likelihoods.Bernoulli("probit"))
     exact = jaxtp.compare(key, np.random.default_rng(0).permutation(again.f), limit)
     assert not exact.is_resolved("total_variation")
 

@@ -54,6 +54,8 @@ def test_each_cell_has_the_model_of_its_width(unsampled, no_report, tmp_path, ca
     assert variances == [1 / 4, 1 / 16, 2 / 4, 2 / 16]
     assert "divided by the last width" in capsys.readouterr().out
     assert not jaxtp.load(tmp_path).predicted
+    with pytest.raises(jaxtp.JaxtpError, match="no one limit"):
+        jaxtp.load(tmp_path).width_for(0.1)
 
 
 def test_a_folder_resumes_with_the_same_scaling_alone(unsampled, no_report, tmp_path):

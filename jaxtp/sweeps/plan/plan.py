@@ -171,6 +171,8 @@ def make_plan(
     identities, scaled, seen = {}, {}, {}
     for name, scaling in scalings.items():
         split, models = splits[name], list(map(scaling.at, widths))
+        if len({type(each.likelihood) for each in models}) > 1:
+            raise JaxtpError("The function must give one kind of likelihood at every width.")
         problems = list(_problems(models, widths, split, np.dtype(dtype), options))
         scored, seen[name] = held_out_of(split, problems[0])
         identities[name] = model_identity(scaling.shown(models[0]))

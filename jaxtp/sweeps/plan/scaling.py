@@ -53,11 +53,16 @@ class Standard(Scaling):
         return self.model
 
 
-class MeanField(Standard):
+@dataclasses.dataclass(frozen=True)
+class MeanField(Scaling):
     """`readout_weight_var` is divided by the last hidden layer's width."""
 
     name = "mean_field"
-    varies = True
+
+    model: Model
+
+    def shown(self, first: Model) -> Model:
+        return self.model
 
     def at(self, width: Width) -> Model:
         net = self.model.net
@@ -79,6 +84,7 @@ class ByFunction(Scaling):
     function: Callable[[Width], Model]
 
     def at(self, width: Width) -> Model:
+        as_widths(width, np.asarray(width).size)  # The function is spared a width that is none.
         model = self.function(width)
         try:
             check_model(model)
@@ -103,7 +109,7 @@ def as_scaling(value: ModelLike | Scaling) -> Scaling:
 
 def named_scaling(name: str, model: Model) -> Scaling:
     """That of `--readout-scaling`."""
-    kinds = {kind.name: kind for kind in (Standard, MeanField)}
+    kinds = {each.name: each for each in (Standard(model), MeanField(model))}
     if name not in kinds:
         raise unknown("readout_scaling", name, kinds)
-    return kinds[name](model)
+    return kinds[name]

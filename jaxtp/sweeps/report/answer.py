@@ -25,8 +25,8 @@ from jaxtp.sweeps.study import Study, advice_of, results_of, shape_of
 MAIN = ("joint_lower", "joint_upper", "marginal")
 _MOST_DOUBTS = 3
 _MEAN_FIELD = (
-    "Its readout_weight_var is divided by the last width. The noise is not, so features are learnt "
-    "only at widths where the noise is still the smaller."
+    "Its readout_weight_var is divided by the last width. The noise is not, so at a great enough "
+    "width the network ignores the data."
 )
 
 
@@ -135,6 +135,8 @@ def _heading(study: Study, setting: str) -> Iterator[str]:
 
 def advice(study: Study, setting: str, tolerance: float, distances: Sequence[str]) -> Iterator[str]:
     """How wide is wide enough by each of these distances."""
+    if _is_scaled(study, setting):
+        return
     advised = advice_of(study, setting)
     if advised.is_part:
         whole = advised.term("marginal", tolerance)
@@ -239,7 +241,7 @@ def _key(study: Study, columns: Sequence[str]) -> Iterator[str]:
     if "nll_shift" in columns:
         yield "nll_shift is the held-out NLL less the limit's: below zero is better."
     if ALIGNMENT in columns:
-        yield "alignment is of the last kernel with y. Above the limit's, features are learnt."
+        yield "alignment is the last kernel's with y. An excess over the limit's shows learning."
     own = [name for name in columns if not name.startswith("limit_")]
     verdicts = [f"{name.removesuffix('_shift')}_resolved" for name in own]
     if not study.table[verdicts].all(axis=None):
