@@ -95,14 +95,14 @@ class Flax(Framework):
     name = "flax"
     plain_norm = "use_scale=False, use_bias=False"
 
-    def group(self, module: Module) -> Group | None:
+    def group(self, module: Any) -> Group | None:
         if type(module) is nnx.Sequential:
             return Group.of(list(module.layers), ".layers")
         if type(module) is Residual:
             return Group.of(list(module.branch.layers), ".branch.layers", is_residual=True)
         return None
 
-    def linear(self, module: Module) -> Linear | None:
+    def linear(self, module: Any) -> Linear | None:
         if type(module) is nnx.Linear:
             return _linear(module, None)
         if type(module) is not nnx.Conv:
