@@ -123,6 +123,11 @@ class Comparand(abc.ABC):
     x_test: np.ndarray | None = None
 
     @property
+    def whole_shape(self) -> Shape:
+        """That of its draws together, or for an exact law that of its mean."""
+        return (self.count, *self.shape) if self.count else self.shape
+
+    @property
     def points(self) -> int:
         """The number of its test points."""
         return self.shape[0]

@@ -64,8 +64,8 @@ def _comparand(value: Posterior, name: str, weighting: Weighting, other: Posteri
 def _check_same_points(own: Comparand, reference: Comparand) -> None:
     if (own.points, own.outputs) != (reference.points, reference.outputs):
         raise JaxtpError(
-            f"A draw of f has shape {own.shape}, but one of the reference has shape "
-            f"{reference.shape}. An array has its draws first, with any chains end to end."
+            f"f has shape {own.whole_shape}, but the reference has shape {reference.whole_shape}. "
+            "They must agree but for a first axis of draws, on which any chains lie end to end."
         )
     if own.x_test is None or reference.x_test is None:
         return
