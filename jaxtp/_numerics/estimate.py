@@ -108,6 +108,15 @@ def jackknife_mean(
     return Jackknifed(total / weights.sum(), ((total - sums).T / others).T)
 
 
+def grouped_mean(
+    values: Float[np.ndarray, " draws *shape"], groups: int, weights: PerDraw | None = None
+) -> Jackknifed:
+    """The same from the draws themselves. Without `weights` they count alike."""
+    weights = np.ones(len(values)) if weights is None else weights
+    weighted = (np.asarray(values, np.float64).T * weights).T
+    return jackknife_mean(group_sums(weighted, groups), group_sums(weights, groups))
+
+
 def part_of_mean(
     mean: Jackknifed, weights: Float[np.ndarray, " groups"], groups: slice
 ) -> Jackknifed:
@@ -185,5 +194,5 @@ def serial_se(left_out: Float[np.ndarray, " groups"]) -> float:
 
 def weighted_mean(values: PerDraw, weights: PerDraw, groups: int) -> Estimate:
     """A posterior mean with its error."""
-    mean = jackknife_mean(group_sums(values * weights, groups), group_sums(weights, groups))
+    mean = grouped_mean(values, groups, weights)
     return Estimate(float(mean.whole), jackknife_se(mean.left_out))

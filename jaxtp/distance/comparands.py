@@ -15,7 +15,11 @@ from jaxtp._core.precision import to_host
 from jaxtp._core.reasons import Cause, Reason
 from jaxtp._core.types import PerDraw, Shape
 from jaxtp._numerics import statistics
-from jaxtp._numerics.estimate import Jackknifed, count_groups, group_sums, jackknife_mean
+from jaxtp._numerics.estimate import (
+    Jackknifed,
+    count_groups,
+    grouped_mean,
+)
 from jaxtp._numerics.mixing import is_autocorrelated
 from jaxtp.distance.gap import USERS_DRAWS
 from jaxtp.distance.joint.axes import MOST_AXES, frame_of
@@ -94,11 +98,6 @@ class _OfSample(JointSide):
 def _sample_of(f: np.ndarray, weights: PerDraw | None = None) -> Sample:
     by_output = f.reshape(*f.shape[:2], -1).astype(np.float64)
     return Sample(by_output, np.full(len(f), 1 / len(f)) if weights is None else weights)
-
-
-def _mean(values: np.ndarray, weights: PerDraw, groups: int) -> Jackknifed:
-    sums = group_sums(weights[:, None, None] * values, groups)
-    return jackknife_mean(sums, group_sums(weights, groups))
 
 
 class Comparand(abc.ABC):
@@ -239,7 +238,9 @@ class OfArray(Comparand):
         return self._sample
 
     def probabilities(self, likelihood: Labels, groups: int) -> Jackknifed:
-        return _mean(probabilities_at(likelihood, self._sample.f), self._sample.weights, groups)
+        return grouped_mean(
+            probabilities_at(likelihood, self._sample.f), groups, self._sample.weights
+        )
 
 
 def _side_of(law: Law, name: str) -> LawSide:
@@ -265,7 +266,7 @@ class OfDraws(Comparand):
 
     def probabilities(self, likelihood: Labels, groups: int) -> Jackknifed:
         own = trace_of(self._draws).column(lambda record: record.observed[Probabilities.name])
-        return _mean(np.asarray(own), self.side.weights, groups)
+        return grouped_mean(np.asarray(own), groups, self.side.weights)
 
 
 class OfLimit(Comparand):
@@ -287,4 +288,4 @@ class OfLimit(Comparand):
 
     def probabilities(self, likelihood: Labels, groups: int) -> Jackknifed:
         sample = self.sample(np.random.default_rng(0))
-        return _mean(probabilities_at(likelihood, sample.f), sample.weights, groups)
+        return grouped_mean(probabilities_at(likelihood, sample.f), groups, sample.weights)

@@ -16,7 +16,7 @@ from jaxtp._core.options.sampling import SamplerOptions
 from jaxtp._core.precision import driver_precision, to_host
 from jaxtp._core.progress import part_of, show_progress
 from jaxtp._core.types import Key, PerDraw
-from jaxtp._numerics.estimate import Estimate, group_sums, jackknife_mean
+from jaxtp._numerics.estimate import Estimate, grouped_mean
 from jaxtp._numerics.running_mean import Mean
 from jaxtp.finite.cost.job import Job
 from jaxtp.finite.cost.shortfall import warn_of_budget
@@ -108,7 +108,7 @@ def _probabilities(run: AnyRun, diagnostics: Diagnostics) -> Mean | None:
         return None
     values = np.asarray(run.column(lambda record: record.observed[Probabilities.name]), np.float64)
     groups = run.sampler.count_groups(diagnostics.ess, len(values))
-    mean = jackknife_mean(group_sums(values, groups), group_sums(np.ones(len(values)), groups))
+    mean = grouped_mean(values, groups)
     variance = (groups - 1) * mean.left_out.var(axis=0)
     return Mean(mean.whole, variance if diagnostics.ok and groups > 1 else variance + np.inf)
 

@@ -43,12 +43,7 @@ class Trial(NamedTuple):
     def gives(self, layer: Layer) -> bool:
         """Whether those are this layer's, but for axes of length one."""
         found, expected = self.outputs.squeeze(), np.squeeze(layer.apply((), self.x))
-        keeps_shape = not isinstance(layer, Elementwise) or found.size == self.x.size
-        return (
-            keeps_shape
-            and found.shape == expected.shape
-            and np.allclose(found, expected, _TOLERANCE, 1e-6)
-        )
+        return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, 1e-6)
 
     @property
     def is_flattened(self) -> bool:

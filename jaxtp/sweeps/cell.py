@@ -210,13 +210,11 @@ class Limits:
     """The limit of a sweep's latest model. Its widths and seeds come together, and share it."""
 
     def __init__(self) -> None:
-        self._latest: dict[bytes, Process | None] = {}
+        self._latest: dict[tuple[str, tuple[int, ...]], Process | None] = {}
 
     def of(self, task: Task) -> Process | None:
         """The limit that this cell is measured to, if it has a closed form."""
-        identity = digest(
-            [task.setting, task.description, task.cell.widths if task.is_scaled else 0]
-        )
+        identity = task.setting, (task.cell.widths if task.is_scaled else ())
         if identity not in self._latest:
             self._latest.clear()  # Each holds a rows × rows matrix.
             self._latest[identity] = limit_of(task.problem)

@@ -38,7 +38,7 @@ from jaxtp.sweeps.report.columns import (
     with_errors,
 )
 from jaxtp.sweeps.report.tables import formatted_table
-from jaxtp.sweeps.store.identity import SCALED, Settings, data_of, scope_of, text_of
+from jaxtp.sweeps.store.identity import Settings, data_of, is_scaled, scope_of, text_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -303,7 +303,7 @@ class Study:
         if distance not in self._verdicts:
             raise unknown("distance", distance, self._verdicts)
         setting = self._setting(setting)
-        if setting in self.settings.get(SCALED, ()):
+        if is_scaled(self.settings, setting):
             raise JaxtpError("The model follows the width, so there is no one limit to come near.")
         tolerance = float(as_parameter(tolerance, "tolerance", positive=True))
         answer = self._width_for(tolerance, distance, setting)

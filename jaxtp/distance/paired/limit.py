@@ -10,7 +10,12 @@ from jaxtp._core.options.sampling import AUTO, SamplerOptions
 from jaxtp._core.progress import Report
 from jaxtp._core.reasons import Reason, Reasons
 from jaxtp._core.types import Key
-from jaxtp._numerics.estimate import Estimate, Jackknifed, group_sums, jackknife_mean, jackknife_se
+from jaxtp._numerics.estimate import (
+    Estimate,
+    Jackknifed,
+    grouped_mean,
+    jackknife_se,
+)
 from jaxtp.distance import label_scores
 from jaxtp.distance.held_out import HeldOut, Score, count_extended, log_mean, nll_of, rmse_of
 from jaxtp.finite.observables import Observable
@@ -49,11 +54,6 @@ def score_names(likelihood: Likelihood) -> tuple[str, ...]:
     return ("nll", "rmse") if likelihood._needs_noise else ("nll",)
 
 
-def _mean(values: np.ndarray, groups: int) -> Jackknifed:
-    sizes = group_sums(np.ones(len(values)), groups)
-    return jackknife_mean(group_sums(np.asarray(values, np.float64), groups), sizes)
-
-
 def _with_limit_error(score: Score, error: float) -> Score:
     return score._replace(row_error=math.hypot(score.row_error, error))
 
@@ -88,7 +88,9 @@ def _of_labels(
     likelihood: Labels, runs: Sequence[AnyRun], y: np.ndarray, groups: int
 ) -> dict[str, Score]:
     means = [
-        _mean(np.asarray(run.column(lambda record: record.observed[Probabilities.name])), groups)
+        grouped_mean(
+            np.asarray(run.column(lambda record: record.observed[Probabilities.name])), groups
+        )
         for run in runs
     ]
     logs = [Jackknifed(*(label_log_probs(likelihood, each, y) for each in own)) for own in means]
@@ -107,7 +109,7 @@ def _of_numbers(
     logs = [log_mean(log_densities(likelihood, y, own), groups) for own in draws]
     scores = {"nll": _nll(*logs).mapped(offset=math.log(unit))}
     if likelihood._needs_noise:
-        finite, limit = (_mean(np.asarray(own.loc), groups) for own in draws)
+        finite, limit = (grouped_mean(np.asarray(own.loc), groups) for own in draws)
         error = rmse_of(limit, limit.whole, y).finite.se
         scores["rmse"] = _with_limit_error(rmse_of(finite, limit.whole, y), error).mapped(unit)
     return scores

@@ -16,6 +16,7 @@ from jaxtp.sweeps.store.identity import (
     SCALED,
     Settings,
     has_closed_form,
+    is_scaled,
     models_by_width,
     scaling_of,
     scope_of,
@@ -54,10 +55,6 @@ def model_lines(settings: Settings, setting: str) -> list[str]:
     return [_model_line(shown)]
 
 
-def _is_scaled(study: Study, setting: str) -> bool:
-    return setting in study.settings.get(SCALED, ())
-
-
 def _slope(rate: Rate) -> str:
     if rate.reason is not None:
         return f"none ({rate.reason})"
@@ -91,7 +88,7 @@ def _slopes(study: Study, setting: str) -> Iterator[str]:
         yield f"Slope of the joint W₁: {_joint_slope(lower, upper)}{note}."
     elif _has_joint(study):
         yield f"Slope of the joint W₁'s lower bound: {_slope(lower)}{note}."
-    bound = "" if _is_scaled(study, setting) else " The paper's bound has slope -0.5."
+    bound = "" if is_scaled(study.settings, setting) else " The paper's bound has slope -0.5."
     yield f"Slope of the marginal W₁: {_slope(marginal)}{note}.{bound}"
 
 
@@ -135,7 +132,7 @@ def _heading(study: Study, setting: str) -> Iterator[str]:
 
 def advice(study: Study, setting: str, tolerance: float, distances: Sequence[str]) -> Iterator[str]:
     """How wide is wide enough by each of these distances."""
-    if _is_scaled(study, setting):
+    if is_scaled(study.settings, setting):
         return
     advised = advice_of(study, setting)
     if advised.is_part:
@@ -211,7 +208,7 @@ def _answer(study: Study, setting: str, tolerance: float, columns: Sequence[str]
         yield from ["No cell has finished.", *doubts]
         return
     yield from _slopes(study, setting)
-    if _is_scaled(study, setting):
+    if is_scaled(study.settings, setting):
         yield "The model follows the width, so each width is measured to a limit of its own."
     else:
         yield from _heading(study, setting)

@@ -28,13 +28,13 @@ from jaxtp.sweeps.plan.effort import Effort
 from jaxtp.sweeps.store.cell_values import figures_from, header_of
 from jaxtp.sweeps.store.checkpoints import FileCheckpoint
 from jaxtp.sweeps.store.identity import (
-    SCALED,
     DataShape,
     Settings,
     data_shape,
     differences,
     first_effort,
     has_closed_form,
+    is_scaled,
     joined,
     scope_of,
 )
@@ -139,10 +139,8 @@ class Folder:
         self.merged(settings)  # Refuse before making anything in a folder that is not ours.
         with self.lock():
             merged = self.merged(settings)
-            old = self.settings() if (self.path / _SETTINGS).exists() else None
-            if old is not None and any(
-                differences(upgrades.settings_to_join(old, settings), settings)
-            ):
+            old = self.settings_so_far()
+            if old and any(differences(upgrades.settings_to_join(old, settings), settings)):
                 for path in self.path.glob("failures/*.json"):
                     path.unlink(missing_ok=True)
             if merged != old:
@@ -317,7 +315,7 @@ class Folder:
         settings = self.settings()
         # A limit with no closed form is sampled afresh for each cell.
         exact = [r for r in results if has_closed_form(settings, r.cell.setting)]
-        for pair in rivals([r for r in exact if r.cell.setting not in settings.get(SCALED, ())]):
+        for pair in rivals([r for r in exact if not is_scaled(settings, r.cell.setting)]):
             first, second = (self._file("cells", cell) for cell in pair)
             say(f"{first} and {second} differ in their limit: one is from another sweep.")
         sampled = dict.fromkeys(result.cell.family for result in results)

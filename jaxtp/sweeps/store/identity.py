@@ -134,6 +134,11 @@ def has_closed_form(settings: Settings, setting: str) -> bool:
     return "likelihood" not in description and not describes_priors(description)
 
 
+def is_scaled(settings: Settings, setting: str) -> bool:
+    """Whether a setting's model, and so its limit, follows the width."""
+    return setting in settings.get(SCALED, ())
+
+
 def scaling_of(settings: Settings, setting: str) -> str:
     """How a setting's model follows the width: `standard`, `mean_field` or `function`."""
     return str(settings.get(SCALED, {}).get(setting, {}).get("rule", "standard"))
